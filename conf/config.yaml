@@ -1,0 +1,5 @@
+# Every key and its default is in proflaunch.config.schema.
+defaults:
+  - schema
+  - _self_
+  - profile: null

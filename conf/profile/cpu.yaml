@@ -1,0 +1,2 @@
+# Host operators only: for jobs on gloo.
+device: cpu

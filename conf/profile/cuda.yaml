@@ -1,0 +1,2 @@
+# Host operators and CUDA or ROCm kernels.
+device: cuda

@@ -1,0 +1,5 @@
+"""`python -m proflaunch`."""
+
+from proflaunch.cli.main import main
+
+raise SystemExit(main())

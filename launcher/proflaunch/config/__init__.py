@@ -1,0 +1,1 @@
+"""The configuration: its schema, composition through Hydra, and validation."""

@@ -1,0 +1,112 @@
+"""Builds the configuration: Hydra composes the presets, then the overrides are laid on top."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import cast
+
+import yaml
+from hydra import compose, initialize_config_module
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException, ValidationError
+
+from proflaunch.config.overrides import describe_type, nearest_key_hint, parse_value, split_list
+from proflaunch.config.schema import Config
+from proflaunch.config.validate import validate
+from proflaunch.errors import UsageError, did_you_mean
+
+_BUILT_IN = "proflaunch.conf"
+
+
+def compose_config(overrides: Sequence[tuple[str, str]], config_dir: Path | None = None) -> Config:
+    """A validated configuration. Of two overrides of one key or preset group, the last wins."""
+    available = available_presets(config_dir)
+    chosen = {key: split_list(value) for key, value in overrides if key in available}
+    values = [(key, parse_value(key, value)) for key, value in overrides if key not in available]
+    for group, names in chosen.items():
+        for name in names:
+            if name not in available[group]:
+                raise UsageError(
+                    f"unknown preset {group}={name}.{did_you_mean(name, available[group])} "
+                    f"The presets are: {', '.join(sorted(available[group]))}."
+                )
+    tree = _compose_presets(chosen, config_dir)
+    try:
+        for key, value in values:
+            OmegaConf.update(tree, key, value, merge=False)
+        config = cast(Config, OmegaConf.to_object(tree))
+    except OmegaConfBaseException as error:
+        raise UsageError(_explain(error)) from error
+    config.profile.ranks = _list_as_text(config.profile.ranks)
+    if config.analysis.steps is not None:
+        config.analysis.steps = _list_as_text(config.analysis.steps)
+    validate(config)
+    return config
+
+
+def to_yaml(config: Config) -> str:
+    tree = asdict(config)
+    tree["launch"] = config.launch.given()
+    tree["dims"] = config.dims.given()
+    return str(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True))
+
+
+def available_presets(config_dir: Path | None) -> dict[str, set[str]]:
+    """The presets of each group: ours, and those in the user's folder."""
+    built_in = {entry.name.removesuffix(".yaml") for entry in (files(_BUILT_IN) / "profile").iterdir()}
+    presets = {"profile": set(built_in)}
+    if config_dir is None:
+        return presets
+    found = sorted(config_dir.glob("*/*.yaml"))
+    if not found:
+        raise UsageError(
+            f"--config-dir {config_dir}: no presets there. A preset is a file {config_dir}/profile/NAME.yaml."
+        )
+    for path in found:
+        if path.parent.name == "profile" and path.stem in built_in:
+            # Hydra would take ours without a word.
+            raise UsageError(f"{path} has the name of a built-in preset. Rename it.")
+        presets.setdefault(path.parent.name, set()).add(path.stem)
+    return presets
+
+
+def _compose_presets(chosen: dict[str, list[str]], config_dir: Path | None) -> DictConfig:
+    words = [
+        f"{'' if group == 'profile' else '+'}{group}=[{','.join(map(_quoted, names))}]"
+        for group, names in chosen.items()
+    ]
+    if config_dir:
+        words.append(f"hydra.searchpath=[{_quoted(f'file://{config_dir.resolve()}')}]")
+    ConfigStore.instance().store(name="schema", node=Config)
+    try:
+        with initialize_config_module(_BUILT_IN, version_base="1.3"):
+            return compose("config", words)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        presets = ", ".join(f"{group}/{name}.yaml" for group, names in chosen.items() for name in names)
+        raise UsageError(f"in the preset {presets}: {_explain(error)}") from error
+
+
+def _explain(error: BaseException) -> str:
+    cause = error
+    while isinstance(cause, HydraException) and (deeper := cause.__cause__ or cause.__context__):
+        cause = deeper
+    key = str(getattr(cause, "full_key", ""))
+    if isinstance(cause, ConfigKeyError | ConfigAttributeError):
+        return f"unknown key {key}.{nearest_key_hint(key)}"
+    if type(cause) is ValidationError and key:
+        return f"{key}={cause.value}: must be {describe_type(key)}."
+    if key:
+        return f"{key}: {str(cause).splitlines()[0]}"
+    return " ".join(str(cause).split("\n\n")[0].split())
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _list_as_text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

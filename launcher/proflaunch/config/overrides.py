@@ -1,0 +1,75 @@
+"""`key=value` words, read as people type them rather than by Hydra's stricter grammar."""
+
+import re
+from dataclasses import fields, is_dataclass
+from typing import Any, get_args, get_origin
+
+from proflaunch.config.schema import Config
+from proflaunch.errors import UsageError, did_you_mean
+
+_OVERRIDE = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
+
+
+def _field_types(schema: Any, prefix: str = "") -> dict[str, Any]:
+    types = {}
+    for each in fields(schema):
+        if is_dataclass(each.type):
+            types.update(_field_types(each.type, f"{prefix}{each.name}."))
+        else:
+            types[prefix + each.name] = each.type
+    return types
+
+
+KEY_TYPES = _field_types(Config)
+
+
+def split_override(word: str) -> tuple[str, str] | None:
+    """The key and value of a word, or None if it is no override. Leading pluses mean nothing."""
+    match = _OVERRIDE.fullmatch(word)
+    if not match:
+        return None
+    key, value = match.groups()
+    if key.startswith("dims."):
+        key = "dims." + dimension_name(key.removeprefix("dims."))
+    return key, value
+
+
+def dimension_name(typed: str) -> str:
+    name = typed.strip().upper()
+    return "MP" if name == "TP" else name
+
+
+def nearest_key_hint(key: str) -> str:
+    last = key.rpartition(".")[2]
+    same_ending = [known for known in KEY_TYPES if known.endswith(f".{last}")]
+    if same_ending:
+        return f" Did you mean {same_ending[0]}?"
+    return did_you_mean(key, [*KEY_TYPES, "profile"])
+
+
+def parse_value(key: str, text: str) -> Any:
+    """A value for OmegaConf, which converts text to the key's type itself."""
+    if key not in KEY_TYPES:
+        hint = nearest_key_hint(key) or " If it is for the script, put -- before it."
+        raise UsageError(f"unknown key {key}.{hint}")
+    if text == "null":
+        return None
+    if any(get_origin(option) is list for option in get_args(KEY_TYPES[key])):
+        return split_list(text)
+    return _unquoted(text)
+
+
+def split_list(text: str) -> list[str]:
+    return [_unquoted(item.strip()) for item in text.strip("[]").split(",") if item.strip()]
+
+
+def describe_type(key: str) -> str:
+    declared = KEY_TYPES.get(key)
+    base = (get_args(declared) or (declared,))[0]
+    names = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
+    return names.get(get_origin(base) or base, "a section of keys")
+
+
+def _unquoted(text: str) -> str:
+    # Hydra's users are in the habit of quoting a second time, inside the shell's quotes.
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

@@ -1,0 +1,51 @@
+"""torch's profiling schedule as arithmetic. Steps count from 0, as `ProfilerStep#N` does."""
+
+from dataclasses import dataclass
+
+from proflaunch.config.schema import ProfileConfig
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """The profiler warms up from `start`, and keeps the steps from `first_kept` up to, not including, `end`."""
+
+    start: int
+    first_kept: int
+    end: int
+
+
+def nth_cycle(profile: ProfileConfig, index: int) -> Cycle | None:
+    if profile.repeat and index >= profile.repeat:
+        return None
+    start = profile.skip_first + index * _period(profile) + profile.wait
+    return Cycle(start, start + profile.warmup, start + profile.warmup + profile.active)
+
+
+def upcoming_cycle(profile: ProfileConfig, step: int) -> Cycle | None:
+    """The cycle that holds `step`, or else the next one."""
+    return nth_cycle(profile, max(0, step - profile.skip_first) // _period(profile))
+
+
+def describe_kept_steps(profile: ProfileConfig) -> str:
+    cycles = [cycle for index in range(3) if (cycle := nth_cycle(profile, index))]
+    text = ", ".join(
+        f"#{cycle.first_kept}" + (f" to #{cycle.end - 1}" if profile.active > 1 else "") for cycle in cycles
+    )
+    if profile.repeat == 0:
+        text += ", and so on until training ends"
+    elif profile.repeat > len(cycles):
+        text += f", and so on for {profile.repeat} cycles"
+    return f"ProfilerStep{text}"
+
+
+def overrides_that_fit(profile: ProfileConfig, steps: int) -> str:
+    """Overrides that put one cycle at the end of a job of `steps` steps (at least one)."""
+    warmup = min(profile.warmup, steps - 1)
+    active = min(profile.active, steps - warmup)
+    fitting = {"skip_first": steps - warmup - active, "wait": 0, "warmup": warmup, "active": active}
+    changed = {key: value for key, value in fitting.items() if value != getattr(profile, key)}
+    return " ".join(f"profile.{key}={value}" for key, value in changed.items())
+
+
+def _period(profile: ProfileConfig) -> int:
+    return profile.wait + profile.warmup + profile.active

@@ -1,0 +1,94 @@
+"""Checks of values and their combinations, beyond the types that the schema gives."""
+
+import re
+from collections.abc import Sequence
+from operator import attrgetter
+
+from proflaunch.config.npu import NPU_CHOICES, NPU_MINIMUMS, check_npu
+from proflaunch.config.schema import Config, ProfileConfig
+from proflaunch.errors import UsageError, did_you_mean
+from proflaunch.ranges import parse_ranges
+
+RANK_MODES = ("all", "rank0", "per_node", "per_stage")
+
+_MINIMUMS = {
+    "profile.skip_first": 0,
+    "profile.wait": 0,
+    "profile.warmup": 0,
+    "profile.active": 1,
+    "profile.repeat": 0,
+    "profile.step.every": 1,
+    **NPU_MINIMUMS,
+    "launch.node_rank": 0,
+    "launch.max_restarts": 0,
+    "launch.shutdown_timeout": 0,
+}
+_CHOICES = {
+    "profile.device": ("auto", "cpu", "cuda", "npu"),
+    "profile.expected_device": ("cpu", "cuda", "npu"),
+    "profile.activities": ("auto", "all", "cpu", "device"),
+    "profile.step.source": ("auto", "optimizer", "backward"),
+    **NPU_CHOICES,
+    "launch.start_method": ("spawn", "fork", "forkserver"),
+    "launch.numa_binding": ("node", "socket", "exclusive", "core-complex"),
+}
+_COUNT = "[1-9][0-9]*"
+_STREAMS = ("[0-3]|[0-9]+:[0-3](,[0-9]+:[0-3])*", "0 to 3, or pairs such as 0:1,1:3")
+_FORMS = {
+    "launch.nproc_per_node": (f"{_COUNT}|auto|cpu|gpu|npu|xpu", "a number from 1, auto, cpu, gpu or npu"),
+    "launch.nnodes": (f"{_COUNT}(:{_COUNT})?", "a number from 1, or MIN:MAX"),
+    "launch.redirects": _STREAMS,
+    "launch.tee": _STREAMS,
+    "launch.local_ranks_filter": ("([0-9]+(,[0-9]+)*)?", "local ranks such as 0,1"),
+    "profile.step.function": (
+        r"([\w.]+:)?[\w.]+",
+        "a name such as train_step or package.module:Class.method",
+    ),
+    "output.dir": (r".*\S.*", "a folder or a URL"),
+    "output.name": (r"(?!\.\.?$)[^/]+", "one folder name, without /"),
+}
+
+
+def validate(config: Config) -> None:
+    for key, minimum in (_MINIMUMS | {f"dims.{name}": 1 for name in config.dims.given()}).items():
+        value = attrgetter(key)(config)
+        if value is not None and not value >= minimum:
+            raise UsageError(f"{key}={value}: must be {minimum} or more.")
+    for key, choices in _CHOICES.items():
+        value = attrgetter(key)(config)
+        for item in value if isinstance(value, list) else [value]:
+            _check_choice(key, item, choices)
+    for key, (pattern, description) in _FORMS.items():
+        value = attrgetter(key)(config)
+        if value is not None and not re.fullmatch(pattern, value):
+            raise UsageError(f"{key}={value}: must be {description}.")
+    if not 0 <= (config.launch.master_port or 0) <= 65535:
+        raise UsageError(f"launch.master_port={config.launch.master_port}: must be a port, up to 65535.")
+    if config.analysis.steps is not None:
+        check_ranges("analysis.steps=", config.analysis.steps)
+    _check_profile(config.profile)
+    check_npu(config.profile.npu)
+
+
+def check_ranges(setting: str, text: str, hint: str = "") -> None:
+    try:
+        parse_ranges(text)
+    except ValueError as error:
+        raise UsageError(f"{setting}{text}: {error}.{hint}") from error
+
+
+def _check_choice(key: str, value: str | None, choices: Sequence[str]) -> None:
+    if value is not None and value not in choices:
+        raise UsageError(f"{key}={value}: must be one of {', '.join(choices)}.{did_you_mean(value, choices)}")
+
+
+def _check_profile(profile: ProfileConfig) -> None:
+    if profile.ranks not in RANK_MODES:
+        hint = f" Give a list such as 0,8-15, or one of {', '.join(RANK_MODES)}."
+        check_ranges("profile.ranks=", profile.ranks, hint)
+    if profile.stop_after and profile.repeat == 0:
+        raise UsageError("profile.stop_after=true needs a last cycle, and profile.repeat=0 has none. Set it to 1.")
+    if profile.activities == "device" and profile.device == "cpu":
+        raise UsageError("profile.activities=device records nothing with profile.device=cpu. Drop one of them.")
+    if profile.step.function and profile.step.source != "auto":
+        raise UsageError("profile.step.function and profile.step.source each say what a step is. Drop one of them.")

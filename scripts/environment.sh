@@ -1,0 +1,11 @@
+# Sourced by the other scripts: builds .venv when it is missing or out of date, and puts it on PATH.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+stamp=$({ echo "$root"; cat "$root/pyproject.toml" "$root/requirements-dev.txt"; } | cksum)
+
+if [ "$(cat "$root/.venv/stamp" 2>/dev/null)" != "$stamp" ]; then
+  echo "Setting up $root/.venv (once; a minute or more)" >&2
+  "${PYTHON:-python3}" -m venv "$root/.venv"
+  "$root/.venv/bin/python" -m pip install --quiet -r "$root/requirements-dev.txt" -e "$root" >&2
+  echo "$stamp" >"$root/.venv/stamp"
+fi
+export PATH="$root/.venv/bin:$PATH"
