@@ -1,0 +1,1 @@
+"""All that runs inside a training process. Standard library and torch only."""

@@ -1,0 +1,96 @@
+"""The hook's presence in one rank from start to exit, and the part of it that needs no torch."""
+
+import atexit
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from proflaunch.errors import Notice
+from proflaunch.hook.imports import ImportWatcher
+from proflaunch.hook.plan import read_plan
+from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder, write_json
+
+T = TypeVar("T")
+
+
+class Guest:
+    """Keeps the rank's record, and turns every fault of ours into a warning in it."""
+
+    def __init__(self, spool: str) -> None:
+        self.plan = read_plan(Path(spool))
+        self.record = _identify_rank()
+        self.folder = Path(spool, f"attempt_{self.record.attempt}", rank_folder(self.record.rank))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.forked = False
+        self.at_exit: Callable[[], None] = self.save
+        self.imports = ImportWatcher()
+        self.save()
+        os.register_at_fork(after_in_child=self._note_fork)
+        atexit.register(lambda: self.attempt("saving at exit", self.at_exit))
+        if self.plan.profile.enabled:
+            self.imports.when_imported("torch", lambda: self.attempt("starting the hook", self._start))
+
+    def attempt(self, purpose: str, action: Callable[..., T], *arguments: Any) -> T | None:
+        """Runs our code so that its failure is never the job's. In a forked child, does nothing."""
+        if self.forked:
+            return None
+        try:
+            return action(*arguments)
+        except Exception as error:
+            self.warn("hook_fault", f"{purpose} failed, and the job went on without it: {error!r}")
+            return None
+
+    def warn(self, code: str, message: str, partial: bool = False) -> None:
+        """The launcher prints it, once for all ranks."""
+        notice = Notice(code, message, partial)
+        if notice in self.record.warnings or sum(each.code == code for each in self.record.warnings) >= 10:
+            return
+        self.record.warnings.append(notice)
+        try:
+            self.save()
+        except OSError:
+            print(f"proflaunch: rank {self.record.rank}: {message}", file=sys.stderr)
+
+    def save(self) -> None:
+        write_json(self.folder / RECORD_FILE, self.record)
+
+    def note_exit(self, error: BaseException | None) -> None:
+        """Saves the script's status at once: torchrun may kill this rank before it has shut down."""
+        self.record.exit_status = _exit_status(error)
+        self.record.exit_time_ns = time.time_ns()
+        self.attempt("saving the exit status", self.save)
+
+    def _start(self) -> None:
+        from proflaunch.hook.training import watch_training
+
+        watch_training(self)
+
+    def _note_fork(self) -> None:
+        self.forked = True
+
+
+def _identify_rank() -> RankRecord:
+    def number(variable: str, default: int = 0) -> int:
+        return int(os.environ.get(variable, default))
+
+    return RankRecord(
+        rank=number("RANK"),
+        local_rank=number("LOCAL_RANK"),
+        node_rank=number("GROUP_RANK"),
+        world_size=number("WORLD_SIZE", 1),
+        attempt=number("TORCHELASTIC_RESTART_COUNT"),
+        host=os.uname().nodename,
+        pid=os.getpid(),
+    )
+
+
+def _exit_status(error: BaseException | None) -> int:
+    if isinstance(error, SystemExit):
+        return error.code % 256 if isinstance(error.code, int) else int(error.code is not None)
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + signal.SIGINT
+    return int(error is not None)

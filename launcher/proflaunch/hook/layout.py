@@ -1,0 +1,97 @@
+"""Learns the rank's process groups, what they are called, and the dimensions that the job states."""
+
+from typing import Any
+
+import torch.distributed as dist
+
+from proflaunch.hook.patches import FAILED, Patches
+from proflaunch.runs.record import Group
+
+_MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
+_PIPELINE_SCHEDULES = ("PipelineScheduleSingle", "PipelineScheduleMulti")
+_PIPELINE_LABELS = {"mesh_pp", "PIPELINE_MODEL_PARALLEL_GROUP"}
+
+
+class Layout:
+    """Watches from the start: meshes and wrappers are built long before the window."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._record = patches.guest.record
+        self._mesh_labels: dict[str, set[str]] = {}
+        self._pipeline_ranks: list[int] | None = None
+        self._schedule_step = -1
+        patches.when_imported("torch.distributed.device_mesh", self._watch_meshes)
+        patches.when_imported("torch.nn.parallel.distributed", self._watch_ddp)
+        patches.when_imported("torch.distributed.pipelining.schedules", self._watch_schedules)
+
+    def record_groups(self) -> None:
+        """Adds the groups that exist now to the record. The script may destroy them before it exits."""
+        if not is_distributed():
+            return
+        self._record.backend = str(dist.get_backend())
+        groups = {group.name: group for group in self._record.groups}
+        for group, name in dist.distributed_c10d._world.pg_names.items():
+            labels = self._mesh_labels.get(name, set()) | {getattr(group, "group_desc", "")}
+            groups[name] = Group(name, dist.get_process_group_ranks(group), sorted(labels - {"", "undefined"}))
+        self._record.groups = list(groups.values())
+
+    def pipeline_ranks(self) -> list[int] | None:
+        """The ranks of this rank's pipeline, one for each stage."""
+        named = (group.ranks for group in self._record.groups if _PIPELINE_LABELS.intersection(group.labels))
+        return self._pipeline_ranks or next(named, None)
+
+    def shortest_timeout_s(self) -> float:
+        """How long the least patient of this rank's groups waits for it."""
+        timeouts = [1800.0]
+        for group in dist.distributed_c10d._world.pg_names if is_distributed() else ():
+            for device in group._device_types:
+                options = getattr(group._get_backend(device), "options", None)
+                if hasattr(options, "_timeout"):
+                    timeouts.append(options._timeout.total_seconds())  # type: ignore[union-attr]
+        return min(timeouts)
+
+    def _watch_meshes(self, module: Any) -> None:
+        # A dimension that spans the world reuses the default group, so its name is only on the mesh.
+        self._patches.around(module.DeviceMesh, "__init__", after=lambda args, _: self._note_mesh(args[0]))
+        for name in _MESH_FACTORIES:
+            self._patches.around(module.DeviceMesh, name, after=lambda _, mesh: self._note_mesh(mesh), optional=True)
+
+    def _note_mesh(self, mesh: Any) -> None:
+        groups = getattr(mesh, "_dim_group_names", None) or [info[-1] for info in getattr(mesh, "_dim_group_infos", ())]
+        for group, dimension in zip(groups, getattr(mesh, "mesh_dim_names", None) or (), strict=False):
+            self._mesh_labels.setdefault(group, set()).add(f"mesh_{dimension}")
+
+    def _watch_ddp(self, module: Any) -> None:
+        self._patches.around(module.DistributedDataParallel, "__init__", after=self._note_ddp)
+
+    def _note_ddp(self, args: tuple[Any, ...], result: Any) -> None:
+        if result is not FAILED and (name := group_name(args[0].process_group)) not in self._record.ddp_groups:
+            self._record.ddp_groups.append(name)
+
+    def _watch_schedules(self, module: Any) -> None:
+        for name in _PIPELINE_SCHEDULES:
+            self._patches.around(getattr(module, name), "step", self._note_schedule)
+
+    def _note_schedule(self, args: tuple[Any, ...], _kwargs: Any) -> None:
+        schedule = args[0]
+        if not schedule._has_backward:
+            return  # an evaluation
+        stages = getattr(schedule, "_stages", None) or [schedule._stage]
+        if self._pipeline_ranks is None:
+            self._pipeline_ranks = dist.get_process_group_ranks(stages[0].group or dist.group.WORLD)
+        # A job may run the schedule several times for one optimizer step.
+        dims = self._record.stated_dims
+        earlier = dims["MB"] if self._schedule_step == self._record.steps else 0
+        self._schedule_step = self._record.steps
+        dims.update(PP=len(self._pipeline_ranks), VPP=len(stages), MB=earlier + schedule._n_microbatches)
+
+
+def is_distributed() -> bool:
+    return bool(dist.is_available() and dist.is_initialized())
+
+
+def group_name(group: Any) -> str:
+    if isinstance(group, str):
+        return group
+    return str(dist.distributed_c10d._world.pg_names.get(group) or getattr(group, "group_name", ""))

@@ -1,0 +1,129 @@
+"""The one way in which the hook changes torch: reversible, unseen by torch.compile, and unable to raise."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from proflaunch.hook.guest import Guest
+
+T = TypeVar("T")
+Before = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+"""Gets the call's arguments. What it returns goes to `After`; None skips that."""
+After = Callable[[Any, Any], object]
+"""Gets what `Before` returned, and the call's result: FAILED if it raised."""
+
+FAILED = object()
+
+_eval_frame = torch._C._dynamo.eval_frame
+_is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+
+
+class Patches:
+    """A set of patches that are removed together."""
+
+    def __init__(self, guest: Guest) -> None:
+        self.guest = guest
+        self._undo: list[Callable[[], object]] = []
+
+    def around(
+        self,
+        owner: Any,
+        name: str,
+        before: Before | None = None,
+        after: After | None = None,
+        optional: bool = False,
+    ) -> None:
+        """Observes calls of `owner.name`. Without `before`, `after` gets the positional arguments."""
+        purpose = f"watching {getattr(owner, '__name__', owner)}.{name}"
+        if not hasattr(owner, name):
+            if not optional:
+                self.guest.warn("patch_missing", f"{purpose} is not possible in torch {torch.__version__}.")
+            return
+        self.guest.attempt(purpose, self._replace, owner, name, lambda f: self.observed(purpose, f, before, after))
+
+    def observed(
+        self, purpose: str, original: Callable[..., T], before: Before | None, after: After | None
+    ) -> Callable[..., T]:
+        run = self.run
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> T:
+            if _is_compiling():
+                return original(*args, **kwargs)
+            state = run(purpose, before, args, kwargs) if before else args
+            if state is None or after is None:
+                return original(*args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException:
+                run(purpose, after, state, FAILED)
+                raise
+            run(purpose, after, state, result)
+            return result
+
+        _never_compile(wrapper)
+        return wrapper
+
+    def run(self, purpose: str, action: Callable[..., T], *arguments: Any) -> T | None:
+        """Runs our code with torch.compile's frame evaluation off."""
+        previous = _eval_frame.set_eval_frame(None)
+        try:
+            return self.guest.attempt(purpose, action, *arguments)
+        finally:
+            _eval_frame.set_eval_frame(previous)
+
+    def when_imported(self, module: str, patch: Callable[[Any], object]) -> None:
+        self.guest.imports.when_imported(
+            module, lambda: self.guest.attempt(f"watching {module}", patch, sys.modules[module])
+        )
+
+    def on_removal(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def remove(self) -> None:
+        while self._undo:
+            self.guest.attempt("removing a patch", self._undo.pop())
+
+    def _replace(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+        declared = inspect.getattr_static(owner, name)
+        inherited = name not in vars(owner)
+        if isinstance(declared, staticmethod | classmethod):
+            replacement = type(declared)(wrap(declared.__func__))
+        else:
+            replacement = wrap(getattr(owner, name))
+        setattr(owner, name, replacement)
+
+        def undo() -> None:
+            if vars(owner).get(name) is not replacement:
+                return  # someone has patched on top of ours; taking it out would take theirs too
+            if inherited:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, declared)
+
+        self.on_removal(undo)
+
+
+def _never_compile(function: Any) -> None:
+    """Keeps torch.compile from taking this code as a frame of its own. Its callees are still compiled."""
+    code = function.__code__
+    if hasattr(_eval_frame, "set_code_exec_strategy"):
+        action = _eval_frame._FrameAction
+        _eval_frame.set_code_exec_strategy(code, _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT))
+    else:
+        _eval_frame.skip_code(code)
+
+
+_never_compile(Patches.run)
+
+# Unlike record_function these bypass the dispatcher, where selective checkpointing would see them.
+open_range: Callable[[str], Any] = torch._C._autograd._record_function_with_args_enter
+_close_range = torch._C._autograd._record_function_with_args_exit
+
+
+def close_range(handle: Any, _result: Any = None) -> None:
+    _close_range(handle)

@@ -1,0 +1,93 @@
+"""Chooses the device to profile, and drives its profiler through one cycle."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from proflaunch.config.schedule import Cycle
+from proflaunch.config.schema import ProfileConfig
+from proflaunch.hook.guest import Guest
+from proflaunch.hook.patches import close_range, open_range
+
+_RECORDING_OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
+
+
+class Profiler(Protocol):
+    """One cycle of a back end's profiler. Building it starts the warm-up."""
+
+    def begin_step(self, step: int) -> None:
+        """Called as each step of the cycle begins, warm-up steps included."""
+
+    def stop(self) -> None:
+        """Ends the cycle, early or on time."""
+
+    def export(self) -> Path:
+        """Puts the trace on disk, within the rank's folder."""
+
+
+def resolve_device(guest: Guest) -> str:
+    profile = guest.plan.profile
+    if profile.device != "auto":
+        return profile.device
+    # NPU first: transfer_to_npu makes torch.cuda answer for it.
+    device = next((name for name in ("npu", "cuda") if _is_in_use(name)), "cpu")
+    if profile.expected_device not in (None, device):
+        guest.warn(
+            "device_fallback",
+            f"the preset is for {str(profile.expected_device).upper()}, which this job does not use; "
+            f"profiling on {device.upper()} instead.",
+        )
+    return device
+
+
+def _is_in_use(device: str) -> bool:
+    # Asking whether it is available instead would make a job on the CPU claim a device.
+    module = getattr(torch, device, None)
+    return bool(module and module.is_initialized())
+
+
+def start_profiler(guest: Guest, cycle: Cycle) -> Profiler:
+    return TorchProfiler(guest, cycle)
+
+
+def recording_options(profile: ProfileConfig) -> dict[str, bool]:
+    return {name: getattr(profile, name) for name in _RECORDING_OPTIONS}
+
+
+class TorchProfiler:
+    """torch.profiler, for the CPU, CUDA and ROCm."""
+
+    def __init__(self, guest: Guest, cycle: Cycle) -> None:
+        profile = guest.plan.profile
+        activity = torch.profiler.ProfilerActivity
+        on_device = guest.record.device == "cuda" and profile.activities != "cpu"
+        on_host = not (on_device and profile.activities == "device")
+        activities = [activity.CPU] * on_host + [activity.CUDA] * on_device
+        self._path = guest.folder / f"rank{guest.record.rank}.step{cycle.first_kept}.pt.trace.json"
+        self._first_kept = cycle.first_kept
+        self._step_range: Any = None
+        self._profiler = torch.profiler.profile(activities=activities, **recording_options(profile))
+        self._profiler.prepare_trace()
+
+    def begin_step(self, step: int) -> None:
+        if step < self._first_kept:
+            return
+        self._start_or_end_step()
+        self._step_range = open_range(f"ProfilerStep#{step}")
+
+    def stop(self) -> None:
+        self._start_or_end_step()  # torch cannot stop a profiler that has only warmed up
+        self._profiler.stop_trace()
+
+    def export(self) -> Path:
+        self._profiler.export_chrome_trace(str(self._path))
+        if not self._path.exists():  # Kineto only logs its failures
+            raise OSError(f"the profiler did not write {self._path}; the disk may be full")
+        return self._path
+
+    def _start_or_end_step(self) -> None:
+        if self._step_range is None:
+            self._profiler.start_trace()
+        else:
+            close_range(self._step_range)

@@ -1,0 +1,175 @@
+"""Runs the profiling schedule as the script trains."""
+
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from proflaunch.config.schedule import Cycle, upcoming_cycle
+from proflaunch.hook.guest import Guest
+from proflaunch.hook.layout import Layout, is_distributed
+from proflaunch.hook.patches import Patches
+from proflaunch.hook.profilers import resolve_device
+from proflaunch.hook.selection import is_selected
+from proflaunch.hook.steps import StepFinder
+from proflaunch.hook.termination import Termination
+from proflaunch.hook.window import Window
+
+_STEP_TIMES_KEPT = 64
+_SETTLING_STEPS = 2  # the first steps allocate, compile and fill caches
+_SAVE_INTERVAL_S = 5.0
+# Exporting takes about as long as stopping did; the rest is a margin for a slow disk.
+_EXPORT_PER_STOP_TIME = 10
+_STOP_AFTER_PATIENCE_S = 300.0
+
+
+def watch_training(guest: Guest) -> None:
+    guest.record.torch_version = str(torch.__version__)
+    guest.save()
+    guest.at_exit = Conductor(guest).finish
+
+
+class Conductor:
+    """Opens a window for each cycle of the schedule, and times the steps outside them."""
+
+    def __init__(self, guest: Guest) -> None:
+        self._guest = guest
+        self._profile = guest.plan.profile
+        self._cycle = upcoming_cycle(self._profile, 0)
+        self._cycle_begun = False
+        self._window: Window | None = None
+        self._unexported: list[Window] = []
+        self._other_profilers: set[int] = set()
+        self._in_own_profiler = False
+        self._step_began = self._saved_at = time.monotonic()
+        self._first_undisturbed = _SETTLING_STEPS
+        self._step_times_s: deque[float] = deque(maxlen=_STEP_TIMES_KEPT)
+        self._termination = Termination(lambda: guest.attempt("saving on SIGTERM", self.finish))
+        patches = Patches(guest)
+        self._watch_other_profilers(patches)
+        self._layout = Layout(patches)
+        self._steps = StepFinder(patches, self._on_step)
+
+    def finish(self) -> None:
+        with self._termination.postponed():
+            self._close_window()
+            while self._unexported:
+                self._guest.attempt("exporting the trace", self._unexported.pop(0).export)
+            self._steps.explain()
+            self._save()
+
+    def _on_step(self, step: int) -> None:
+        now = time.monotonic()
+        if step > self._first_undisturbed and not self._cycle_begun:
+            self._step_times_s.append(now - self._step_began)
+        self._step_began = now
+        if self._cycle and step >= self._cycle.start:
+            with self._termination.postponed():
+                self._advance(self._cycle, step)
+        elif now - self._saved_at > _SAVE_INTERVAL_S:
+            self._save()  # so that a killed rank leaves its step count
+        if self._profile.stop_after and self._cycle is None:
+            _wait_for_all_ranks()
+            raise SystemExit(0)
+
+    def _advance(self, cycle: Cycle, step: int) -> None:
+        if self._window:
+            self._window.end_step()
+        if step >= cycle.end:
+            self._close_window()
+            self._cycle_begun = False
+            self._first_undisturbed = step + 1  # in this one the ranks wait for each other's export
+            self._cycle = upcoming_cycle(self._profile, step)
+            if self._cycle and step >= self._cycle.start:
+                self._advance(self._cycle, step)
+            return
+        if not self._cycle_begun:
+            self._cycle_begun = True
+            late_start = Cycle(step, max(step, cycle.first_kept), cycle.end)
+            self._guest.attempt("starting the profiler", self._open_window, late_start)
+        if self._window:
+            self._window.begin_step(step)
+
+    def _open_window(self, cycle: Cycle) -> None:
+        record = self._guest.record
+        self._guest.attempt("listing the process groups", self._layout.record_groups)
+        if record.selected is None:
+            record.selected = is_selected(self._guest, self._layout.pipeline_ranks())
+        if record.selected and (self._other_profilers or torch._C._autograd._profiler_enabled()):
+            self._warn_of_other_profiler()
+        elif record.selected:
+            record.device = record.device or resolve_device(self._guest)
+            self._in_own_profiler = True
+            try:
+                self._window = Window(self._guest, cycle, self._steps.engine_type)
+            finally:
+                self._in_own_profiler = False
+            self._termination.arm()
+        self._save()
+
+    def _close_window(self) -> None:
+        window, self._window = self._window, None
+        if window:
+            self._guest.attempt("listing the process groups", self._layout.record_groups)
+            self._guest.attempt("saving the trace", self._stop_and_export, window)
+        if not self._unexported:
+            self._termination.disarm()
+
+    def _stop_and_export(self, window: Window) -> None:
+        window.stop()
+        timeout_s = self._guest.attempt("reading the groups' timeouts", self._layout.shortest_timeout_s)
+        if timeout_s and window.stopping_took_s * _EXPORT_PER_STOP_TIME > timeout_s:
+            self._unexported.append(window)
+            self._guest.warn(
+                "export_postponed",
+                f"writing the trace now could outlast the process group's timeout of {timeout_s:g} s, "
+                "so it is kept in memory and written when the job ends.",
+            )
+        else:
+            window.export()
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        self._guest.record.unprofiled_step_ms = [round(seconds * 1e3, 3) for seconds in self._step_times_s]
+        self._guest.save()
+
+    def _watch_other_profilers(self, patches: Patches) -> None:
+        """Two profilers at once crash the process or empty one of the traces, so ours gives way."""
+        profiler = torch.autograd.profiler
+        entries = ((profiler.profile, "_prepare_trace"), (profiler.emit_nvtx, "__enter__"))
+        for kind, entry in entries:
+            patches.around(kind, entry, self._give_way)
+            patches.around(kind, "__exit__", after=lambda args, _: self._other_profilers.discard(id(args[0])))
+
+    def _give_way(self, args: tuple[Any, ...], _kwargs: Any) -> None:
+        if self._in_own_profiler or not getattr(args[0], "enabled", True):
+            return
+        self._other_profilers.add(id(args[0]))
+        if self._window:
+            self._warn_of_other_profiler()
+            with self._termination.postponed():
+                self._close_window()
+
+    def _warn_of_other_profiler(self) -> None:
+        self._guest.warn(
+            "own_profiler",
+            "the script runs a profiler of its own during our window, so ours gave way. "
+            "Turn that one off, or move our window past it with profile.skip_first.",
+            partial=True,
+        )
+
+
+def _wait_for_all_ranks() -> None:
+    """Keeps this rank's connections open until its peers have saved. It uses the store, not a collective."""
+    if not is_distributed():
+        return
+    deadline = time.monotonic() + _STOP_AFTER_PATIENCE_S
+    with suppress(RuntimeError):  # a store hosted by a rank goes when that rank does
+        store = dist.distributed_c10d._get_default_store()
+        arrived = store.add("proflaunch/stop_after", 1)
+        while arrived < dist.get_world_size() and time.monotonic() < deadline:
+            time.sleep(0.05)
+            arrived = store.add("proflaunch/stop_after", 0)

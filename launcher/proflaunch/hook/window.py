@@ -1,0 +1,58 @@
+"""One profiling cycle on one rank: the profiler and the patches that live only as long as it does."""
+
+import time
+from typing import Any
+
+import torch.distributed as dist
+
+from proflaunch.config.schedule import Cycle
+from proflaunch.hook.collectives import CollectiveRanges
+from proflaunch.hook.guest import Guest
+from proflaunch.hook.passes import PassRanges
+from proflaunch.hook.patches import Patches, close_range, open_range
+from proflaunch.hook.profilers import start_profiler
+from proflaunch.runs import marks
+from proflaunch.runs.record import Capture
+
+
+class Window:
+    def __init__(self, guest: Guest, cycle: Cycle, engine_type: type) -> None:
+        self._guest = guest
+        self._cycle = cycle
+        self._step_range: Any = None
+        self.stopping_took_s = 0.0
+        self._profiler = start_profiler(guest, cycle)
+        self.capture = Capture(cycle.first_kept)
+        guest.record.captures.append(self.capture)
+        self._patches = Patches(guest)
+        self._passes = guest.attempt("marking passes", PassRanges, self._patches, engine_type)
+        if dist.is_available():
+            guest.attempt("marking collectives", CollectiveRanges, self._patches)
+
+    def begin_step(self, step: int) -> None:
+        self._profiler.begin_step(step)
+        if step >= self._cycle.first_kept:
+            # A mark of our own, since a script's idle profiler also emits ProfilerStep ranges.
+            self._step_range = open_range(f"{marks.STEP}{step}")
+
+    def end_step(self) -> None:
+        if self._step_range is not None:
+            close_range(self._step_range)
+            self._step_range = None
+            self.capture.whole_steps += 1
+        if self._passes:
+            self._guest.attempt("counting micro-batches", self._passes.note_step_end)
+
+    def stop(self) -> None:
+        started = time.monotonic()
+        self._patches.remove()
+        if self._step_range is not None:
+            close_range(self._step_range)
+        self._profiler.stop()
+        self.capture.stopped = True
+        self.stopping_took_s = time.monotonic() - started
+
+    def export(self) -> None:
+        if self.capture.whole_steps:
+            self.capture.path = str(self._profiler.export().relative_to(self._guest.folder))
+        self._guest.save()

@@ -1,0 +1,61 @@
+"""Builds torchrun's command line."""
+
+import os
+import socket
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from proflaunch.config.schema import LaunchConfig
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_RENDEZVOUS_KEYS = ("standalone", "rdzv_backend", "rdzv_endpoint", "master_port")
+
+
+@dataclass
+class Target:
+    """What is trained: a script or a module, with its arguments."""
+
+    name: str
+    is_module: bool
+    arguments: list[str]
+
+    @property
+    def words(self) -> list[str]:
+        return [*(["-m"] if self.is_module else []), self.name, *self.arguments]
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2] if self.is_module else Path(self.name).stem
+
+
+def effective(launch: LaunchConfig, key: str) -> str | None:
+    """An option as torchrun will see it: what the user set, or else its PET_ variable."""
+    value = launch.given().get(key, os.environ.get(f"PET_{key.upper()}"))
+    return None if value is None else str(value)
+
+
+def torchrun_arguments(launch: LaunchConfig, target: Target, spool: str) -> list[str]:
+    flags = [
+        f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for key, value in _with_local_rendezvous(launch).given().items()
+    ]
+    # Without `--`, torchrun takes a script argument such as --r for an abbreviation of its own.
+    return [*flags, "--", str(_PACKAGE / "hook" / "bootstrap.py"), spool, *target.words]
+
+
+def agent_command(failures_file: Path, arguments: list[str]) -> list[str]:
+    return [sys.executable, str(_PACKAGE / "launch" / "agent.py"), str(failures_file), *arguments]
+
+
+def _with_local_rendezvous(launch: LaunchConfig) -> LaunchConfig:
+    """One machine needs no host name, and a free port lets two jobs share it."""
+    if effective(launch, "nnodes") not in (None, "1", "1:1") or any(effective(launch, key) for key in _RENDEZVOUS_KEYS):
+        return launch
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return replace(
+            launch,
+            master_addr=effective(launch, "master_addr") or "127.0.0.1",
+            master_port=probe.getsockname()[1],
+        )

@@ -1,0 +1,29 @@
+"""`manifest.json`: written last, so a run folder that has one is whole. Standard library only."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from proflaunch.errors import Notice
+
+FORMAT = 1
+MANIFEST_FILE = "manifest.json"
+CONFIG_FILE = "config.yaml"
+RANK_SUMMARY_FILE = "summary.json"
+
+
+@dataclass
+class StoredFile:
+    size: int
+    sha256: str
+
+
+@dataclass
+class Manifest:
+    format: int
+    status: str  # complete; partial, when something asked for is missing; or empty
+    command: list[str]
+    job_status: int
+    versions: dict[str, str]
+    analysis: dict[str, Any]  # the options that the results were made with
+    warnings: list[Notice] = field(default_factory=list)  # of the run itself, not of its analysis
+    files: dict[str, StoredFile] = field(default_factory=dict)

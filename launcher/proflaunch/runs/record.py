@@ -1,0 +1,68 @@
+"""What the hook records about its rank, beside the traces. Standard library only."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from proflaunch.errors import Notice
+
+RECORD_FILE = "record.json"
+
+
+@dataclass
+class Group:
+    """A process group that the rank belongs to."""
+
+    name: str
+    ranks: list[int] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # `mesh_tp`, `TENSOR_MODEL_PARALLEL_GROUP`, ...
+
+
+@dataclass
+class Capture:
+    """One profiling cycle."""
+
+    first_step: int
+    whole_steps: int = 0
+    stopped: bool = False
+    path: str | None = None  # within the rank's folder; set once the trace is complete on disk
+
+
+@dataclass
+class RankRecord:
+    rank: int
+    local_rank: int = 0
+    node_rank: int = 0
+    world_size: int = 1
+    attempt: int = 0
+    host: str = ""
+    pid: int = 0
+    torch_version: str | None = None
+    backend: str | None = None
+    device: str | None = None
+    selected: bool | None = None  # None until the rank has decided, just before the first cycle
+    steps: int = 0
+    backward_passes: int = 0
+    unprofiled_step_ms: list[float] = field(default_factory=list)
+    captures: list[Capture] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    ddp_groups: list[str] = field(default_factory=list)
+    call_sites: list[list[str]] = field(default_factory=list)  # Python frames, innermost first
+    stated_dims: dict[str, int] = field(default_factory=dict)  # read from a schedule or a framework
+    inferred_dims: dict[str, int] = field(default_factory=dict)
+    exit_status: int | None = None
+    exit_time_ns: int | None = None
+    warnings: list[Notice] = field(default_factory=list)
+
+
+def rank_folder(rank: int) -> str:
+    return f"rank_{rank}"
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Writes a dataclass so that a reader never sees half a file."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    partial.write_text(json.dumps(asdict(content)), encoding="utf-8")
+    partial.replace(path)
