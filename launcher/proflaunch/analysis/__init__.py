@@ -1,0 +1,1 @@
+"""Timeline to rank summary to job summary. Pure: no I/O."""

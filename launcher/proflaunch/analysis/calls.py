@@ -1,0 +1,85 @@
+"""A rank's communication before it is given an axis."""
+
+from dataclasses import dataclass, field
+
+from proflaunch.analysis.host import Host
+from proflaunch.analysis.parts import Pass
+from proflaunch.analysis.passes import BACKWARD_NODE
+from proflaunch.analysis.rules import DDP_REDUCER
+from proflaunch.runs import marks
+from proflaunch.traces.collective_names import C10D_OPERATOR
+from proflaunch.traces.timeline import SpanKind
+
+SMALL_BYTES = 1024  # losses, norms, counts and flags, as against parameters and activations
+
+
+@dataclass(slots=True)
+class Call:
+    """One collective, and the time that the rank spent on it."""
+
+    kind: str | None
+    time: int
+    group: str | None = None
+    nbytes: int | None = None
+    peer: int | None = None  # within the group
+    frames: tuple[str, ...] = ()  # the names that enclose the call, innermost first
+    within: Pass = Pass.OTHER
+    around: Pass = Pass.OTHER
+    spans: list[tuple[int, int]] = field(default_factory=list)  # blocked on the host, or running on the device
+    waits: int = 0
+    issued: bool = True  # False for a wait whose collective is not in the trace, or a query such as get_rank
+
+    @property
+    def is_small(self) -> bool:
+        return self.nbytes is not None and self.nbytes <= SMALL_BYTES
+
+    @property
+    def done(self) -> int:
+        return max((end for _, end in self.spans), default=self.time)
+
+
+class CallSites:
+    """Describes calls from the host spans that enclose them."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        timeline = host.timeline
+        self._record = timeline.record
+        self._has_ddp = any("DistributedDataParallel" in name or "reducer::" in name for name in timeline.names)
+        self._has_ddp |= bool(self._record and self._record.ddp_groups)
+        self._known: dict[bytes, tuple[tuple[str, ...], bool]] = {}
+
+    def describe(self, call: Call, stack: list[int], mark: marks.CollectiveMark | None = None) -> None:
+        """Fills in what is still unknown of the call."""
+        spans, timeline = self._host.spans, self._host.timeline
+        key = spans.name[stack].tobytes()
+        if key not in self._known:
+            self._known[key] = tuple(map(self._host.name_of, stack)), self._is_post_hook(stack)
+        frames, is_post_hook = self._known[key]
+        if mark is None and self._host.has_hook_ranges:
+            mark = next(filter(None, map(marks.parse_collective, frames)), None)
+        if mark:
+            call.kind, call.group, call.nbytes = mark.kind, mark.group, call.nbytes or mark.nbytes
+            call.peer = None if mark.peer == marks.NO_PEER else mark.peer
+            if self._record and mark.site < len(self._record.call_sites):
+                frames = (*self._record.call_sites[mark.site], *frames)
+        for number in filter(None, spans.collective[stack].tolist()):
+            said = timeline.collectives[number]
+            call.kind, call.group = call.kind or said.kind, call.group or said.group
+            call.nbytes = call.nbytes or said.nbytes
+        if call.kind == "all_reduce" and is_post_hook and self._has_ddp:
+            frames = (DDP_REDUCER, *frames)
+            if self._record and len(self._record.ddp_groups) == 1:
+                call.group = call.group or self._record.ddp_groups[0]
+        if call.group is None and len(timeline.groups) == 1:
+            (call.group,) = timeline.groups
+        call.frames += frames
+
+    def _is_post_hook(self, stack: list[int]) -> bool:
+        """Whether the call comes after a backward node's own work, where DDP's reducer sits."""
+        for row in stack:
+            name = self._host.name_of(row)
+            is_plumbing = C10D_OPERATOR.match(name) or name.startswith(("record_param_comms", "nccl:"))
+            if self._host.spans.kind[row] == SpanKind.OPERATOR and not is_plumbing:
+                return name.startswith(BACKWARD_NODE[1:])
+        return False

@@ -1,0 +1,67 @@
+"""Questions about a timeline's host spans: which have a name, and which enclose a moment."""
+
+import re
+
+import numpy as np
+
+from proflaunch.analysis.intervals import Cover, count_within, cover
+from proflaunch.errors import TraceError
+from proflaunch.runs import marks
+from proflaunch.traces.timeline import Ints, Mask, SpanKind, Timeline, matching_names
+
+
+class Host:
+    """Lays the threads end to end on one line, so that enclosing on a thread is a question of one dimension.
+
+    A *place* is a point on that line; a *time* is on the trace's clock.
+    """
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline = timeline
+        self.spans = spans = timeline.host
+        self._origin = int(spans.start.min()) if len(spans) else 0
+        self._length = int(spans.end.max()) - self._origin + 2 if len(spans) else 1
+        threads = max(int(spans.thread.max(initial=0)), int(timeline.device.launch_thread.max(initial=0))) + 1
+        if self._length * threads >= 2**62:
+            raise TraceError("its events lie years apart, so some timestamps are wrong")
+        self.start = self.place(spans.start, spans.thread)
+        self.end = self.start + (spans.end - spans.start)
+        self.has_frames = bool((spans.kind == SpanKind.FRAME).any())
+        self.has_hook_ranges = any(name.startswith(marks.STEP) for name in timeline.names)
+
+    def place(self, time: Ints, thread: Ints) -> Ints:
+        """An unknown thread, or a time outside the trace, gives a place that nothing encloses."""
+        inside = (thread >= 0) & (time >= self._origin) & (time < self._origin + self._length)
+        return np.where(inside, thread.astype(np.int64) * self._length + (time - self._origin), -1)
+
+    def time(self, place: Ints) -> Ints:
+        return place % self._length + self._origin
+
+    def times(self, places: Cover) -> Cover:
+        """When any thread is within these places."""
+        return cover(self.time(places.start), self.time(places.end))
+
+    def named(self, pattern: str) -> Mask:
+        wanted = matching_names(self.timeline.names, re.compile(pattern))
+        return wanted[self.spans.name] if wanted.any() else np.zeros(len(self.spans), np.bool_)
+
+    def cover(self, which: Mask | Ints) -> Cover:
+        return cover(self.start[which], self.end[which])
+
+    def name_of(self, row: int) -> str:
+        return self.timeline.names[int(self.spans.name[row])]
+
+    def stacks_at(self, places: Ints) -> list[list[int]]:
+        """For each place, the rows that enclose it, innermost first."""
+        order = np.argsort(places, kind="stable")
+        points = places[order]
+        rows = np.flatnonzero(count_within(points, self.start, self.end)) if len(points) else order
+        rows = rows[np.lexsort((self.spans.name[rows], -self.spans.kind[rows], -self.end[rows], self.start[rows]))]
+        first = np.searchsorted(points, self.start[rows])
+        last = np.searchsorted(points, self.end[rows])
+        stacks: list[list[int]] = [[] for _ in range(len(points))]
+        by_time = [stacks[index] for index in order.tolist()]
+        for row, begin, stop in zip(rows[::-1].tolist(), first[::-1].tolist(), last[::-1].tolist(), strict=True):
+            for stack in by_time[begin:stop]:
+                stack.append(row)
+        return stacks

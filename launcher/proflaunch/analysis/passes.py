@@ -1,0 +1,83 @@
+"""Which pass each moment on the host belongs to: forward, backward, recomputation or the optimizer."""
+
+import numpy as np
+
+from proflaunch.analysis.host import Host
+from proflaunch.analysis.intervals import Cover, joined, union
+from proflaunch.analysis.parts import Pass
+from proflaunch.runs import marks
+from proflaunch.traces.timeline import Autograd, Ints, Mask
+
+BACKWARD_NODE = "^autograd::engine::evaluate_function"
+_BACKWARD_CALL = rf"^{marks.BACKWARD}|torch/(autograd/__init__|_tensor)\.py\(\d+\): backward"
+_OPTIMIZER_STEP = r"^Optimizer\.step#"
+_OPTIMIZER = rf"Optimizer\.step|torch/optim/|components/optim|clip_grad|zero_grad|^{marks.OPTIMIZER}"
+_MODULE_CALL = rf"^nn\.Module: |^{marks.FORWARD}"
+# DTensor applies these in backward, and a custom Function is numbered even with gradients off.
+_NEVER_RECOMPUTED = "^(NestedRedistribute|_FromTorchTensor)$"
+
+
+class Passes:
+    """Disjoint covers of places, one for each pass. What none holds is Pass.OTHER."""
+
+    def __init__(self, host: Host) -> None:
+        self.nodes = host.cover(host.named(BACKWARD_NODE) | (host.spans.autograd == Autograd.BACKWARD))
+        # A kernel launched before the first node, such as the one that seeds the gradient, is not backward's.
+        calls = [] if len(host.timeline.device) else [host.cover(host.named(_BACKWARD_CALL))]
+        backward = union([self.nodes, *calls])
+        with_gradients = host.spans.autograd == Autograd.FORWARD
+        forward = host.named(_MODULE_CALL)
+        if host.has_hook_ranges or not host.has_frames:
+            forward = forward | with_gradients
+        forward_cover = host.cover(forward)
+        # The innermost range wins: Lightning runs forward inside the optimizer's step, and others the reverse.
+        steps = np.flatnonzero(host.named(_OPTIMIZER_STEP))
+        inner_steps = steps[union([backward, forward_cover]).holds(host.start[steps])]
+        optimizer = host.cover(host.named(_OPTIMIZER))
+        outer = [(Pass.FORWARD, forward_cover), (Pass.OPTIMIZER, optimizer)]
+        self.covers = _first_claim_wins(
+            [
+                (Pass.OPTIMIZER, host.cover(inner_steps)),
+                (Pass.RECOMPUTE, _recomputation(host, self.nodes, with_gradients)),
+                (Pass.BACKWARD, backward),
+                *(outer if host.has_hook_ranges or not host.has_frames else reversed(outer)),
+            ]
+        )
+        start = joined([each.start for each in self.covers.values()])
+        order = np.argsort(start, kind="stable")
+        self._all = Cover(start[order], joined([each.end for each in self.covers.values()])[order])
+        passes = np.repeat(list(self.covers), [len(each.start) for each in self.covers.values()])
+        self._pass: Ints = np.r_[passes[order], Pass.OTHER].astype(np.int8)
+
+    def at(self, places: Ints) -> Ints:
+        return self._pass[self._all.index_of(places)]
+
+    def around(self, places: Ints) -> Ints:
+        """As `at`, but a place between forward work and the forward or backward work after it is forward too."""
+        following = np.searchsorted(self._all.start, places, side="right")
+        between = (self._pass[following - 1] == Pass.FORWARD) & np.isin(
+            self._pass[following], (Pass.FORWARD, Pass.BACKWARD)
+        )
+        found = self.at(places)
+        return np.where((found == Pass.OTHER) & between, Pass.FORWARD, found)
+
+
+def _recomputation(host: Host, nodes: Cover, with_gradients: Mask) -> Cover:
+    """Inside a backward node, an operator that runs with gradients on is building a forward graph again."""
+    rows = np.flatnonzero(with_gradients | host.named(f"^{marks.FORWARD}"))
+    rows = rows[nodes.holds(host.start[rows])]
+    excluded = host.cover(host.named(f"{_NEVER_RECOMPUTED}|^{marks.GRAPH_BUILDING_BACKWARD}"))
+    rows = rows[~excluded.holds(host.start[rows])]
+    # Custom Functions count only beside such an operator, since backward code often applies them itself.
+    node = nodes.index_of(host.start[rows])
+    recomputing_nodes = node[host.named(f"^aten::|^{marks.FORWARD}")[rows]]
+    return host.cover(rows[np.isin(node, recomputing_nodes)])
+
+
+def _first_claim_wins(claims: list[tuple[Pass, Cover]]) -> dict[Pass, Cover]:
+    won: dict[Pass, list[Cover]] = {}
+    taken = union([])
+    for which, claim in claims:
+        won.setdefault(which, []).append(claim.without(taken))
+        taken = union([taken, claim])
+    return {which: union(pieces) for which, pieces in won.items()}

@@ -1,0 +1,174 @@
+"""Reduces one Timeline to a rank summary."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from proflaunch.analysis.axes import Verdict, classify
+from proflaunch.analysis.calls import Call
+from proflaunch.analysis.device_calls import find_device_calls
+from proflaunch.analysis.dimensions import rank_layout
+from proflaunch.analysis.host import Host
+from proflaunch.analysis.host_calls import find_host_calls
+from proflaunch.analysis.intervals import Cover, cover, union
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, IDLE, PARTS, UNCLASSIFIED, Pass
+from proflaunch.analysis.passes import Passes
+from proflaunch.analysis.splitter import split
+from proflaunch.analysis.summaries import RankSummary, Source, Step
+from proflaunch.analysis.windows import device_windows, host_windows
+from proflaunch.errors import Notice
+from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark, Timeline
+
+_NS_PER_MS = 1e6
+_DATA_LOADER = r"^enumerate\(DataLoader\)#"
+_COMPILED_CODE = "^## Call CompiledFxGraph"  # Inductor's CPU kernels have no events of their own
+# Files from before 2022 call these operators.
+_ANNOTATIONS = r"^(ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|gloo:|nccl:)"
+_DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
+
+Layer = dict[Hashable, Cover]
+
+
+class _Channel(NamedTuple):
+    """Collectives in flight at once share an instant equally, per channel."""
+
+    verdict: Verdict
+    kind: str | None
+    group: str | None
+
+
+def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
+    host = Host(timeline)
+    passes = Passes(host)
+    on_device = len(timeline.device) > 0
+    loading: Layer = {DATA_LOADING: host.times(host.cover(host.named(_DATA_LOADER)))}
+    if on_device:
+        windows = device_windows(timeline)
+        calls, compute = find_device_calls(host, passes), _device_compute(host, passes)
+    else:
+        windows = host_windows(timeline)
+        calls, compute = _host_work(host, passes, windows)
+    verdicts = classify(calls, timeline, options, trains=len(passes.nodes.start) > 0)
+    # A query such as get_rank() is communication only where a rule claims it.
+    judged = [
+        (call, verdict)
+        for call, verdict in zip(calls, verdicts, strict=True)
+        if call.issued or call.waits or verdict.column != UNCLASSIFIED
+    ]
+    communication = _communication(judged)
+    if on_device:
+        copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
+        layers: list[Layer] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
+    else:
+        layers = [communication, loading, compute]
+    record = timeline.record
+    return RankSummary(
+        rank=timeline.rank or 0,
+        steps=_split_steps(windows, layers, judged, communication if on_device else {}),
+        clock="device" if on_device else "host",
+        world_size=timeline.world_size,
+        device=record.device if record else None,
+        waits_are_visible=on_device or _check_host_waits(host),
+        layout=rank_layout(timeline, judged),
+        unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
+        warnings=timeline.warnings,
+    )
+
+
+def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[list[Call], Layer]:
+    spans = host.spans
+    threads = np.unique(
+        [*{step.thread for step in windows}, *np.unique(spans.thread[spans.autograd == Autograd.BACKWARD])]
+    )
+    on_thread = np.isin(spans.thread, threads)
+    is_operator = ((spans.kind == SpanKind.OPERATOR) & ~host.named(_ANNOTATIONS)) | host.named(_COMPILED_CODE)
+    operators = host.cover(is_operator & on_thread)
+    places = {which: operators.intersection(where) for which, where in passes.covers.items()}
+    places[Pass.OTHER] = operators.without(union(list(passes.covers.values())))
+    compute: Layer = {COMPUTE[which]: host.times(where) for which, where in places.items()}
+    return find_host_calls(host, passes, operators, on_thread), compute
+
+
+def _device_compute(host: Host, passes: Passes) -> Layer:
+    kernels = host.timeline.device.rows(host.timeline.device.kind == DeviceKind.COMPUTE)
+    places = host.place(kernels.launch_time, kernels.launch_thread)
+    which = passes.at(places)
+    unmarked = which == Pass.OTHER
+    if not host.has_hook_ranges:
+        which[unmarked] = Pass.FORWARD  # it has no mark of its own
+    has_operators = (host.spans.kind == SpanKind.OPERATOR).any()
+    which[(places < 0) | (unmarked & (kernels.in_graph > 0)) | ~has_operators] = Pass.UNSPLIT
+    return {COMPUTE[each]: cover(kernels.start[which == each], kernels.end[which == each]) for each in Pass}
+
+
+def _communication(judged: list[tuple[Call, Verdict]]) -> Layer:
+    spans: dict[_Channel, list[tuple[int, int]]] = defaultdict(list)
+    for call, verdict in judged:
+        spans[_Channel(verdict, call.kind, call.group)] += call.spans
+    return {channel: cover(*np.array(each, np.int64).reshape(-1, 2).T) for channel, each in spans.items()}
+
+
+def _split_steps(
+    windows: list[StepMark], layers: list[Layer], judged: list[tuple[Call, Verdict]], in_flight: Layer
+) -> list[Step]:
+    start = np.array([window.start for window in windows], np.int64)
+    end = np.array([window.end for window in windows], np.int64)
+    totals, unclaimed = split(start, end, layers)
+    flying, _ = split(start, end, [in_flight])
+    steps, sources = [], []
+    for index, window in enumerate(windows):
+        step = Step(window.number, window.label, (window.end - window.start) / _NS_PER_MS, dict.fromkeys(PARTS, 0.0))
+        step.parts[IDLE] = float(unclaimed[index]) / _NS_PER_MS
+        by_verdict: dict[Verdict, Source] = {}
+        for label, per_step in totals.items():
+            ms = float(per_step[index]) / _NS_PER_MS
+            if isinstance(label, _Channel):
+                source = by_verdict.setdefault(label.verdict, Source(*label.verdict))
+                source.ms += ms
+                source.hidden_ms += max(0.0, float(flying[label][index]) / _NS_PER_MS - ms) if flying else 0.0
+                step.parts[source.column] += ms
+            elif label in COMPUTE:
+                step.parts[str(label)] += ms
+            else:
+                step.idle_causes[str(label)] = ms
+                step.parts[IDLE] += ms
+        steps.append(step)
+        sources.append(by_verdict)
+    step_of_call = Cover(start, end).index_of(np.array([call.time for call, _ in judged], np.int64))
+    for (call, verdict), index in zip(judged, step_of_call.tolist(), strict=True):
+        if index >= 0:
+            source = sources[index][verdict]
+            source.calls += call.issued
+            source.waits += call.waits
+            source.nbytes += (call.nbytes or 0) * call.issued
+    for step, by_verdict in zip(steps, sources, strict=True):
+        step.sources = [each for _, each in sorted(by_verdict.items()) if each.ms or each.calls or each.hidden_ms]
+    return steps
+
+
+def _check_host_waits(host: Host) -> bool:
+    """Whether a trace with no device records shows the time spent waiting. Warns if not."""
+    timeline = host.timeline
+    used = {name.partition(":")[0] for name in timeline.names if name.startswith(("gloo:", "nccl:", "c10d::"))}
+    on_accelerator = _DEVICE_BACKEND.search(timeline.backend or "") and "gloo" not in used
+    if "nccl" in used or on_accelerator:
+        code = "host_only_trace"
+        message = (
+            "the job communicates on an accelerator, but the trace has no device records, so it shows neither "
+            "the waits nor the device's compute and idle time. Record device activity too."
+        )
+    elif used and not (host.has_hook_ranges or host.has_frames):
+        code = "waits_invisible"
+        message = (
+            "on gloo a wait leaves no event unless stacks are on, so waiting counts as idle here. "
+            "Record with with_stack=True, or run the job through proflaunch."
+        )
+    else:
+        return True
+    timeline.warnings.append(Notice(code, message, partial=True))
+    return False

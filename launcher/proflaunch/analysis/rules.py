@@ -1,0 +1,155 @@
+"""What groups' names and call sites say of an axis. A new framework is new rows here."""
+
+import re
+from dataclasses import dataclass
+
+from proflaunch.analysis.parts import AXES
+
+REDUCTIONS = ("all_reduce", "reduce")
+SHARDING = ("all_gather", "reduce_scatter")
+ALL_TO_ALL = ("all_to_all", "dispatch", "combine")
+POINT_TO_POINT = ("send", "recv", "send_recv")
+ANY_OTHER = "other"
+DDP_REDUCER = "DistributedDataParallel's reducer"  # a frame that we supply, since the reducer is in C++
+
+
+def _purpose(other: str | None, **axes: tuple[str, ...]) -> dict[str, str | None]:
+    return {ANY_OTHER: other} | {kind: axis for axis, kinds in axes.items() for kind in kinds}
+
+
+# The axis of each kind of collective in a group, or at a call site, of that purpose. None says nothing.
+PURPOSES: dict[str, dict[str, str | None]] = {
+    **{axis: _purpose(axis) for axis in AXES},
+    "data": _purpose("dp", op=SHARDING) | dict.fromkeys(ALL_TO_ALL + POINT_TO_POINT),
+    "tensor": _purpose("mp", sp=SHARDING),
+    # Ranks that split the context or the experts are replicas of all else, and average its gradients.
+    "context": _purpose("cp", dp=REDUCTIONS),
+    "expert": _purpose("ep", dp=REDUCTIONS),
+    "sequence": _purpose(None, sp=SHARDING, cp=ALL_TO_ALL + POINT_TO_POINT, dp=REDUCTIONS),
+    "mixed": _purpose(None, dp=REDUCTIONS),
+}
+
+
+@dataclass(frozen=True)
+class GroupName:
+    """A label that a framework gives a group. `dimension` is the ND degree that the group's size states."""
+
+    pattern: str  # for the whole label, since Megatron's names contain one another
+    purpose: str
+    dimension: str | None = None
+
+
+GROUP_NAMES = (
+    # DeviceMesh dimensions.
+    GroupName("(?i)mesh_(tp|mp|model|tensor|(tensor|model)_parallel)", "tensor", "MP"),
+    GroupName("(?i)mesh_etp", "tensor"),
+    GroupName("(?i)mesh_(pp|pipe|pipeline|pipeline_parallel)", "pp", "PP"),
+    GroupName("(?i)mesh_(cp|context|context_parallel|ring|ulysses)", "context", "CP"),
+    GroupName("(?i)mesh_(ep|experts?|expert_parallel)", "expert", "EP"),
+    GroupName("(?i)mesh_(sp|sequence|sequence_parallel)", "sequence"),
+    GroupName(
+        "(?i)mesh_(e?dp|ddp|data|data_parallel|batch|loss|loss_mesh|e?fsdp|hsdp|(dp_)?(replicate|shard))"
+        "(_dp_shard)?(_cp|_mod_ep)?",
+        "data",
+    ),
+    # Megatron.
+    GroupName("TENSOR_MODEL_PARALLEL_GROUP", "tensor", "MP"),
+    GroupName("EXPERT_TENSOR_PARALLEL_GROUP", "tensor"),
+    GroupName("PIPELINE_MODEL_PARALLEL_GROUP", "pp", "PP"),
+    GroupName("(POSITION_)?EMBEDDING_GROUP", "pp"),
+    GroupName("CONTEXT_PARALLEL_GROUP", "context", "CP"),
+    GroupName(r"HIERARCHICAL_CONTEXT_PARALLEL_GROUPS?(_L\d+)?", "context"),
+    GroupName("EXPERT_MODEL_PARALLEL_GROUP", "expert", "EP"),
+    GroupName("EXPERT_TENSOR_AND_MODEL_PARALLEL_GROUP", "expert"),
+    GroupName("(INT(RA|ER)_PARTIAL_)?(EXPERT_)?DATA_PARALLEL_GROUP(_WITH_CP)?(_GLOO|_AG)?", "data"),
+    GroupName("(MODEL|TENSOR_AND_(DATA|CONTEXT)|EXPERT_TENSOR_MODEL_PIPELINE)_PARALLEL_GROUP(_WITH_CP)?", "mixed"),
+    # MindSpeed's labels for HCCL. Its `mp` spans tensor and pipeline parallelism.
+    GroupName("tp", "tensor", "MP"),
+    GroupName("pp", "pp", "PP"),
+    GroupName("pp_new_stream|embd|pos_embd", "pp"),
+    GroupName("cp", "context", "CP"),
+    GroupName("exp|ep", "expert", "EP"),
+    GroupName("tp_exp", "expert"),
+    GroupName("dp|dp_cp|dp_modulo_exp(_cp)?|ep_dp", "data"),
+    GroupName("mp|mp_exp|tp_cp|tp_dp|tp_dp_cp", "mixed"),
+)
+
+
+def group_names(labels: list[str]) -> list[GroupName]:
+    return [row for row in GROUP_NAMES if any(re.fullmatch(row.pattern, label) for label in labels)]
+
+
+@dataclass(frozen=True)
+class SiteRule:
+    """The innermost frame that any rule matches decides; within a frame, the first rule."""
+
+    pattern: str
+    purpose: str
+    label: str
+    kinds: tuple[str, ...] = ()  # all, if empty
+    overrides_name: bool = False  # a group that this code uses has a second purpose, whatever its name
+
+
+def _hyper_parallel(text: str, purpose: str, label: str, kinds: tuple[str, ...] = ()) -> SiteRule:
+    # Only under that folder: Megatron's expert dispatch lives in one named tensor_parallel.
+    return SiteRule(f"hyper_parallel/.*({text})", purpose, label, kinds, overrides_name="fully_shard" in text)
+
+
+_FSDP = (
+    r"^FSDP::|torch/distributed/(fsdp/(_fully_shard/_fsdp_(collectives|param|param_group|state)"
+    r"|_flat_param|_runtime_utils)|_composable/fsdp/_fsdp_\w+)\.py\(\d+\): (?!\w*wrapper)"
+)
+_MEGATRON = "megatron/core/"
+
+SITE_RULES = (
+    # HyperParallel.
+    _hyper_parallel("sequence_parallel", "sp", "sequence parallel"),
+    _hyper_parallel("tensor_parallel|tp_collective_lowering", "mp", "tensor parallel"),
+    _hyper_parallel("context_parallel", "cp", "context parallel"),
+    _hyper_parallel("expert_parallel", "ep", "expert parallel"),
+    _hyper_parallel("pipeline_parallel", "pp", "pipeline p2p"),
+    _hyper_parallel("clip_grad", "dp", "grad-norm all-reduce"),
+    _hyper_parallel("core/fully_shard/", "op", "fsdp param all-gather", ("all_gather",)),
+    _hyper_parallel("core/fully_shard/", "op", "fsdp grad reduce-scatter", ("reduce_scatter",)),
+    _hyper_parallel("core/fully_shard/", "dp", "fsdp grad all-reduce", ("all_reduce",)),
+    _hyper_parallel("core/fully_shard/", "dp", "fsdp grad all-to-all", ("all_to_all",)),
+    _hyper_parallel("core/fully_shard/", "dp", "fsdp grad p2p", POINT_TO_POINT),
+    _hyper_parallel("core/fully_shard/.*(all_?gather|unshard)", "op", "fsdp param all-gather"),
+    _hyper_parallel(
+        "core/fully_shard/.*(reduce_scatter|post_backward|finalize_per_param_reductions)",
+        "op",
+        "fsdp grad reduce-scatter",
+    ),
+    _hyper_parallel("core/fully_shard/", "dp", "fsdp grad unknown"),
+    SiteRule("hyper_parallel/trainer/", "dp", "trainer all-reduce"),
+    # PyTorch.
+    SiteRule(f"^{DDP_REDUCER}$|/ddp_comm_hooks/", "dp", "ddp grad all-reduce", overrides_name=True),
+    SiteRule(
+        r"torch/nn/parallel/distributed\.py.*(broadcast|sync)",
+        "dp",
+        "ddp buffer broadcast",
+        ("broadcast",),
+        True,
+    ),
+    SiteRule(r"^DistributedDataParallel\.forward$", "dp", "ddp buffer broadcast", ("broadcast",)),
+    SiteRule(r"torch/nn/modules/_functions\.py|^SyncBatchNorm", "dp", "batch-norm sync", overrides_name=True),
+    SiteRule(_FSDP, "op", "fsdp param all-gather", ("all_gather",), overrides_name=True),
+    SiteRule(_FSDP, "op", "fsdp grad reduce-scatter", ("reduce_scatter",), overrides_name=True),
+    SiteRule(_FSDP, "dp", "fsdp grad all-reduce", ("all_reduce",), overrides_name=True),
+    SiteRule(r"/zero_redundancy_optimizer\.py", "op", "zero param broadcast", ("broadcast",), overrides_name=True),
+    SiteRule(r"torch/nn/utils/clip_grad\.py|: clip_grad_norm", "dp", "grad-norm all-reduce", REDUCTIONS),
+    SiteRule(r"torch/distributed/tensor/experimental/(_attention|_context_parallel/)", "cp", "context parallel"),
+    SiteRule(r"torch/distributed/tensor/parallel/", "tensor", "tensor parallel"),
+    SiteRule(r"torch/distributed/pipelining/schedules\.py.*_p2p$", "pp", "pipeline p2p", overrides_name=True),
+    # Megatron.
+    SiteRule(f"{_MEGATRON}transformer/moe/(token_dispatcher|fused_a2a)", "expert", "expert parallel"),
+    SiteRule(f"{_MEGATRON}tensor_parallel/mappings", "tensor", "tensor parallel", (*REDUCTIONS, *SHARDING)),
+    SiteRule(f"{_MEGATRON}tensor_parallel/(layers|cross_entropy|data)", "tensor", "tensor parallel"),
+    SiteRule(f"{_MEGATRON}pipeline_parallel/p2p_communication", "pp", "pipeline p2p"),
+    SiteRule(f"{_MEGATRON}distributed/finalize_model_grads.*embedding", "pp", "shared embedding all-reduce"),
+    SiteRule(f"{_MEGATRON}distributed/param_and_grad_buffer", "data", "grad and param sync"),
+    SiteRule(f"{_MEGATRON}optimizer/clip_grads", "dp", "grad-norm all-reduce"),
+    # Kernels whose name is their purpose.
+    SiteRule("(dpsk::ep|deep_ep)::.*pp_(send|recv)", "pp", "pipeline p2p"),
+    SiteRule("(dpsk::ep|deep_ep)::", "ep", "expert parallel"),
+)

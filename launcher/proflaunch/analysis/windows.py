@@ -1,0 +1,57 @@
+"""The stretch of time that each step covers."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from proflaunch.errors import NotATraceError, Notice
+from proflaunch.traces.timeline import StepMark, Timeline
+
+WHOLE_TRACE = "whole trace"
+_STUB_SHARE = 0.02  # of the step before it
+
+
+def device_windows(timeline: Timeline) -> list[StepMark]:
+    """A step is over once the host has left it and the device has finished all that it was given."""
+    device, steps = timeline.device, timeline.steps
+    if not steps:
+        return [_whole_trace(timeline, int(device.start.min()), int(device.end.max()))]
+    order = np.argsort(device.launch_time, kind="stable")
+    launched = device.launch_time[order]
+    finished = np.r_[np.iinfo(np.int64).min, np.maximum.accumulate(device.end[order])]
+    host_edges = np.array([*(step.start for step in steps), steps[-1].end])
+    launched_before = np.searchsorted(launched, host_edges)
+    edges = np.maximum(host_edges, finished[launched_before]).tolist()
+    windows = [replace(step, start=edges[index], end=edges[index + 1]) for index, step in enumerate(steps)]
+    return _without_stub(timeline, windows, last_is_empty=launched_before[-1] == launched_before[-2])
+
+
+def host_windows(timeline: Timeline) -> list[StepMark]:
+    host, steps = timeline.host, timeline.steps
+    if not len(host):
+        raise NotATraceError("it holds no operator or kernel; record with CPU or device activity on")
+    if not steps:
+        busiest = int(np.bincount(host.thread).argmax())
+        return [replace(_whole_trace(timeline, int(host.start.min()), int(host.end.max())), thread=busiest)]
+    ends = [min(step.end, following.start) for step, following in pairwise(steps)]
+    windows = [replace(step, end=end) for step, end in zip(steps, [*ends, steps[-1].end], strict=True)]
+    lengths = [step.end - step.start for step in windows[-2:]]
+    return _without_stub(timeline, windows, last_is_empty=lengths[-1] < _STUB_SHARE * lengths[0])
+
+
+def _whole_trace(timeline: Timeline, start: int, end: int) -> StepMark:
+    message = (
+        "the trace has no ProfilerStep marks, so all of it is reported as one step. "
+        "To get them, give the profiler a schedule and call its step()."
+    )
+    timeline.warnings.append(Notice("no_step_marks", message))
+    return StepMark(0, WHOLE_TRACE, start, end)
+
+
+def _without_stub(timeline: Timeline, windows: list[StepMark], last_is_empty: bool) -> list[StepMark]:
+    """Stopping the profiler right after its step() leaves a last step with nothing in it."""
+    if len(windows) < 2 or not last_is_empty or timeline.record:
+        return windows
+    timeline.warnings.append(Notice("stub_step", f"{windows[-1].label} did no work, and is left out."))
+    return windows[:-1]

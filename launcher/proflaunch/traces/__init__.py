@@ -1,0 +1,1 @@
+"""Readers: one rank's files become a Timeline."""

@@ -1,0 +1,42 @@
+"""Recognises communication by name, across libraries that each spell it differently."""
+
+import re
+from functools import cache
+
+COMMUNICATION_KERNEL = re.compile(
+    r"nccl\w*Kernel|rccl\w*Kernel|mscclKernel"
+    r"|(multimem|one_shot|two_shot)_(all_reduce|all_gather|reduce)|cross_device_reduce"
+    r"|(dpsk::ep|deep_ep)::(?!.*get_dispatch_layout)"
+)
+C10D_OPERATOR = re.compile(r"c10d::|_?c10d_functional(_autograd)?::")
+
+# The first that a name holds, once in lower case and without underscores.
+_SPELLINGS = (
+    ("reducescatter", "reduce_scatter"),
+    ("allgather", "all_gather"),
+    ("allreduce", "all_reduce"),
+    ("crossdevicereduce", "all_reduce"),
+    ("alltoall", "all_to_all"),
+    ("broadcast", "broadcast"),
+    ("barrier", "barrier"),
+    ("sendrecv", "send_recv"),
+    ("isendirecv", "send_recv"),
+    ("batchp2p", "send_recv"),
+    ("send", "send"),
+    ("recv", "recv"),
+    ("receive", "recv"),
+    ("dispatch", "dispatch"),
+    ("combine", "combine"),
+    ("reduce", "reduce"),
+    ("gather", "gather"),
+    ("scatter", "scatter"),
+)
+KINDS = tuple(dict.fromkeys(kind for _, kind in _SPELLINGS))
+_KERNEL_ARGUMENTS = re.compile(r"\(anonymous namespace\)|[<(].*")
+
+
+@cache
+def kind_of(name: str) -> str | None:
+    """`all_reduce` for `c10d::allreduce_`, `nccl:all_reduce`, `ncclKernel_AllReduce_...` and `hcom_allReduce`."""
+    plain = _KERNEL_ARGUMENTS.sub("", name).lower().replace("_", "")
+    return next((kind for spelling, kind in _SPELLINGS if spelling in plain), None)

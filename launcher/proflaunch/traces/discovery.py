@@ -1,0 +1,123 @@
+"""Turns the paths that a user gives into trace sources."""
+
+import glob
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest
+from proflaunch.runs.record import RECORD_FILE, RankRecord
+from proflaunch.runs.storage import Location
+from proflaunch.traces.sources import TraceSource
+
+_TRACE_FILE = re.compile(r"\.json(\.gz)?(\.tmp)?$|trace\.gz$")
+_RANK_RECORD = re.compile(rf"(?:^|(?<=/))rank_\d+/{RECORD_FILE}$")
+
+
+@dataclass
+class Inputs:
+    sources: list[TraceSource] = field(default_factory=list)
+    manifest: Manifest | None = None  # when the input is one of our runs
+    is_run: bool = False
+    warnings: list[Notice] = field(default_factory=list)
+
+
+def discover(paths: Sequence[str]) -> Inputs:
+    inputs = Inputs()
+    folders_of_runs: dict[str, Location] = {}
+    for location in dict.fromkeys(found for path in paths for found in _expand(path)):
+        if not location.is_folder():
+            _add_file(inputs, location)
+            continue
+        files = location.files()
+        records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
+        for name in records:
+            run = (location / name).parent.parent
+            folders_of_runs[run.path] = run
+            _add_rank(inputs, location, name, files)
+        if not records:
+            _add_folder(inputs, location, files)
+    if len(folders_of_runs) > 1:
+        listing = "".join(f"\n  {run}" for run in folders_of_runs.values())
+        raise ProflaunchError(f"these are different runs; analyse one at a time:{listing}")
+    for run in folders_of_runs.values():
+        _add_manifest(inputs, run)
+    return inputs
+
+
+def read_manifest(run: Location) -> Manifest | None:
+    file = run / MANIFEST_FILE
+    if not file.exists():
+        return None
+    try:
+        content = msgspec.json.decode(file.read(), type=dict)
+        if msgspec.convert(content.get("format"), int) > FORMAT:
+            raise ProflaunchError(
+                f"{run} has format {content['format']}, and this proflaunch reads up to {FORMAT}. Upgrade it."
+            )
+        return msgspec.convert(content, Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ProflaunchError(f"{file} is damaged ({error}). Copy it again, or remove it to do without.") from error
+
+
+def _expand(path: str) -> list[Location]:
+    location = Location.of(path)
+    found = [location] if location.exists() else location.matches() if glob.has_magic(path) else []
+    if not found:
+        raise ProflaunchError(f"{path}: no such file or folder.")
+    return found
+
+
+def _add_file(inputs: Inputs, file: Location) -> None:
+    """A trace of one of our runs is read with the record beside it."""
+    source = TraceSource(file, file.size())
+    beside = file.parent / RECORD_FILE
+    if _RANK_RECORD.search(beside.path) and beside.exists() and (record := _read_record(inputs, beside)):
+        source.capture = next((each for each in record.captures if each.path == file.name), None)
+        source.record = record
+    inputs.sources.append(source)
+
+
+def _add_folder(inputs: Inputs, folder: Location, files: dict[str, int]) -> None:
+    for name, size in files.items():
+        # A trace that was unpacked beside its archive is still one trace.
+        is_copy = f"{name}.gz" in files or posixpath.basename(name).startswith("._")
+        if _TRACE_FILE.search(name) and not is_copy:
+            inputs.sources.append(TraceSource(folder / name, size, named=False))
+
+
+def _add_rank(inputs: Inputs, folder: Location, record_name: str, files: dict[str, int]) -> None:
+    record = _read_record(inputs, folder / record_name)
+    for capture in record.captures if record else ():
+        if capture.path:
+            name = posixpath.join(posixpath.dirname(record_name), capture.path)
+            inputs.sources.append(TraceSource(folder / name, files.get(name, 0), record=record, capture=capture))
+
+
+def _read_record(inputs: Inputs, file: Location) -> RankRecord | None:
+    try:
+        return msgspec.json.decode(file.read(), type=RankRecord)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        inputs.warnings.append(
+            Notice("unreadable", f"{file} is damaged ({error}), so its rank is left out.", partial=True)
+        )
+        return None
+
+
+def _add_manifest(inputs: Inputs, run: Location) -> None:
+    inputs.is_run = True
+    inputs.manifest = read_manifest(run)
+    if inputs.manifest is None:
+        message = f"{run} has no {MANIFEST_FILE}: it is still being written, or was copied in part."
+        inputs.warnings.append(Notice("run_incomplete", message, partial=True))
+        return
+    inputs.warnings += inputs.manifest.warnings
+    present = run.files()
+    if differing := [name for name, stored in inputs.manifest.files.items() if present.get(name) != stored.size]:
+        more = f" and {len(differing) - 3} more" if len(differing) > 3 else ""
+        message = f"{run} is not as it was stored. Missing or changed: {', '.join(differing[:3])}{more}."
+        inputs.warnings.append(Notice("run_incomplete", message, partial=True))

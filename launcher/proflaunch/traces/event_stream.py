@@ -1,0 +1,143 @@
+"""Decodes the events of a Chrome trace a piece at a time, so that memory does not grow with the file.
+
+A piece is cut where one object seems to end and the next to begin. A cut inside a string or a nested list
+cannot decode, so a piece that decodes was cut rightly, and only one that fails is looked at event by event.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import IO, Generic, TypeVar
+
+import msgspec
+
+from proflaunch.errors import NotATraceError, TraceError
+from proflaunch.traces.repair import repaired_versions
+
+Event = TypeVar("Event")
+
+CHUNK_BYTES = 1 << 20
+MAX_EVENT_BYTES = 64 << 20  # also for what precedes and follows the events
+_MAX_FALSE_BOUNDARIES = 10_000
+
+_START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
+_BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
+_END = re.compile(rb'\}\s*,?\s*\](?=\s*(?:,\s*"|\}\s*\Z|\Z))')
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class EventStream(Generic[Event]):
+    """Iterates over lists of events. After that, `envelope` is the file's JSON with no events in it."""
+
+    def __init__(self, file: IO[bytes], decode: Callable[[bytes], list[Event]], chunk_bytes: int = CHUNK_BYTES) -> None:
+        self._file = file
+        self._decode = decode
+        self._chunk_bytes = chunk_bytes
+        self._ended = False
+        self.envelope = b""
+        self.repaired = 0
+        self.skipped = 0
+
+    def __iter__(self) -> Iterator[list[Event]]:
+        pending = self._read_head()
+        while not self._ended:
+            block = self._read_after(pending)
+            if boundary := _last_boundary(block):
+                piece = b"".join((b"[", pending, memoryview(block)[: boundary.start() + 1], b"]"))
+                if (events := self._try(piece)) is not None:
+                    pending = block[boundary.end() :]
+                    yield events
+                    continue
+            events, pending = self._decode_singly(pending + block, at_end_of_file=not block)
+            yield events
+        while block := self._read_after(pending):
+            pending += block
+        self.envelope += b"]" + pending
+        if b'"traceEvents"' in self.envelope and not pending.rstrip().endswith(b"}"):
+            raise _cut_off()
+
+    def _read_after(self, pending: bytes) -> bytes:
+        if len(pending) > MAX_EVENT_BYTES:
+            raise TraceError(f"it has over {MAX_EVENT_BYTES >> 20} MiB with no complete trace event")
+        # Reading as much as is held keeps the work on one huge event linear.
+        return self._file.read(max(self._chunk_bytes, len(pending)))
+
+    def _read_head(self) -> bytes:
+        head = b""
+        while not ((start := _START.search(head)) and head[start.end() :].strip()):
+            block = self._read_after(head)
+            if not block:
+                text = head.strip()
+                if not text or start or (text.startswith(b"{") and not text.endswith(b"}")):
+                    raise _cut_off()
+                raise NotATraceError("it is not a profiler trace: it has no traceEvents")
+            head += block
+        self.envelope, rest = head[: start.end()], head[start.end() :].lstrip()
+        self._ended = rest.startswith(b"]")
+        return rest[self._ended :]
+
+    def _try(self, piece: bytes) -> list[Event] | None:
+        try:
+            return self._decode(piece)
+        except _UNDECODABLE:
+            return None
+
+    def _decode_singly(self, text: bytes, at_end_of_file: bool) -> tuple[list[Event], bytes]:
+        """The events that are complete in `text`, and what is left of it."""
+        boundaries = [(match.start() + 1, match.end()) for match in _BOUNDARY.finditer(text)]
+        boundaries.append((len(text), len(text)))
+        events: list[Event] = []
+        position = first = 0
+        while first < len(boundaries):
+            last = _true_boundary(text, position, boundaries, first)
+            if last == len(boundaries) - 1 and not at_end_of_file:
+                return events, text[position:]
+            event = text[position : boundaries[last][0]]
+            decoded = self._try(b"[%b]" % event) if last < len(boundaries) - 1 else None
+            if decoded is None:
+                for end in _END.finditer(event):
+                    if (decoded := self._decode_or_repair(event[: end.start() + 1])) is not None:
+                        self._ended = True
+                        return events + decoded, text[position + end.end() :]
+                if last == len(boundaries) - 1:
+                    break
+                decoded = self._decode_or_repair(event)
+                self.skipped += decoded is None
+            events += decoded or []
+            position, first = boundaries[last][1], last + 1
+        raise _cut_off()
+
+    def _decode_or_repair(self, event: bytes) -> list[Event] | None:
+        if (decoded := self._try(b"[%b]" % event)) is not None:
+            return decoded
+        for version in repaired_versions(event):
+            if (decoded := self._try(b"[%b]" % version)) is not None:
+                self.repaired += 1
+                return decoded
+        return None
+
+
+def _true_boundary(text: bytes, position: int, boundaries: list[tuple[int, int]], first: int) -> int:
+    """The boundary that ends the event at `position`: a later one than `first` if that lies inside it."""
+    view = memoryview(text)
+    for index in range(first, min(len(boundaries), first + _MAX_FALSE_BOUNDARIES)):
+        try:
+            msgspec.json.decode(view[position : boundaries[index][0]], type=msgspec.Raw)
+            return index
+        except _UNDECODABLE as error:
+            if "trailing" in str(error) and index > first:
+                return index  # the last event, with the end of the list after it
+            if "truncated" not in str(error):
+                return first
+    return min(len(boundaries) - 1, first + _MAX_FALSE_BOUNDARIES)
+
+
+def _last_boundary(block: bytes) -> re.Match[bytes] | None:
+    position = len(block)
+    while (position := block.rfind(b"}", 0, position)) >= 0:
+        if boundary := _BOUNDARY.match(block, position):
+            return boundary
+    return None
+
+
+def _cut_off() -> TraceError:
+    return TraceError("it is cut off, as when a rank is killed while saving or a copy is interrupted")

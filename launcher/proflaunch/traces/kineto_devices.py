@@ -1,0 +1,97 @@
+"""Ties device records to the host calls that launched them, and notices what the recorder got wrong."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from proflaunch.errors import Notice
+from proflaunch.traces.timeline import (
+    BEFORE_THE_TRACE,
+    NO_THREAD,
+    Columns,
+    DeviceKind,
+    DeviceRecords,
+    Ints,
+    Timeline,
+    column,
+    matching_names,
+)
+
+_GRAPH_LAUNCH = re.compile("GraphLaunch")
+_KERNEL_LAUNCH = re.compile("Launch(Cooperative)?Kernel")
+_ROCM_CALL = re.compile("^hip")
+# On a sound stream a kernel may overlap its neighbour, but does not outlast several of its successors.
+_OUTLASTED_KERNELS = 3
+
+
+@dataclass
+class Launches(Columns):
+    thread: Ints = column()
+    correlation: Ints = column()
+
+
+@dataclass
+class RawDeviceRecords(Columns):
+    kind: Ints = column()
+    device: Ints = column()
+    stream: Ints = column()
+    correlation: Ints = column()
+    collective: Ints = column()
+
+
+def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timeline) -> DeviceRecords:
+    launches = launches.rows(launches.correlation >= 0)
+    launches = launches.rows(np.lexsort((launches.start, launches.correlation)))
+    launch_time = records.start.copy()
+    launch_thread = np.full(len(records), NO_THREAD, np.int32)
+    in_graph = np.zeros(len(records), np.int8)
+    if len(launches) and len(records):
+        row = np.searchsorted(launches.correlation, records.correlation).clip(max=len(launches) - 1)
+        found = launches.correlation[row] == records.correlation
+        launch_time[found] = launches.start[row[found]]
+        launch_thread[found] = launches.thread[row[found]]
+        in_graph[found] = matching_names(timeline.names, _GRAPH_LAUNCH)[launches.name[row[found]]]
+        # Work left over from the warm-up has an id below that of every recorded call.
+        launch_time[(records.correlation >= 0) & (records.correlation < launches.correlation[0])] = BEFORE_THE_TRACE
+        _notice_missing_kernels(launches, row[found], timeline)
+        if matching_names(timeline.names, _ROCM_CALL)[launches.name].any():
+            _cut_runaway_kernels(records, in_graph, timeline)
+    _notice_several_devices(records, timeline)
+    return DeviceRecords(
+        records.start,
+        records.end,
+        records.name,
+        records.kind,
+        launch_time,
+        launch_thread,
+        in_graph,
+        records.collective,
+    )
+
+
+def _notice_missing_kernels(launches: Launches, answered: Ints, timeline: Timeline) -> None:
+    unanswered = ~np.isin(launches.correlation, launches.correlation[answered])
+    missing = int((matching_names(timeline.names, _KERNEL_LAUNCH)[launches.name] & unanswered).sum())
+    if missing:
+        message = f"{missing} launched kernels are not in the trace, so their time counts as idle."
+        timeline.warnings.append(Notice("kernels_missing", message))
+
+
+def _cut_runaway_kernels(records: RawDeviceRecords, in_graph: Ints, timeline: Timeline) -> None:
+    rows = np.flatnonzero((records.kind != DeviceKind.MEMORY) & (in_graph == 0))
+    rows = rows[np.lexsort((records.start[rows], records.stream[rows], records.device[rows]))]
+    first, later = rows[:-_OUTLASTED_KERNELS], rows[_OUTLASTED_KERNELS:]
+    same_stream = (records.stream[first] == records.stream[later]) & (records.device[first] == records.device[later])
+    runaway = np.flatnonzero(same_stream & (records.end[first] > records.end[later]))
+    if len(runaway):
+        records.end[rows[runaway]] = records.start[rows[runaway + 1]]
+        message = f"{len(runaway)} kernels ran on over later ones of their stream, and were cut at the next start."
+        timeline.warnings.append(Notice("kernels_cut", message))
+
+
+def _notice_several_devices(records: RawDeviceRecords, timeline: Timeline) -> None:
+    devices = np.count_nonzero(np.bincount(records.device[records.kind == DeviceKind.COMPUTE]))
+    if devices > 1:
+        message = f"one process drove {devices} devices; an instant counts as compute if any of them computes."
+        timeline.warnings.append(Notice("several_devices", message))

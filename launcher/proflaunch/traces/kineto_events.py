@@ -1,0 +1,102 @@
+"""The events that torch.profiler writes, reduced to the fields that we use. All else is skipped unparsed."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from proflaunch.traces.timeline import Ints
+
+ABSENT = -1
+_NO_VALUE = msgspec.Raw(b"null")
+
+# Below this many microseconds a float64 still resolves nanoseconds.
+_EXACT_FLOAT_US = 2.0**43
+_EPOCH_TIME_WITH_DECIMALS = re.compile(rb'"ts"\s*:\s*"?\d{13,}\.')
+MAX_TIME_US = 4e15
+
+_WIDTHS = {
+    8: ("double", "long int", "long", "c10::complex<float>"),
+    4: ("float", "int"),
+    2: ("c10::bfloat16", "c10::half", "short int", "bfloat16", "half", "short"),
+    1: ("bool", "unsigned char", "signed char", "byte", "char"),
+}
+_WIDTH_OF_TYPE = {name: width for width, names in _WIDTHS.items() for name in names}
+
+
+class Arguments(msgspec.Struct, gc=False, frozen=True):
+    sequence: int = msgspec.field(name="Sequence number", default=ABSENT)
+    forward_thread: int = msgspec.field(name="Fwd thread id", default=0)
+    input_types: msgspec.Raw = msgspec.field(name="Input type", default=_NO_VALUE)
+    input_dims: msgspec.Raw = msgspec.field(name="Input Dims", default=_NO_VALUE)
+    correlation: int = ABSENT
+    collective: str | None = msgspec.field(name="Collective name", default=None)
+    elements_in: int = msgspec.field(name="In msg nelems", default=0)
+    elements_out: int = msgspec.field(name="Out msg nelems", default=0)
+    dtype: Any = None
+    group: str | int | None = msgspec.field(name="Process Group Name", default=None)
+    group_description: str | None = msgspec.field(name="Process Group Description", default=None)
+
+
+class Event(msgspec.Struct, gc=False):
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float = 0.0
+    dur: float = ABSENT  # only complete ("X") events have one
+    args: Arguments = Arguments()
+
+
+class _ExactTime(msgspec.Struct, gc=False):
+    ts: Decimal = Decimal(0)
+
+
+_decode_events = msgspec.json.Decoder(list[Event], strict=False).decode
+_decode_exact_times = msgspec.json.Decoder(list[_ExactTime]).decode
+
+
+def decode_events(piece: bytes) -> list[Event]:
+    events = _decode_events(piece)
+    if any(event.ts >= _EXACT_FLOAT_US for event in events[:64] + events[-64:]) and (
+        _EPOCH_TIME_WITH_DECIMALS.search(piece)
+    ):
+        for event, exact in zip(events, _decode_exact_times(piece), strict=True):
+            event.ts = exact.ts  # type: ignore[assignment]
+    return events
+
+
+def nanoseconds(microseconds: list[Any]) -> Ints:
+    """Exact for floats read from three decimals, and for the Decimals that stand in where a float is not."""
+    values = np.array(microseconds, np.float64)
+    values[~(np.abs(values) < MAX_TIME_US)] = 0
+    whole = np.floor(values)
+    times: Ints = whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+    if Decimal in set(map(type, microseconds)):
+        rows = np.flatnonzero(values)
+        times[rows] = [round(Decimal(microseconds[row]) * 1000) for row in rows.tolist()]
+    return times
+
+
+def type_width(name: object) -> int | None:
+    text = str(name).lower()
+    return 1 if "float8" in text else _WIDTH_OF_TYPE.get(text)
+
+
+def largest_input(arguments: Arguments) -> tuple[int, int | None]:
+    """Elements and element width of an operator's largest input. A list of tensors has no recorded type."""
+    try:
+        shapes, types = msgspec.json.decode(arguments.input_dims), msgspec.json.decode(arguments.input_types)
+        inputs = [(_elements(shape), type_width(name)) for shape, name in zip(shapes, types, strict=False)]
+    except (TypeError, ValueError, RecursionError):
+        return 0, None
+    return max(inputs, key=lambda each: each[0], default=(0, None))
+
+
+def _elements(shape: list[Any]) -> int:
+    if shape and isinstance(shape[0], list):
+        return sum(map(_elements, shape))
+    return math.prod(map(int, shape)) if shape else 0

@@ -1,0 +1,80 @@
+"""One profiling cycle of one rank, wherever it lies, and the reader that suits it."""
+
+import re
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from io import RawIOBase
+from typing import IO, Any, cast
+
+from isal import igzip, isal_zlib
+
+from proflaunch.errors import TraceError
+from proflaunch.runs.record import Capture, RankRecord
+from proflaunch.runs.storage import Location
+from proflaunch.traces.kineto import read_kineto
+from proflaunch.traces.timeline import Timeline
+
+OnProgress = Callable[[int], None]
+
+_GZIP_MAGIC = b"\x1f\x8b"
+# LLaMA-Factory's rank_3/, Megatron's rank-3, torchtitan's rank3_, Accelerate's profile_3, TensorBoard's worker3.
+_RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?:rank[_-]?|worker)|^profile_)(\d{1,7})(?!\d)")
+_NAMING_LEVELS = 3
+
+
+@dataclass
+class TraceSource:
+    location: Location
+    size: int
+    named: bool = True  # by the user or a run's record, rather than found in a folder
+    record: RankRecord | None = None
+    capture: Capture | None = None
+
+
+def read_timeline(source: TraceSource, on_progress: OnProgress = lambda _bytes: None) -> Timeline:
+    try:
+        timeline = _read_file(source.location, on_progress)
+    except EOFError as error:
+        raise TraceError("it is cut off, as when a rank is killed while saving or a copy is interrupted") from error
+    except (isal_zlib.error, zlib.error, igzip.BadGzipFile) as error:
+        raise TraceError(f"its gzip data is damaged ({error})") from error
+    except OSError as error:
+        raise TraceError(f"it cannot be read ({error.strerror or error})") from error
+    if source.record and source.capture:
+        first = source.capture.first_step
+        timeline.attach(source.record, range(first, first + source.capture.whole_steps))
+    if timeline.rank is None:
+        timeline.rank = rank_in_path(source.location.path)
+    return timeline
+
+
+def rank_in_path(path: str) -> int | None:
+    for name in path.split("/")[: -_NAMING_LEVELS - 1 : -1]:
+        if match := _RANK_IN_NAME.search(name):
+            return int(match[1])
+    return None
+
+
+def _read_file(location: Location, on_progress: OnProgress) -> Timeline:
+    with location.open() as file:
+        is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+        file.seek(0)
+        counted = cast(IO[bytes], _Counted(file, on_progress))
+        return read_kineto(cast(IO[bytes], igzip.IGzipFile(fileobj=counted, mode="rb")) if is_gzip else counted)
+
+
+class _Counted(RawIOBase):
+    def __init__(self, file: IO[bytes], on_progress: OnProgress) -> None:
+        self._file = file
+        self._on_progress = on_progress
+
+    def read(self, size: int = -1) -> bytes:
+        block = self._file.read(size)
+        self._on_progress(len(block))
+        return block
+
+    def readinto(self, buffer: Any) -> int:
+        block = self.read(len(buffer))
+        buffer[: len(block)] = block
+        return len(block)

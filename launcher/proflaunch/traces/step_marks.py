@@ -1,0 +1,25 @@
+"""Finds the steps that the host marked."""
+
+import re
+
+import numpy as np
+
+from proflaunch.runs import marks
+from proflaunch.traces.timeline import StepMark, Timeline, matching_names
+
+# Ours come first: a script's idle profiler puts its own ProfilerStep ranges into our trace.
+_STEP_NAMES = [re.compile(rf"^{prefix}\d{{1,15}}$") for prefix in (marks.STEP, "ProfilerStep#")]
+
+
+def find_step_marks(timeline: Timeline) -> list[StepMark]:
+    host = timeline.host
+    for pattern in _STEP_NAMES:
+        steps: dict[int, StepMark] = {}
+        rows = np.flatnonzero(matching_names(timeline.names, pattern)[host.name])
+        for row in rows[np.argsort(host.start[rows])]:
+            number = int(timeline.names[host.name[row]].partition("#")[2])
+            start, end, thread = int(host.start[row]), int(host.end[row]), int(host.thread[row])
+            steps.setdefault(number, StepMark(number, f"ProfilerStep#{number}", start, end, thread))
+        if steps:
+            return list(steps.values())
+    return []
