@@ -1,0 +1,104 @@
+"""`proflaunch analyze`: splits the steps of a stored run, or of anyone's traces."""
+
+import sys
+from argparse import Namespace
+
+from proflaunch.analysis.dimensions import DIMENSIONS
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.summaries import JobSummary
+from proflaunch.cli.console import Warner, progress_bar, show_summary
+from proflaunch.cli.parser import Parser
+from proflaunch.config.overrides import dimension_name
+from proflaunch.config.validate import check_ranges
+from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, is_partial, printable
+from proflaunch.flows.analyse import analyse_paths
+from proflaunch.reports.files import result_files
+from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
+from proflaunch.reports.nd_text import nd_report
+from proflaunch.reports.summary_json import summary_json
+from proflaunch.runs.manifest import MANIFEST_FILE
+from proflaunch.runs.storage import Location
+
+_EXAMPLES = """\
+  proflaunch analyze profiles/my-run
+  proflaunch analyze 'traces/rank*.json.gz' --dims DP=4,OP=4 --csv real.csv
+  proflaunch analyze s3://bucket/profiles/my-run --steps 10-11 --out results"""
+_WRITERS = {"csv": real_csv, "perf_parts": perf_parts_csv, "detail": detail_csv, "json": summary_json}
+_STDOUT = "-"
+
+
+def main(arguments: list[str]) -> int:
+    parsed = _parser().read(arguments)
+    options = _options(parsed)
+    if parsed.out and (Location.of(parsed.out) / MANIFEST_FILE).exists():
+        raise UsageError(f"--out {parsed.out} is a stored run, which is never changed. Choose another folder.")
+    job = analyse_paths(parsed.paths, options, progress_bar)
+    Warner()(job.warnings)
+    written = _write(job, parsed)
+    if _STDOUT not in (getattr(parsed, option) for option in _WRITERS):
+        print(printable("\n".join(nd_report(job))))
+        show_summary(job, ", ".join(written), sys.stdout)
+    return STRICT_STATUS if parsed.strict and is_partial(job.warnings) else 0
+
+
+def parse_dims(text: str) -> dict[str, int]:
+    dims = {}
+    for item in filter(None, map(str.strip, text.split(","))):
+        typed, _, value = item.partition("=")
+        name = dimension_name(typed)
+        if name not in DIMENSIONS:
+            raise UsageError(f"--dims {item}: the dimensions are {', '.join(DIMENSIONS)}, and TP for MP.")
+        if not value.strip().isdecimal() or len(value) > 15 or int(value) < 1:
+            raise UsageError(f"--dims {item}: give a whole number from 1, as in {name}=4.")
+        dims[name] = int(value)
+    return dims
+
+
+def _parser() -> Parser:
+    parser = Parser("analyze", "Splits each step into compute, waits per parallel axis and idle.", _EXAMPLES)
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="a run, traces, folders of traces, globs or URLs")
+    add("--dims", default="", metavar="DP=4,OP=4", help="ND's dimensions, in the order of their columns")
+    add("--steps", metavar="9,11-13", help="the steps to average (all)")
+    add("--rules", metavar="FILE", help="your own map of groups to axes, and call-site rules")
+    add("--out", metavar="DIR", help="write every result file there")
+    add("--csv", metavar="FILE", help="write the row that ND reads")
+    add("--perf-parts", metavar="FILE", help="write the row in ND's estimate columns")
+    add("--detail", metavar="FILE", help="write a row for each rank and step")
+    add("--json", metavar="FILE", help="write the summary; - prints it in place of the report")
+    add("--strict", action="store_true", help="exit with 3 if the result is partial")
+    return parser
+
+
+def _options(parsed: Namespace) -> Options:
+    if parsed.steps is not None:
+        check_ranges("--steps ", parsed.steps)
+    options = Options(dims=parse_dims(parsed.dims), steps=parsed.steps)
+    if parsed.rules:
+        from proflaunch.flows.rules_file import with_rules_file  # YAML is slow to import
+
+        return with_rules_file(options, parsed.rules)
+    return options
+
+
+def _write(job: JobSummary, parsed: Namespace) -> list[str]:
+    written = []
+    for option, render in _WRITERS.items():
+        if (path := getattr(parsed, option)) == _STDOUT:
+            sys.stdout.buffer.write(render(job))
+        elif path:
+            _save(Location.of(path), render(job))
+            written.append(path)
+    if parsed.out:
+        folder, files = Location.of(parsed.out), result_files(job)
+        for name, content in files.items():
+            _save(folder / name, content)
+        written.append(f"{folder}/ ({', '.join(files)})")
+    return written
+
+
+def _save(file: Location, content: bytes) -> None:
+    try:
+        file.write(content)
+    except OSError as error:
+        raise ProflaunchError(f"cannot write {file}: {error.strerror or error}.") from error

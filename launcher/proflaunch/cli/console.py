@@ -1,0 +1,64 @@
+"""Everything that we print. rich is imported late, to keep it out of the time before launch."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
+
+from proflaunch.errors import Notice, printable
+
+if TYPE_CHECKING:
+    from proflaunch.analysis.summaries import JobSummary
+
+
+def say(message: str) -> None:
+    with suppress(OSError):  # a closed terminal must not cost the traces
+        print(f"proflaunch: {printable(message)}", file=sys.stderr, flush=True)
+
+
+class Warner:
+    """Prints each warning once."""
+
+    def __init__(self) -> None:
+        self._printed: set[Notice] = set()
+
+    def __call__(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            if notice not in self._printed:
+                self._printed.add(notice)
+                say(f"warning: {notice.message} [{notice.code}]")
+
+
+def show_summary(job: "JobSummary", files: str | None, stream: TextIO) -> None:
+    from rich.console import Console
+
+    from proflaunch.reports.terminal import terminal_summary
+
+    # In a log file nothing should be wrapped.
+    console = Console(file=stream, highlight=False, width=None if stream.isatty() else 4096)
+    console.print(terminal_summary(job, files, console.options.ascii_only))
+
+
+@contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _done: None
+        return
+    from time import monotonic
+
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = (title, BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    # Refreshed by hand: a thread would rule out forking the readers.
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
+        task = bar.add_task(title, total=total)
+        shown_at = 0.0
+
+        def show(done: int) -> None:
+            nonlocal shown_at
+            if monotonic() - shown_at > 0.1:
+                shown_at = monotonic()
+                bar.update(task, completed=done, refresh=True)
+
+        yield show

@@ -1,0 +1,62 @@
+"""Picks the command, and turns our errors into one message and an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from proflaunch.cli.console import say
+from proflaunch.errors import ProflaunchError, UsageError, did_you_mean
+
+# Each is a module of this package with `main(arguments) -> status`, imported only when chosen.
+COMMANDS = {
+    "run": "profile a training script (the default command)",
+    "analyze": "split the steps of a stored run, or of any profiler trace",
+}
+_EXAMPLES = """
+examples:
+  proflaunch train.py launch.nproc_per_node=4 -- --lr 1e-4
+  proflaunch train.py +profile=npu_level1
+  proflaunch analyze profiles/my-run
+
+Each command has its own --help."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        return _dispatch(arguments)
+    except ProflaunchError as error:
+        say(f"error: {error}")
+        return error.status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # As with `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+
+
+def _dispatch(arguments: list[str]) -> int:
+    first = arguments[0] if arguments else ""
+    if first in ("", "-h", "--help"):
+        print(_help(), file=sys.stdout if first else sys.stderr)
+        return 0 if first else UsageError.status
+    if first == "--version":
+        print("proflaunch", import_module("importlib.metadata").version("proflaunch"))
+        return 0
+    if first.isalpha() and first not in COMMANDS and not os.path.exists(first):
+        hint = did_you_mean(first, [*COMMANDS, *(name for name in os.listdir() if name.endswith(".py"))])
+        raise UsageError(f"{first} is neither a command nor a script.{hint}")
+    command = arguments.pop(0) if first in COMMANDS else "run"
+    return int(import_module(f"proflaunch.cli.{command}").main(arguments))
+
+
+def _help() -> str:
+    commands = "".join(f"\n  {name:<9}{purpose}" for name, purpose in COMMANDS.items())
+    return (
+        "usage: proflaunch [COMMAND] ...\n\n"
+        "Profiles an unmodified PyTorch training script, and shows where each step goes.\n\n"
+        f"commands:{commands}\n{_EXAMPLES}"
+    )

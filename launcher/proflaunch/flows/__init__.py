@@ -1,0 +1,1 @@
+"""The jobs that the commands do, joining storage, readers, analysis and reports."""

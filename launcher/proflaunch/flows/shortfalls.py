@@ -1,0 +1,65 @@
+"""Says, from the ranks' records, why a run has less than was asked for."""
+
+from collections.abc import Iterator, Sequence
+
+from proflaunch.analysis.job import merge_warnings
+from proflaunch.config.schedule import describe_kept_steps, nth_cycle, overrides_that_fit
+from proflaunch.config.schema import ProfileConfig
+from proflaunch.errors import Notice
+from proflaunch.ranges import name_numbers
+from proflaunch.runs.record import RankRecord
+
+
+def find_shortfalls(records: Sequence[RankRecord], profile: ProfileConfig, job_failed: bool) -> list[Notice]:
+    if not records:
+        return [_missing("no_steps", "no rank started, so nothing was profiled.")]
+    if all(record.selected is False for record in records):
+        ranks = name_numbers("rank", (record.rank for record in records))
+        return [_missing("rank_missing", f"profile.ranks={profile.ranks} selects none of the job's {ranks}.")]
+    wanted = [record for record in records if record.selected is not False]
+    return merge_warnings({record.rank: list(_of_rank(record, profile, job_failed)) for record in wanted})
+
+
+def _of_rank(record: RankRecord, profile: ProfileConfig, job_failed: bool) -> Iterator[Notice]:
+    saved = sum(capture.whole_steps for capture in record.captures if capture.path)
+    was_killed = record.exit_status is None
+    if any(not each.path and (each.whole_steps or not each.stopped) for each in record.captures):
+        cause = "the rank was killed before it could save" if was_killed else "it could not be saved"
+        yield _missing("trace_lost", f"a trace is lost: {cause}.")
+    elif saved >= profile.active * max(1, profile.repeat) or any(n.code == "own_profiler" for n in record.warnings):
+        return
+    elif saved:
+        yield _missing(
+            "window_incomplete",
+            f"{saved} whole steps were kept of {describe_kept_steps(profile)}; the job made {record.steps}.",
+        )
+    elif job_failed:
+        yield _missing("job_too_short", f"the job ended before it had finished any of {describe_kept_steps(profile)}.")
+    else:
+        yield _nothing_recorded(record, profile)
+
+
+def _nothing_recorded(record: RankRecord, profile: ProfileConfig) -> Notice:
+    first = nth_cycle(profile, 0)
+    if first and record.steps > first.first_kept:
+        return _missing("trace_lost", "the profiler could not be run; see the warnings above.")
+    if record.steps:
+        return _missing(
+            "job_too_short",
+            f"the job made only {record.steps} steps, numbered from 0, and {describe_kept_steps(profile)} "
+            f"were to be kept. This would fit: {overrides_that_fit(profile, record.steps)}",
+        )
+    if record.torch_version is None:
+        cause = "the script never imported torch. If it starts the training in another process, profile that one"
+    elif record.backward_passes and not profile.step.function:
+        cause = (
+            f"{record.backward_passes} backward passes ran, but no optimizer step was counted. "
+            "To count backward passes instead, set profile.step.source=backward"
+        )
+    else:
+        cause = "no training step was seen. Name the function that makes one with profile.step.function=NAME"
+    return _missing("no_steps", f"nothing was profiled: {cause}.")
+
+
+def _missing(code: str, message: str) -> Notice:
+    return Notice(code, message, partial=True)

@@ -1,0 +1,100 @@
+"""Reads and reduces many traces, in parallel, into one summary for each rank."""
+
+import gc
+import os
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.rank import summarise_rank
+from proflaunch.analysis.summaries import RankSummary
+from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError
+from proflaunch.flows.gather import Outcome, Reduced, gather
+from proflaunch.traces.sources import OnProgress, TraceSource, read_timeline
+
+_PROGRESS_INTERVAL_S = 0.1
+_WORTH_A_PROCESS_BYTES = 1 << 20
+
+_bytes_read: Any = None  # in a worker: the counter that it shares with the parent
+
+
+def summarise_sources(
+    sources: Sequence[TraceSource],
+    options: Options,
+    show_progress: Callable[[int], None] = lambda _bytes: None,
+) -> tuple[list[RankSummary], list[Notice]]:
+    """`show_progress` gets the bytes read so far. A source that cannot be read costs a warning, not the rest."""
+    workers = min(len(sources), len(os.sched_getaffinity(0)))
+    if workers > 1 and sum(source.size for source in sources) > _WORTH_A_PROCESS_BYTES:
+        outcomes = _in_processes(sources, options, workers, show_progress)
+    else:
+        outcomes = _in_turn(sources, options, show_progress)
+    return gather(outcomes)
+
+
+def reduce_source(source: TraceSource, options: Options, on_progress: OnProgress = lambda _bytes: None) -> Outcome:
+    collecting = gc.isenabled()
+    gc.disable()  # millions of short-lived objects, and no cycles among them
+    try:
+        timeline = read_timeline(source, on_progress)
+        summary = summarise_rank(timeline, options)
+    except TraceError as error:
+        if isinstance(error, NotATraceError) and not source.named:
+            return None
+        return Notice("unreadable", f"{source.location}: {error}.", partial=True)
+    finally:
+        if collecting:
+            gc.enable()
+    first = timeline.steps[0].start if timeline.steps else int((timeline.host or timeline.device).start.min())
+    return Reduced(str(source.location), summary, timeline.rank, timeline.process, timeline.epoch_ns + first)
+
+
+def _in_turn(sources: Sequence[TraceSource], options: Options, show_progress: Callable[[int], None]) -> list[Outcome]:
+    done = 0
+
+    def count(nbytes: int) -> None:
+        nonlocal done
+        done += nbytes
+        show_progress(done)
+
+    return [reduce_source(source, options, count) for source in sources]
+
+
+def _in_processes(
+    sources: Sequence[TraceSource], options: Options, workers: int, show_progress: Callable[[int], None]
+) -> list[Outcome]:
+    import multiprocessing
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
+
+    # Forking saves each worker its imports, but fsspec's remote file systems have threads that it would break.
+    context = multiprocessing.get_context("fork" if threading.active_count() == 1 else "spawn")
+    counter = context.Value("q", 0)
+    with ProcessPoolExecutor(workers, context, _start_worker, (counter,)) as pool:
+        futures = [pool.submit(_reduce_in_worker, source, options) for source in sources]
+        try:
+            while wait(futures, _PROGRESS_INTERVAL_S).not_done:
+                show_progress(counter.value)
+            return [future.result() for future in futures]
+        except BrokenExecutor as error:
+            raise ProflaunchError(
+                "a process reading the traces was killed, most likely for memory. "
+                "Use fewer cores, for example through taskset."
+            ) from error
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(counter: Any) -> None:
+    global _bytes_read
+    _bytes_read = counter
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
+
+
+def _reduce_in_worker(source: TraceSource, options: Options) -> Outcome:
+    def count(nbytes: int) -> None:
+        with _bytes_read.get_lock():
+            _bytes_read.value += nbytes
+
+    return reduce_source(source, options, count)

@@ -1,0 +1,1 @@
+"""Summaries as CSV, JSON, terminal text and HTML."""

@@ -1,0 +1,72 @@
+"""The three CSVs of HyperParallel's trace_classify, in its columns, order and number format."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+from proflaunch.analysis.parts import PARTS, WAITS
+from proflaunch.analysis.summaries import JobSummary, Step
+
+REAL_COLUMNS = ("time", "comp", *WAITS)
+# ND's estimate columns, and the parts that each is the sum of.
+ESTIMATE_COLUMNS = {
+    "FW_COMPUTE": ("comp_fw",),
+    "BW_COMPUTE": ("comp_bw",),
+    "RECOMPUTE": ("comp_rec",),
+    "DP_COMM": ("op_wait",),
+    "DP_REDUCE": ("dp_wait",),
+    "MP_COMM": ("mp_wait", "sp_wait"),
+    "EP_COMM": ("ep_wait",),
+    "CP_COMM": ("cp_wait",),
+    "PP_COMM": ("pp_wait",),
+    "BUBBLE": (),
+    "TOTAL": ("time",),
+    "OPTIMIZER": ("comp_opt",),
+    "OTHER_COMPUTE": ("comp_other",),
+    "UNSPLIT_COMPUTE": ("comp_unsplit",),
+    "UNCLASSIFIED_COMM": ("unclassified",),
+    "IDLE": ("idle",),
+}
+MIB = 2**20
+
+
+def real_csv(job: JobSummary) -> bytes:
+    return _mean_row(job, {column: job.mean[column] for column in REAL_COLUMNS})
+
+
+def perf_parts_csv(job: JobSummary) -> bytes:
+    return _mean_row(job, estimate_columns(job))
+
+
+def estimate_columns(job: JobSummary) -> dict[str, float]:
+    return {column: sum(job.mean[part] for part in parts) for column, parts in ESTIMATE_COLUMNS.items()}
+
+
+def detail_csv(job: JobSummary) -> bytes:
+    steps = [(rank.rank, step) for rank in job.ranks for step in rank.steps]
+    sites = sorted({(source.column, source.label) for _, step in steps for source in step.sources})
+    header = ["rank", "step", "time", *PARTS]
+    header += [f"{column}:{label} {unit}" for column, label in sites for unit in ("ms", "calls", "waits", "MiB")]
+    return to_csv([header, *([rank, *_detail_cells(step, sites)] for rank, step in steps)])
+
+
+def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
+    """With CRLF and no byte-order mark, as ND's reader needs."""
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()
+
+
+def _mean_row(job: JobSummary, values: dict[str, float]) -> bytes:
+    return to_csv([[*job.dims, *values], [*job.dims.values(), *(f"{ms:.3f}" for ms in values.values())]])
+
+
+def _detail_cells(step: Step, sites: list[tuple[str, str]]) -> list[str]:
+    totals = {site: [0.0, 0.0, 0.0, 0.0] for site in sites}
+    for source in step.sources:
+        for index, amount in enumerate((source.ms, source.calls, source.waits, source.nbytes)):
+            totals[source.column, source.label][index] += amount
+    cells = [step.label, f"{step.time:.3f}", *(f"{step.parts.get(part, 0):.3f}" for part in PARTS)]
+    for ms, calls, waits, nbytes in totals.values():
+        cells += [f"{ms:.3f}", f"{calls:.0f}", f"{waits:.0f}", f"{nbytes / MIB:.1f}"]
+    return cells

@@ -1,0 +1,39 @@
+"""trace_classify's report: real parts, estimate columns, and communication by source."""
+
+from proflaunch.analysis.axes import INFERRED
+from proflaunch.analysis.summaries import JobSummary
+from proflaunch.reports.nd_csv import MIB, estimate_columns
+
+
+def nd_report(job: JobSummary) -> list[str]:
+    mean = job.mean
+
+    def line(name: str, ms: float, note: str = "") -> str:
+        return f"  {name:<17} {ms:10.1f} {100 * ms / (mean['time'] or 1):6.1f} %  {note}".rstrip()
+
+    def pair(first: str, second: str) -> str:
+        one, other = mean[f"{first}_wait"], mean[f"{second}_wait"]
+        return line(f"{first}_wait", one + other, f"{first} {one:.1f} + {second} {other:.1f}")
+
+    rank_steps = sum(len(job.averaged(rank)) for rank in job.ranks)
+    lines = [
+        f"ND real parts, mean of {rank_steps} rank-steps, ms per step",
+        line("comp", mean["comp"]),
+        pair("dp", "op"),
+        pair("mp", "sp"),
+        line("ep_wait", mean["ep_wait"]),
+        line("cp_wait", mean["cp_wait"]),
+        line("pp_wait", mean["pp_wait"], "bubble included"),
+        line("idle", mean["idle"] + mean["unclassified"], f"unclassified comm {mean['unclassified']:.1f}"),
+        line("time", mean["time"]),
+        "ND estimate columns (debug.csv), ms per step",
+        *(line(name, ms) for name, ms in estimate_columns(job).items()),
+        "Communication by source, per step: ms, calls, of which waiting, MiB",
+    ]
+    for source in job.sources:
+        notes = [f"hidden {source.hidden_ms:.1f} ms"] * (source.hidden_ms > 0) + [INFERRED] * (
+            source.evidence == INFERRED
+        )
+        figures = f"{source.ms:10.1f} {source.calls:7.1f} {source.waits:7.1f} {source.nbytes / MIB:9.1f}"
+        lines.append(f"  {source.column:<17} {source.label:<24} {figures}  {', '.join(notes)}".rstrip())
+    return lines

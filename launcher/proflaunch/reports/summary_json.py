@@ -1,0 +1,46 @@
+"""`summary.json`."""
+
+from typing import Any
+
+import msgspec
+
+from proflaunch.analysis.job import mean_parts
+from proflaunch.analysis.summaries import JobSummary
+from proflaunch.runs.manifest import FORMAT
+
+
+def summary_json(job: JobSummary) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(summary_content(job))) + b"\n"
+
+
+def summary_content(job: JobSummary) -> dict[str, Any]:
+    content = {
+        "format": FORMAT,
+        "dims": job.dims,
+        "inferred_dims": job.inferred_dims,
+        "clock": job.clock,
+        "world_size": job.world_size,
+        "steps": job.averaged_steps,
+        "mean": job.mean,
+        "idle_causes": job.idle_causes,
+        "unprofiled_step_ms": job.unprofiled_step_ms,
+        "findings": job.findings,
+        "slowdown": job.slowdown,
+        "warnings": job.warnings,
+        "communication": job.sources,
+        "ranks": [
+            {"rank": rank.rank, "stage": job.stages.get(rank.rank), "mean": mean_parts(steps)}
+            for rank in job.ranks
+            if (steps := job.averaged(rank))
+        ],
+    }
+    return dict(_rounded(msgspec.to_builtins(content)))
+
+
+def _rounded(value: Any) -> Any:
+    """To the nanosecond, below which a sum's digits depend on its order."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return round(value, 6) if isinstance(value, float) else value
