@@ -84,6 +84,7 @@ def argument_parser(description):
     parser.add_argument("--layers", type=int, default=4)
     parser.add_argument("--slow-rank", type=int, help="this rank starts every step late")
     parser.add_argument("--delay-ms", type=float, default=300, help="how late")
+    parser.add_argument("--delay-from", type=int, default=0, help="the first late step")
     return parser
 
 
@@ -107,8 +108,8 @@ def train(args, parameters, forward_and_backward, device, replica=0, micro_batch
     generator = torch.Generator().manual_seed(replica)
     text = torch.randint(VOCABULARY, (args.steps * samples, args.length + 1), generator=generator)
     loss = None
-    for (batch,) in DataLoader(TensorDataset(text), batch_size=samples):
-        if dist.get_rank() == args.slow_rank:
+    for step, (batch,) in enumerate(DataLoader(TensorDataset(text), batch_size=samples)):
+        if dist.get_rank() == args.slow_rank and step >= args.delay_from:
             time.sleep(args.delay_ms / 1000)
         batch = batch.to(device)
         loss = forward_and_backward(batch[:, :-1].contiguous(), batch[:, 1:].contiguous())

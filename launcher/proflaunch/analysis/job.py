@@ -112,8 +112,8 @@ def _doubts(steps: Sequence[Step], mean: dict[str, float], clocks: list[str]) ->
     if mean[UNCLASSIFIED] > _NOTABLE_UNCLASSIFIED_SHARE * mean["time"]:
         yield Notice(
             "unclassified",
-            f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication of no known axis, which ND will see as idle. "
-            "Name its group or call site in a rules file, or give the parallel degrees.",
+            f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication of no known axis, "
+            "which ND will see as idle. Name its group or call site in a rules file, or give the parallel degrees.",
         )
     times = defaultdict(list)
     for step in steps:

@@ -21,6 +21,7 @@ class Passes:
     """Disjoint covers of places, one for each pass. What none holds is Pass.OTHER."""
 
     def __init__(self, host: Host) -> None:
+        self._host = host
         self.nodes = host.cover(host.named(BACKWARD_NODE) | (host.spans.autograd == Autograd.BACKWARD))
         # A kernel launched before the first node, such as the one that seeds the gradient, is not backward's.
         calls = [] if len(host.timeline.device) else [host.cover(host.named(_BACKWARD_CALL))]
@@ -54,10 +55,12 @@ class Passes:
 
     def around(self, places: Ints) -> Ints:
         """As `at`, but a place between forward work and the forward or backward work after it is forward too."""
-        following = np.searchsorted(self._all.start, places, side="right")
-        between = (self._pass[following - 1] == Pass.FORWARD) & np.isin(
-            self._pass[following], (Pass.FORWARD, Pass.BACKWARD)
-        )
+        # By time rather than place, since on an accelerator backward has a thread of its own.
+        starts = self._host.time(self._all.start)
+        order = np.r_[np.argsort(starts, kind="stable"), -1]
+        following = np.searchsorted(starts[order[:-1]], self._host.time(places), side="right")
+        before, after = self._pass[order[following - 1]], self._pass[order[following]]
+        between = (before == Pass.FORWARD) & np.isin(after, (Pass.FORWARD, Pass.BACKWARD))
         found = self.at(places)
         return np.where((found == Pass.OTHER) & between, Pass.FORWARD, found)
 

@@ -19,10 +19,11 @@ class PassRanges:
         self._record = patches.guest.record
         self._thread = threading.local()
         self._micro_batch_size: int | None = None
-        self._backward_passes_before = self._record.backward_passes
+        self._in_backward = 0
+        self._backward_passes = 0
         self._backward_passes_per_step: list[int] = []
         patches.around(torch.nn.Module, "__call__", self._enter_module, self._leave_module)
-        patches.around(engine_type, "run_backward", _enter_backward, close_range)
+        patches.around(engine_type, "run_backward", self._enter_backward, self._leave_backward)
         for name in _GRADIENT_CLIPPING:
             patches.around(
                 torch.nn.utils.clip_grad,
@@ -33,8 +34,8 @@ class PassRanges:
             )
 
     def note_step_end(self) -> None:
-        self._backward_passes_per_step.append(self._record.backward_passes - self._backward_passes_before)
-        self._backward_passes_before = self._record.backward_passes
+        self._backward_passes_per_step.append(self._backward_passes)
+        self._backward_passes = 0
         found = {"MB": mode(self._backward_passes_per_step), "MBS": self._micro_batch_size}
         self._record.inferred_dims = {name: value for name, value in found.items() if value}
 
@@ -51,11 +52,16 @@ class PassRanges:
         self._thread.in_module = False
         close_range(handle)
 
+    def _enter_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # With create_graph this is no micro-batch's backward, and its operators would look like recomputation.
+        builds_graph = args[4] if len(args) > 4 else kwargs.get("create_graph")
+        self._backward_passes += not (builds_graph or self._in_backward)
+        self._in_backward += 1
+        return open_range(marks.GRAPH_BUILDING_BACKWARD if builds_graph else marks.BACKWARD)
 
-def _enter_backward(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # Under create_graph, backward's own operators look like recomputation.
-    builds_graph = args[4] if len(args) > 4 else kwargs.get("create_graph")
-    return open_range(marks.GRAPH_BUILDING_BACKWARD if builds_graph else marks.BACKWARD)
+    def _leave_backward(self, handle: Any, _result: Any) -> None:
+        self._in_backward -= 1
+        close_range(handle)
 
 
 def _has_parameters(module: Any) -> bool:

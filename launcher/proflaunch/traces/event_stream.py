@@ -6,6 +6,7 @@ cannot decode, so a piece that decodes was cut rightly, and only one that fails 
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import IO, Generic, TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ Event = TypeVar("Event")
 CHUNK_BYTES = 1 << 20
 MAX_EVENT_BYTES = 64 << 20  # also for what precedes and follows the events
 _MAX_FALSE_BOUNDARIES = 10_000
+_MAX_FALSE_ENDS = 100
 
 _START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
 _BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
@@ -52,7 +54,7 @@ class EventStream(Generic[Event]):
         while block := self._read_after(pending):
             pending += block
         self.envelope += b"]" + pending
-        if b'"traceEvents"' in self.envelope and not pending.rstrip().endswith(b"}"):
+        if self.envelope.count(b"{") > self.envelope.count(b"}") and _is_truncated(self.envelope):
             raise _cut_off()
 
     def _read_after(self, pending: bytes) -> bytes:
@@ -92,25 +94,34 @@ class EventStream(Generic[Event]):
             if last == len(boundaries) - 1 and not at_end_of_file:
                 return events, text[position:]
             event = text[position : boundaries[last][0]]
-            decoded = self._try(b"[%b]" % event) if last < len(boundaries) - 1 else None
+            decoded = self._decode_one(event) if last < len(boundaries) - 1 else None
             if decoded is None:
-                for end in _END.finditer(event):
-                    if (decoded := self._decode_or_repair(event[: end.start() + 1])) is not None:
-                        self._ended = True
-                        return events + decoded, text[position + end.end() :]
+                if ending := self._decode_last(event):
+                    self._ended = True
+                    return events + ending[0], text[position + ending[1] :]
                 if last == len(boundaries) - 1:
                     break
-                decoded = self._decode_or_repair(event)
+                decoded = self._repair(event)
                 self.skipped += decoded is None
             events += decoded or []
             position, first = boundaries[last][1], last + 1
         raise _cut_off()
 
-    def _decode_or_repair(self, event: bytes) -> list[Event] | None:
-        if (decoded := self._try(b"[%b]" % event)) is not None:
-            return decoded
+    def _decode_last(self, text: bytes) -> tuple[list[Event], int] | None:
+        """If the list ends in `text`: its last event, and where the rest of the file begins."""
+        ends = list(islice(_END.finditer(text), _MAX_FALSE_ENDS))
+        for decode in (self._decode_one, self._repair):
+            for end in ends:
+                if (decoded := decode(text[: end.start() + 1])) is not None:
+                    return decoded, end.end()
+        return None
+
+    def _decode_one(self, event: bytes) -> list[Event] | None:
+        return self._try(b"[%b]" % event)
+
+    def _repair(self, event: bytes) -> list[Event] | None:
         for version in repaired_versions(event):
-            if (decoded := self._try(b"[%b]" % version)) is not None:
+            if (decoded := self._decode_one(version)) is not None:
                 self.repaired += 1
                 return decoded
         return None
@@ -129,6 +140,14 @@ def _true_boundary(text: bytes, position: int, boundaries: list[tuple[int, int]]
             if "truncated" not in str(error):
                 return first
     return min(len(boundaries) - 1, first + _MAX_FALSE_BOUNDARIES)
+
+
+def _is_truncated(envelope: bytes) -> bool:
+    try:
+        msgspec.json.decode(envelope, type=msgspec.Raw)
+    except _UNDECODABLE as error:
+        return "truncated" in str(error) or not envelope.rstrip().endswith(b"}")
+    return False
 
 
 def _last_boundary(block: bytes) -> re.Match[bytes] | None:

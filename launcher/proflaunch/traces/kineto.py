@@ -9,10 +9,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from proflaunch.errors import Notice, TraceError
+from proflaunch.traces.autograd_marks import drop_idle_marks
 from proflaunch.traces.collective_names import C10D_OPERATOR, COMMUNICATION_KERNEL, kind_of
 from proflaunch.traces.event_stream import CHUNK_BYTES, EventStream
 from proflaunch.traces.kineto_devices import Launches, RawDeviceRecords, link_launches
-from proflaunch.traces.kineto_events import Event, decode_events, largest_input, nanoseconds, type_width
+from proflaunch.traces.kineto_events import ABSENT, Event, decode_events, largest_input, nanoseconds, type_width
 from proflaunch.traces.kineto_metadata import add_group, read_metadata
 from proflaunch.traces.step_marks import find_step_marks
 from proflaunch.traces.timeline import (
@@ -88,6 +89,7 @@ class _Builder:
         self._devices = Interner()
         self._messages = Interner({_Message(): 0})
         self._host: list[HostSpans] = []
+        self._sequences: list[Ints] = [np.empty(0, np.int64)]
         self._launches: list[Launches] = []
         self._device: list[RawDeviceRecords] = []
 
@@ -114,6 +116,7 @@ class _Builder:
         timeline.collectives = self._collectives()
         timeline.host = HostSpans.joined(self._host)
         self._host.clear()
+        drop_idle_marks(timeline.host, np.concatenate(self._sequences))
         records = RawDeviceRecords.joined(self._device)
         is_communication = matching_names(timeline.names, COMMUNICATION_KERNEL)[records.name]
         records.kind[is_communication & (records.kind == DeviceKind.COMPUTE)] = DeviceKind.COMMUNICATION
@@ -125,11 +128,13 @@ class _Builder:
         self.timeline.process = self.timeline.process or str(events[0].pid)
         start, end, name = self._spans(events)
         autograd = np.zeros(len(events), np.int8)
+        sequence = np.full(len(events), ABSENT, np.int64)
         if kind == SpanKind.OPERATOR:
-            autograd[:] = [
-                0 if args.sequence < 0 else _BACKWARD if args.forward_thread else _FORWARD
-                for args in map(attrgetter("args"), events)
-            ]
+            sequence[:] = [event.args.sequence for event in events]
+            numbered = np.flatnonzero(sequence >= 0)
+            is_node = [events[row].args.forward_thread != 0 for row in numbered.tolist()]
+            autograd[numbered] = np.where(is_node, Autograd.BACKWARD, Autograd.FORWARD)
+        self._sequences.append(sequence[end != 0])
         kinds = np.full(len(events), kind, np.int8)
         spans = HostSpans(start, end, name, self._thread_column(events), kinds, autograd, self._describe(events, name))
         self._host.append(self._timed(spans))
@@ -196,9 +201,6 @@ class _Builder:
             nbytes = elements * min(candidates) if elements and len(candidates) == 1 else None
             collectives.append(Collective(kind, group, nbytes))
         return collectives
-
-
-_FORWARD, _BACKWARD = int(Autograd.FORWARD), int(Autograd.BACKWARD)
 
 
 def _interned(interner: Interner, values: Iterable[Any]) -> Ints:
