@@ -9,11 +9,18 @@ from proflaunch.analysis.calls import Call
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import UNCLASSIFIED, Pass
 from proflaunch.analysis.rules import ANY_OTHER, PURPOSES, SITE_RULES, SiteRule, group_names
-from proflaunch.analysis.usage import Usage, degrees_are_complete, purpose_by_usage, sole_owner
+from proflaunch.analysis.usage import Usage, axis_by_kind, degrees_are_complete, purpose_by_usage, sole_owner
+from proflaunch.errors import Notice
 from proflaunch.runs.record import Group
 from proflaunch.traces.timeline import Timeline
 
 INFERRED = "inferred"
+_BY_KIND = Notice(
+    "ascend_axes_by_kind",
+    "the capture has no table of groups, so axes are inferred from each collective's kind and --dims (a degree "
+    "not given counts as 1), and a tensor-parallel all-reduce would count as dp_wait. A run through proflaunch "
+    "records the groups.",
+)
 
 
 class Verdict(NamedTuple):
@@ -32,6 +39,8 @@ def classify(calls: list[Call], timeline: Timeline, options: Options, trains: bo
         if key not in verdicts:
             verdicts[key] = judge.decide(call)
         found.append(verdicts[key])
+    if judge.went_by_kind:
+        timeline.warnings.append(_BY_KIND)
     return found
 
 
@@ -42,7 +51,9 @@ class _Judge:
         self._rules = (*options.site_rules, *SITE_RULES)
         self._rules_matching = cache(lambda frame: [rule for rule in self._rules if re.search(rule.pattern, frame)])
         self._trains = trains
-        dims = timeline.stated_dims | options.dims
+        self._dims = dims = timeline.stated_dims | options.dims
+        self._has_no_table = timeline.axes_by_kind
+        self.went_by_kind = False
         self._degrees = dims if degrees_are_complete(dims, timeline.world_size) else None
         by_group = defaultdict(list)
         for call in calls:
@@ -62,11 +73,18 @@ class _Judge:
             return by_name
         if by_site:
             return by_site[1]
+        if self._has_no_table and not group.ranks:
+            return self._by_kind(call)
         by_degrees = sole_owner(call, self._degrees, len(group.ranks)) if self._degrees else None
         purpose = by_degrees or purpose_by_usage(call, self._usage[call.group], self._trains)
         if column := self._column(purpose, call):
             return Verdict(column, f"{'small ' if call.is_small else ''}{kind}", INFERRED)
         return Verdict(UNCLASSIFIED, kind, "none")
+
+    def _by_kind(self, call: Call) -> Verdict:
+        self.went_by_kind = True
+        axis, label = axis_by_kind(call.kind, self._dims)
+        return Verdict(f"{axis}_wait", label, INFERRED) if axis else Verdict(UNCLASSIFIED, label, "none")
 
     def _by_group_name(self, call: Call, group: Group, kind: str) -> Verdict | None:
         """A group may have several names, as the world often has. They speak only if they agree."""

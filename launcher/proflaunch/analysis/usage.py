@@ -75,6 +75,18 @@ def _reduces_activations(call: Call) -> bool:
     return call.kind in ("all_reduce", "reduce_scatter") and call.around == Pass.FORWARD
 
 
+def axis_by_kind(kind: str | None, dims: dict[str, int]) -> tuple[str | None, str]:
+    """HyperParallel's axis and label, for an Ascend capture that says nothing of its groups."""
+    mp, pp, cp, ep = (dims.get(name, 1) > 1 for name in ("MP", "PP", "CP", "EP"))
+    if kind in POINT_TO_POINT:
+        return ("cp", "context p2p") if cp and not pp else ("pp", "pipeline p2p")
+    if kind in ALL_TO_ALL:
+        return ("cp", "context all-to-all") if cp and not ep else ("ep", "expert all-to-all")
+    if kind in SHARDING:
+        return (None, f"{kind} (MP or CP active)") if mp or cp else ("op", f"fsdp {kind.replace('_', '-')}")
+    return ("dp", "all-reduce") if kind == "all_reduce" else (None, kind or "unknown")
+
+
 def degrees_are_complete(dims: dict[str, int], world_size: int | None) -> bool:
     devices = math.prod(dims.get(name, 1) for name in ("DP", "MP", "PP", "CP"))
     return devices == world_size if world_size else "DP" in dims

@@ -6,9 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from proflaunch.errors import NotATraceError, Notice
-from proflaunch.traces.timeline import StepMark, Timeline
+from proflaunch.traces.timeline import WHOLE_TRACE, StepMark, Timeline
 
-WHOLE_TRACE = "whole trace"
 _STUB_SHARE = 0.02  # of the step before it
 
 
@@ -17,6 +16,8 @@ def device_windows(timeline: Timeline) -> list[StepMark]:
     device, steps = timeline.device, timeline.steps
     if not steps:
         return [_whole_trace(timeline, int(device.start.min()), int(device.end.max()))]
+    if timeline.steps_are_device_spans:
+        return steps
     order = np.argsort(device.launch_time, kind="stable")
     launched = device.launch_time[order]
     finished = np.r_[np.iinfo(np.int64).min, np.maximum.accumulate(device.end[order])]

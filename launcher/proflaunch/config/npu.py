@@ -20,6 +20,7 @@ NPU_CHOICES = {
         "resource_conflict_ratio",
     ),
     "profile.npu.host_sys": ("cpu", "mem", "disk", "network", "osrt"),
+    "profile.npu.export_type": ("text", "db"),
 }
 
 
@@ -29,6 +30,7 @@ class NpuConfig:
 
     level: str = "level1"
     aic_metrics: str = "auto"
+    export_type: str = "text"
     data_simplification: bool = True
     host_sys: list[str] | None = None
     sys_io: bool = False

@@ -1,14 +1,144 @@
 """Turns raw Ascend captures into tables, after the job and on the node that made them."""
 
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryFile
 
-from proflaunch.errors import Notice
+from proflaunch.errors import Notice, printable
 from proflaunch.flows.analyse import ProgressBar
+from proflaunch.ranges import name_numbers
+from proflaunch.runs.ascend import OUTPUT_FOLDER, holds_device_times, make_accepted_folder, torch_npu_accepts
 from proflaunch.runs.spool import SpooledRank
+
+_PARSE = (
+    "import sys; sys.path = list(filter(None, sys.path)); import torch; "
+    "from torch_npu.profiler.profiler import analyse; analyse(sys.argv[1])"
+)
+_CORES_PER_PARSE = 8  # each starts several processes of its own
+_POLL_S = 0.1
 
 
 def parse_ascend_captures(ranks: Sequence[SpooledRank], progress: ProgressBar) -> list[Notice]:
     """Safe to repeat, and does nothing for ranks on other devices."""
-    if any(rank.record.device == "npu" for rank in ranks):
-        return [Notice("ascend_unsupported", "only the host side of an NPU job is recorded.", partial=True)]
-    return []
+    captures = {
+        rank.folder / capture.path: rank.record.rank
+        for rank in ranks
+        for capture in rank.record.captures
+        if rank.record.device == "npu" and capture.path and _needs_parsing(rank.folder / capture.path)
+    }
+    if not captures:
+        return []
+    failed: dict[str, set[int]] = {}
+    for capture, cause in _parse_all(list(captures), progress).items():
+        failed.setdefault(cause, set()).add(captures[capture])
+    advice = "The raw data is kept. With CANN's set_env.sh sourced, `proflaunch collect` on the run parses it again."
+    return [
+        Notice("ascend_parse_failed", f"{name_numbers('rank', numbers)}: parsing failed: {cause}. {advice}", True)
+        for cause, numbers in failed.items()
+    ]
+
+
+def _needs_parsing(capture: Path) -> bool:
+    """torch_npu begins by deleting the earlier parse, so one that worked is never repeated."""
+    return capture.is_dir() and not any(holds_device_times(file.name) for file in capture.glob(f"{OUTPUT_FOLDER}/*"))
+
+
+def _parse_all(waiting: list[Path], progress: ProgressBar) -> dict[Path, str]:
+    """The cause of each failure."""
+    total, at_once = len(waiting), max(1, len(os.sched_getaffinity(0)) // _CORES_PER_PARSE)
+    running: list[_Parse] = []
+    failures = {}
+    with progress("Parsing Ascend captures", total) as show, ExitStack() as parses:
+        while waiting or running:
+            while waiting and len(running) < at_once:
+                capture = waiting.pop(0)
+                try:
+                    running.append(_Parse(capture, parses.enter_context(ExitStack())))
+                except OSError as error:
+                    failures[capture] = str(error)
+            time.sleep(_POLL_S)
+            for parse in [each for each in running if each.has_ended()]:
+                running.remove(parse)
+                if cause := parse.finish():
+                    failures[parse.capture] = cause
+            show(total - len(waiting) - len(running))
+    return failures
+
+
+class _Parse:
+    """One capture in a process of its own: torch_npu forks, and torch stays out of the launcher."""
+
+    def __init__(self, capture: Path, cleanup: ExitStack) -> None:
+        self.capture = self._worked_on = capture
+        self._cleanup = cleanup
+        self._earlier = _set_aside(capture / OUTPUT_FOLDER)
+        self._worked = False
+        cleanup.callback(self._undo_if_failed)
+        if not torch_npu_accepts(capture):
+            folder = make_accepted_folder()
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            self._worked_on = shutil.copytree(capture, folder / capture.name)
+        self._log = cleanup.enter_context(TemporaryFile())  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _PARSE, str(self._worked_on.resolve())],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            env=os.environ | {"RANK": "0", "PROF_CONFIG_PATH": ""},  # only rank 0 prints torch_npu's messages
+            start_new_session=True,
+        )
+        cleanup.callback(self._kill)
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def finish(self) -> str | None:
+        """The cause of failure, if it failed."""
+        with self._cleanup:
+            self._worked = self._process.returncode == 0 and not _needs_parsing(self._worked_on)
+            if not self._worked:
+                return self._cause()
+            if self._worked_on != self.capture:
+                shutil.move(self._worked_on / OUTPUT_FOLDER, self.capture / OUTPUT_FOLDER)
+            return None
+
+    def _cause(self) -> str:
+        if shutil.which("msprof") is None:
+            return "CANN's msprof is not on PATH"
+        if self._process.returncode < 0:
+            return f"the parser was killed by signal {-self._process.returncode}, perhaps for memory"
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        errors = lines[-1:] if self._process.returncode else [line for line in lines if "[ERROR]" in line]
+        said = errors[0].partition("profiler.py: ")[2] or errors[0] if errors else "torch_npu wrote no device times"
+        return printable(said[:300]).rstrip(". ")
+
+    def _kill(self) -> None:
+        if not self.has_ended():
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def _undo_if_failed(self) -> None:
+        """Half a parse must not pass for a whole one when this is repeated."""
+        output = self.capture / OUTPUT_FOLDER
+        if not self._worked and (self._earlier or not _needs_parsing(self.capture)):
+            shutil.rmtree(output, ignore_errors=True)
+            if self._earlier:
+                self._earlier.rename(output)
+
+
+def _set_aside(output: Path) -> Path | None:
+    """A failed parse may still hold the host's trace."""
+    if not any(file.name != "analyse.done" for file in output.glob("*")):
+        return None
+    names = (output.with_name(f"{OUTPUT_FOLDER}.earlier{number}") for number in count(1))
+    return output.rename(next(name for name in names if not name.exists()))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proflaunch.analysis.summaries import RankSummary
-from proflaunch.analysis.windows import WHOLE_TRACE
 from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.traces.timeline import WHOLE_TRACE
 
 _CLOCK_SKEW_NS = 60 * 10**9
 
@@ -19,7 +19,7 @@ class Reduced:
     summary: RankSummary
     rank: int | None
     process: str | None
-    began_ns: int
+    began_ns: int  # 0 if the trace does not say
 
 
 Outcome = Reduced | Notice | None  # a warning for an unreadable trace; None for a file that is no trace
@@ -57,7 +57,8 @@ def _check_ranks_agree(firsts: list[Reduced]) -> None:
         _refuse("the traces come from jobs of different sizes", firsts)
     by_step = defaultdict(list)
     for trace in firsts:
-        by_step[trace.summary.steps[0].number].append(trace)
+        if trace.began_ns:
+            by_step[trace.summary.steps[0].number].append(trace)
     for together in by_step.values():
         longest_ns = max(step.time for trace in together for step in trace.summary.steps) * 1e6
         is_own_run = all(trace.summary.device for trace in together)

@@ -48,6 +48,10 @@ def _is_in_use(device: str) -> bool:
 
 
 def start_profiler(guest: Guest, cycle: Cycle) -> Profiler:
+    if guest.record.device == "npu" and guest.plan.profile.activities != "cpu":
+        from proflaunch.hook.npu import NpuProfiler
+
+        return NpuProfiler(guest, cycle)
     return TorchProfiler(guest, cycle)
 
 
@@ -60,14 +64,15 @@ class TorchProfiler:
 
     def __init__(self, guest: Guest, cycle: Cycle) -> None:
         profile = guest.plan.profile
-        activity = torch.profiler.ProfilerActivity
+        # Past the names that transfer_to_npu rebinds.
+        activity, profiler_type = torch.profiler.ProfilerActivity.__members__, torch.profiler.profiler.profile
         on_device = guest.record.device == "cuda" and profile.activities != "cpu"
         on_host = not (on_device and profile.activities == "device")
-        activities = [activity.CPU] * on_host + [activity.CUDA] * on_device
+        activities = [activity["CPU"]] * on_host + [activity["CUDA"]] * on_device
         self._path = guest.folder / f"rank{guest.record.rank}.step{cycle.first_kept}.pt.trace.json"
         self._first_kept = cycle.first_kept
         self._step_range: Any = None
-        self._profiler = torch.profiler.profile(activities=activities, **recording_options(profile))
+        self._profiler = profiler_type(activities=activities, **recording_options(profile))
         self._profiler.prepare_trace()
 
     def begin_step(self, step: int) -> None:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.errors import Notice, ProflaunchError, TraceError
 from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.storage import Location
-from proflaunch.traces.sources import TraceSource
+from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
+from proflaunch.traces.sources import TraceSource, trace_size
 
 _TRACE_FILE = re.compile(r"\.json(\.gz)?(\.tmp)?$|trace\.gz$")
 _RANK_RECORD = re.compile(rf"(?:^|(?<=/))rank_\d+/{RECORD_FILE}$")
@@ -29,7 +30,7 @@ class Inputs:
 def discover(paths: Sequence[str]) -> Inputs:
     inputs = Inputs()
     folders_of_runs: dict[str, Location] = {}
-    for location in dict.fromkeys(found for path in paths for found in _expand(path)):
+    for location in dict.fromkeys(capture_of(found) or found for path in paths for found in _expand(path)):
         if not location.is_folder():
             _add_file(inputs, location)
             continue
@@ -73,8 +74,15 @@ def _expand(path: str) -> list[Location]:
 
 
 def _add_file(inputs: Inputs, file: Location) -> None:
+    if file.name == CLUSTER_FILE:
+        _add_cluster_table(inputs, file)
+    else:
+        _add_trace(inputs, file, trace_size(file))
+
+
+def _add_trace(inputs: Inputs, file: Location, size: int) -> None:
     """A trace of one of our runs is read with the record beside it."""
-    source = TraceSource(file, file.size())
+    source = TraceSource(file, size)
     beside = file.parent / RECORD_FILE
     if _RANK_RECORD.search(beside.path) and beside.exists() and (record := _read_record(inputs, beside)):
         source.capture = next((each for each in record.captures if each.path == file.name), None)
@@ -83,11 +91,28 @@ def _add_file(inputs: Inputs, file: Location) -> None:
 
 
 def _add_folder(inputs: Inputs, folder: Location, files: dict[str, int]) -> None:
+    captures = tuple(capture_prefixes(files))
+    for prefix in captures:
+        _add_trace(inputs, folder / prefix.rstrip("/") if prefix else folder, bytes_to_read(files, prefix))
     for name, size in files.items():
+        if name.startswith(captures):
+            continue
+        if posixpath.basename(name) == CLUSTER_FILE and not captures:
+            _add_cluster_table(inputs, folder / name)
         # A trace that was unpacked beside its archive is still one trace.
         is_copy = f"{name}.gz" in files or posixpath.basename(name).startswith("._")
         if _TRACE_FILE.search(name) and not is_copy:
             inputs.sources.append(TraceSource(folder / name, size, named=False))
+
+
+def _add_cluster_table(inputs: Inputs, file: Location) -> None:
+    from proflaunch.traces.ascend.step_totals import read_cluster_totals
+
+    try:
+        with file.open() as opened:
+            inputs.sources += [TraceSource(file, 0, rank=rank) for rank in read_cluster_totals(opened)]
+    except (TraceError, OSError) as error:
+        inputs.warnings.append(Notice("unreadable", f"{file}: {error}.", partial=True))
 
 
 def _add_rank(inputs: Inputs, folder: Location, record_name: str, files: dict[str, int]) -> None:
@@ -95,7 +120,8 @@ def _add_rank(inputs: Inputs, folder: Location, record_name: str, files: dict[st
     for capture in record.captures if record else ():
         if capture.path:
             name = posixpath.join(posixpath.dirname(record_name), capture.path)
-            inputs.sources.append(TraceSource(folder / name, files.get(name, 0), record=record, capture=capture))
+            size = files[name] if name in files else bytes_to_read(files, f"{name}/")
+            inputs.sources.append(TraceSource(folder / name, size, record=record, capture=capture))
 
 
 def _read_record(inputs: Inputs, file: Location) -> RankRecord | None:

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from io import RawIOBase
+from io import BufferedReader, RawIOBase
 from typing import IO, Any, cast
 
 from isal import igzip, isal_zlib
@@ -12,6 +12,7 @@ from isal import igzip, isal_zlib
 from proflaunch.errors import TraceError
 from proflaunch.runs.record import Capture, RankRecord
 from proflaunch.runs.storage import Location
+from proflaunch.traces.ascend.folders import bytes_to_read
 from proflaunch.traces.kineto import read_kineto
 from proflaunch.traces.timeline import Timeline
 
@@ -21,6 +22,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 # LLaMA-Factory's rank_3/, Megatron's rank-3, torchtitan's rank3_, Accelerate's profile_3, TensorBoard's worker3.
 _RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?:rank[_-]?|worker)|^profile_)(\d{1,7})(?!\d)")
 _NAMING_LEVELS = 3
+_BUFFER_BYTES = 1 << 20
 
 
 @dataclass
@@ -30,11 +32,17 @@ class TraceSource:
     named: bool = True  # by the user or a run's record, rather than found in a folder
     record: RankRecord | None = None
     capture: Capture | None = None
+    rank: int | None = None  # the one to read from a table of many ranks
+
+
+def trace_size(location: Location) -> int:
+    """The bytes that reading it takes in. An Ascend capture is a folder."""
+    return bytes_to_read(location.files()) if location.is_folder() else location.size()
 
 
 def read_timeline(source: TraceSource, on_progress: OnProgress = lambda _bytes: None) -> Timeline:
     try:
-        timeline = _read_file(source.location, on_progress)
+        timeline = _read(source, on_progress)
     except EOFError as error:
         raise TraceError("it is cut off, as when a rank is killed while saving or a copy is interrupted") from error
     except (isal_zlib.error, zlib.error, igzip.BadGzipFile) as error:
@@ -56,6 +64,22 @@ def rank_in_path(path: str) -> int | None:
     return None
 
 
+def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
+    if source.rank is None and not source.location.is_folder():
+        return _read_file(source.location, on_progress)
+    # Imported here, so that other traces do not wait for SQLite.
+    from proflaunch.traces.ascend.reader import read_ascend, read_totals_alone
+    from proflaunch.traces.ascend.step_totals import read_cluster_totals
+
+    def open_counted(file: Location) -> IO[bytes]:
+        return BufferedReader(_Counted(file.open(), on_progress), _BUFFER_BYTES)
+
+    if source.rank is None:
+        return read_ascend(source.location, open_counted, source.capture.whole_steps if source.capture else None)
+    with source.location.open() as file:
+        return read_totals_alone(source.rank, read_cluster_totals(file)[source.rank])
+
+
 def _read_file(location: Location, on_progress: OnProgress) -> Timeline:
     with location.open() as file:
         is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
@@ -68,6 +92,13 @@ class _Counted(RawIOBase):
     def __init__(self, file: IO[bytes], on_progress: OnProgress) -> None:
         self._file = file
         self._on_progress = on_progress
+
+    def readable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
     def read(self, size: int = -1) -> bytes:
         block = self._file.read(size)

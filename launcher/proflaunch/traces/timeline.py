@@ -1,7 +1,7 @@
 """One rank's trace as columns. Times are integer nanoseconds; names are indices into `Timeline.names`."""
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ ColumnsT = TypeVar("ColumnsT", bound="Columns")
 
 NO_THREAD = -1
 BEFORE_THE_TRACE = -(2**62)
+WHOLE_TRACE = "whole trace"  # the label of the one step of a trace that numbers none
 
 
 class SpanKind(IntEnum):
@@ -115,14 +116,20 @@ class Timeline:
     process: str | None = None  # tells a rank's later cycles from another run's
     record: RankRecord | None = None  # only in our own runs
     warnings: list[Notice] = field(default_factory=list)
+    steps_are_device_spans: bool = False  # rather than the host's marks
+    apportioned: bool = False  # the device records were laid out from totals: only their sums mean anything
+    axes_by_kind: bool = False  # an Ascend capture with no table of groups
 
     def attach(self, record: RankRecord, kept_steps: range) -> None:
         """Adds what the hook recorded, and drops a step that the job did not finish."""
         self.record = record
         self.rank, self.world_size, self.backend = record.rank, record.world_size, record.backend
-        self.groups |= {group.name: group for group in record.groups}
+        for group in record.groups:
+            known = self.groups.get(group.name, group)
+            self.groups[group.name] = replace(group, labels=list(dict.fromkeys(group.labels + known.labels)))
+        self.process = f"{record.host} {record.pid}"
         self.stated_dims |= record.stated_dims
-        self.steps = [step for step in self.steps if step.number in kept_steps]
+        self.steps = [step for step in self.steps if step.number in kept_steps or step.label == WHOLE_TRACE]
 
 
 class Interner(dict[Any, int]):

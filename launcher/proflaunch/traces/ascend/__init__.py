@@ -1,0 +1,1 @@
+"""Reads the text and database exports of torch_npu.profiler."""

@@ -1,0 +1,149 @@
+"""The SQLite export, in the same shapes as the text one."""
+
+import json
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from proflaunch.errors import TraceError
+from proflaunch.runs.storage import Location
+from proflaunch.traces.ascend.groups import Metadata, communicator_id
+from proflaunch.traces.ascend.host import COPY, Flows, HostSide, host_spans
+from proflaunch.traces.ascend.kernels import COMMUNICATION_CORE, KernelTable, Texts, kernel_table
+from proflaunch.traces.ascend.operators import COUNTED_LINKS, Operator, operator
+from proflaunch.traces.ascend.step_totals import StepTotals, checked
+from proflaunch.traces.ascend.table import step_number
+from proflaunch.traces.timeline import Columns, Interner, Ints, SpanKind
+
+_OPERATOR, _FRAME = 50001, 50003  # PYTORCH_API's types
+_ROWS_AT_ONCE = 1 << 16
+
+
+class Database:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+
+    def rows(self, query: str, *tables: str) -> list[Any]:
+        """Nothing if one of the tables is absent: which exist depends on the level and the activities."""
+        return self._connection.execute(query).fetchall() if self._tables.issuperset(tables) else []
+
+    def columns(self, width: int, query: str, *tables: str) -> Ints:
+        pieces = [np.empty((0, width), np.int64)]
+        if self._tables.issuperset(tables):
+            cursor = self._connection.execute(query)
+            while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+                pieces.append(np.array(rows, np.int64))
+        return np.concatenate(pieces).T
+
+    def texts(self, ids: Ints) -> Texts:
+        strings = dict(self.rows("SELECT id, value FROM STRING_IDS")) | {-1: COMMUNICATION_CORE}
+        distinct, index = np.unique(ids, return_inverse=True)
+        return Texts([str(strings.get(each, "")) for each in distinct.tolist()], index)
+
+
+@contextmanager
+def open_database(file: Location) -> Iterator[Database]:
+    with ExitStack() as stack:
+        path = file.path
+        if not file.is_local:
+            copy = stack.enter_context(NamedTemporaryFile())
+            shutil.copyfileobj(stack.enter_context(file.open()), copy)
+            copy.flush()
+            path = copy.name
+        try:
+            # Immutable, so that reading leaves no journal beside it.
+            with closing(sqlite3.connect(f"{Path(path).as_uri()}?immutable=1", uri=True)) as connection:
+                yield Database(connection)
+        except (sqlite3.Error, TypeError, ValueError) as error:
+            raise TraceError(f"it is damaged or of an unknown layout ({error}). Copy or export it again") from error
+
+
+def kernels(database: Database) -> KernelTable:
+    compute = "SELECT startNs, endNs, name, i.taskType FROM TASK JOIN COMPUTE_TASK_INFO i USING (globalTaskId)"
+    collectives = "SELECT startNs, endNs, opName, -1 FROM COMMUNICATION_OP"
+    start, end, name, core = np.hstack(
+        (
+            database.columns(4, compute, "TASK", "COMPUTE_TASK_INFO"),
+            database.columns(4, collectives, "COMMUNICATION_OP"),
+        )
+    )
+    return kernel_table(start, np.maximum(start, end), database.texts(name), database.texts(core))
+
+
+def host_side(database: Database) -> HostSide:
+    host, threads = HostSide(), Interner()
+
+    def numbered(ids: Ints) -> Ints:
+        distinct, index = np.unique(ids, return_inverse=True)
+        return np.array([threads[each] for each in distinct.tolist()], np.int32)[index]
+
+    start, end, name, thread, api_type, sequence, forward = database.columns(
+        7,
+        "SELECT CAST(startNs AS INT), CAST(endNs AS INT), name, globalTid, type, IFNULL(sequenceNumber, -1), "
+        f"IFNULL(fwdThreadId, 0) FROM PYTORCH_API WHERE type IN ({_OPERATOR}, {_FRAME})",
+        "PYTORCH_API",
+    )
+    texts = database.texts(name)
+    name = np.array([host.names[each] for each in texts.values], np.int32)[texts.index]
+    kind = np.where(api_type == _FRAME, SpanKind.FRAME, SpanKind.OPERATOR).astype(np.int8)
+    host.set_spans([host_spans(start, end, name, numbered(thread), kind, sequence, forward)])
+    arrival, time, thread = np.hstack([_flows(database, table) for table in ("TASK", "COMMUNICATION_OP")])
+    host.flows = Flows(arrival, time, numbered(thread))
+    copies = f"SELECT startNs, endNs FROM TASK JOIN STRING_IDS ON id = taskType WHERE value = '{COPY}'"
+    start, end = database.columns(2, copies, "TASK")
+    host.copies = Columns(start, end, np.full(len(start), host.names[COPY], np.int32))
+    return host
+
+
+def _flows(database: Database, tasks: str) -> Ints:
+    query = (
+        f"SELECT task.startNs, CAST(api.startNs AS INT), api.globalTid FROM {tasks} task "
+        "JOIN CONNECTION_IDS link ON link.connectionId = task.connectionId "
+        f"JOIN PYTORCH_API api ON api.connectionId = link.id WHERE api.type = {_OPERATOR}"
+    )
+    return database.columns(3, query, tasks, "CONNECTION_IDS", "PYTORCH_API")
+
+
+def metadata(database: Database) -> Metadata:
+    rows = database.rows("SELECT name, value FROM META_DATA", "META_DATA")
+    return msgspec.convert({key: json.loads(text) for key, text in rows if key in Metadata.__struct_fields__}, Metadata)
+
+
+def bare_operators(database: Database) -> list[Operator]:
+    """Without their bytes, but at every level."""
+    query = (
+        "SELECT name.value, communicator.value, startNs, endNs FROM COMMUNICATION_OP "
+        "JOIN STRING_IDS name ON name.id = opName JOIN STRING_IDS communicator ON communicator.id = groupName"
+    )
+    return [
+        Operator(name, group if group.isdecimal() else communicator_id(group), None, start, end - start)
+        for name, group, start, end in database.rows(query, "COMMUNICATION_OP")
+    ]
+
+
+def operators(analysis: Database) -> list[Operator]:
+    # A link has a row for each packet size, and each repeats the link's total.
+    sizes = "SELECT DISTINCT hccl_op_name, group_name, step, transport_type, transit_size FROM CommAnalyzerBandwidth"
+    moved_mb: dict[tuple[str, ...], float] = {}
+    for *key, link, size_mb in analysis.rows(sizes, "CommAnalyzerBandwidth"):
+        moved_mb[tuple(key)] = moved_mb.get(tuple(key), 0) + size_mb * (link in COUNTED_LINKS)
+    times = "SELECT hccl_op_name, group_name, step, start_timestamp, elapse_time FROM CommAnalyzerTime"
+    return [
+        operator(name, str(group), str(step), start_us, elapse_ms, moved_mb.get((name, group, step), 0))
+        for name, group, step, start_us, elapse_ms in analysis.rows(times, "CommAnalyzerTime")
+        if not name.startswith("Total")
+    ]
+
+
+def step_totals(analysis: Database) -> list[StepTotals]:
+    query = "SELECT step, computing, communication_not_overlapped, overlapped, free, stage, bubble FROM StepTraceTime"
+    rows = analysis.rows(query, "StepTraceTime")
+    return checked([StepTotals(step_number(step), *(max(0, round(us * 1e3)) for us in times)) for step, *times in rows])

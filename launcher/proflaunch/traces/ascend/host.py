@@ -1,0 +1,117 @@
+"""The host's side of a capture: its operators and frames, and the flows from them to the device."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+import msgspec
+import numpy as np
+
+from proflaunch.runs import marks
+from proflaunch.traces.ascend.table import epoch_nanoseconds
+from proflaunch.traces.event_stream import EventStream
+from proflaunch.traces.kineto_events import ABSENT, nanoseconds
+from proflaunch.traces.timeline import Autograd, Columns, HostSpans, Interner, Ints, SpanKind, column, matching_names
+
+COPY = "MEMCPY_ASYNC"
+
+_KINDS = {"cpu_op": SpanKind.OPERATOR, "python_function": SpanKind.FRAME}
+_FLOW = "async_npu"
+# torch_npu files ranges, and its own wrappers round HCCL calls, among the operators.
+_RANGES = re.compile(rf"^({marks.PREFIX}|ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|Hccl)")
+
+
+@dataclass
+class Flows:
+    """For each task on the device, when it started there, and when and where the host launched it."""
+
+    device_start: Ints = column()
+    time: Ints = column()
+    thread: Ints = column()
+
+
+@dataclass
+class HostSide:
+    names: Interner = field(default_factory=Interner)
+    spans: HostSpans = field(default_factory=HostSpans)
+    flows: Flows = field(default_factory=Flows)
+    copies: Columns = field(default_factory=Columns)
+    skipped: int = 0
+
+    def set_spans(self, pieces: list[HostSpans]) -> None:
+        self.spans = spans = HostSpans.joined(pieces)
+        is_range = matching_names(list(self.names), _RANGES)[spans.name] & (spans.kind == SpanKind.OPERATOR)
+        spans.kind[is_range], spans.autograd[is_range] = SpanKind.ANNOTATION, Autograd.NONE
+
+
+def host_spans(
+    start: Ints, end: Ints, name: Ints, thread: Ints, kind: Ints, sequence: Ints, forward: Ints
+) -> HostSpans:
+    """`forward` is the thread of the forward operator, which only a backward node has."""
+    autograd = np.where(sequence < 0, Autograd.NONE, np.where(forward > 0, Autograd.BACKWARD, Autograd.FORWARD))
+    spans = HostSpans(start, end, name, thread, kind, autograd.astype(np.int8), np.zeros(len(start), np.int8))
+    return spans.rows((start > 0) & (end >= start))
+
+
+class _Arguments(msgspec.Struct, gc=False, frozen=True):
+    sequence: int = msgspec.field(name="Sequence number", default=ABSENT)
+    forward_thread: int = msgspec.field(name="Fwd thread id", default=0)
+
+
+class _Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str | None = None
+    name: str | None = ""
+    tid: int | str | None = 0
+    id: int | float | str | None = None
+    ts: str | float = 0.0  # a number in 2023
+    dur: float = 0.0
+    args: _Arguments | None = None
+
+
+_decode = msgspec.json.Decoder(list[_Event], strict=False).decode
+_NO_ARGUMENTS = _Arguments()
+
+
+def read_trace_view(file: IO[bytes]) -> HostSide:
+    host, threads = HostSide(), Interner()
+    spans, copies = [], []
+    launches: dict[object, tuple[int, int]] = {}
+    arrivals: dict[object, int] = {}
+    stream = EventStream(file, _decode)
+    for events in stream:
+        spans.append(_spans([each for each in events if each.cat in _KINDS and each.ph == "X"], host.names, threads))
+        copies.append(Columns(*_timed([each for each in events if each.name == COPY and each.ph == "X"], host.names)))
+        flows = [each for each in events if each.cat == _FLOW]
+        for flow, time in zip(flows, _starts(flows).tolist(), strict=True):
+            if flow.ph == "s":
+                launches[flow.id] = time, threads[flow.tid]
+            else:
+                arrivals[flow.id] = time
+    host.set_spans(spans)
+    host.copies, host.skipped = Columns.joined(copies), stream.skipped
+    linked = [(time, *launches[key]) for key, time in arrivals.items() if key in launches]
+    host.flows = Flows(*np.array(linked, np.int64).reshape(-1, 3).T)
+    return host
+
+
+def _spans(events: list[_Event], names: Interner, threads: Interner) -> HostSpans:
+    arguments = [each.args or _NO_ARGUMENTS for each in events]
+    return host_spans(
+        *_timed(events, names),
+        np.array([threads[each.tid] for each in events], np.int32),
+        np.array([_KINDS[str(each.cat)] for each in events], np.int8),
+        np.array([each.sequence for each in arguments], np.float64).astype(np.int64),
+        np.array([each.forward_thread > 0 for each in arguments], np.int8),
+    )
+
+
+def _timed(events: list[_Event], names: Interner) -> tuple[Ints, Ints, Ints]:
+    start = _starts(events)
+    name = np.array([names[each.name or ""] for each in events], np.int32)
+    return start, start + nanoseconds([each.dur for each in events]), name
+
+
+def _starts(events: Sequence[_Event]) -> Ints:
+    return epoch_nanoseconds([each.ts if isinstance(each.ts, str) else f"{each.ts:.3f}" for each in events], "ts")

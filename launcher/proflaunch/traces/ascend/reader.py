@@ -1,0 +1,121 @@
+"""Reads one Ascend capture into a Timeline: exactly from its kernels, or else from the profiler's totals."""
+
+from proflaunch.errors import Notice
+from proflaunch.runs.ascend import KERNELS_FILE, STEPS_FILE
+from proflaunch.runs.storage import Location
+from proflaunch.traces.ascend.apportion import lay_out_totals
+from proflaunch.traces.ascend.capture import CaptureFiles, Opener
+from proflaunch.traces.ascend.groups import GroupTable, Metadata
+from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable
+from proflaunch.traces.ascend.operators import Operator
+from proflaunch.traces.ascend.placement import device_spans, link, place_kernels, reconcile_steps
+from proflaunch.traces.ascend.step_totals import StepTotals, disagreement
+from proflaunch.traces.ascend.table import ORIGINAL
+from proflaunch.traces.step_marks import find_step_marks
+from proflaunch.traces.timeline import WHOLE_TRACE, DeviceKind, Timeline
+
+_ROUNDED = f"a spreadsheet has rounded the start times of {KERNELS_FILE} to 15 digits"
+
+
+def read_ascend(folder: Location, open_file: Opener, steps_made: int | None = None) -> Timeline:
+    """`steps_made` is how many steps the hook saw the job finish while recording."""
+    files = CaptureFiles(folder, open_file)
+    metadata, totals, table = files.metadata(), files.step_totals(), files.kernels()
+    if not table and not totals:
+        raise files.why_nothing()
+    timeline = Timeline(backend="hccl", rank=files.rank(), process=files.process(), warnings=files.warnings)
+    if timeline.rank is None:
+        timeline.rank = metadata.number("rank")
+    groups, operators = GroupTable(timeline, metadata, files.communicators()), files.operators()
+    if not (table and _from_kernels(timeline, files, table, totals, operators, groups)):
+        _from_totals(timeline, totals, operators, groups)
+        first = min((each.start for each in operators if each.start), default=0)
+        timeline.epoch_ns = first or max(0, files.info.end_info.time_ns - timeline.steps[-1].end)
+    _notice_steps(timeline, files.info.active_steps if steps_made is None else steps_made)
+    if not operators and (timeline.device.kind == DeviceKind.COMMUNICATION).any():
+        timeline.warnings.append(_no_group_ids(files.info.level))
+    return timeline
+
+
+def read_totals_alone(rank: int, totals: list[StepTotals]) -> Timeline:
+    timeline = Timeline(backend="hccl", rank=rank)
+    _from_totals(timeline, totals, [], GroupTable(timeline, Metadata(), {}))
+    _notice_steps(timeline, asked=0)
+    return timeline
+
+
+def _from_kernels(
+    timeline: Timeline,
+    files: CaptureFiles,
+    table: KernelTable,
+    totals: list[StepTotals],
+    operators: list[Operator],
+    groups: GroupTable,
+) -> bool:
+    """False if the kernels cannot stand for the steps."""
+    host, kernels = files.host(), table.kernels
+    marks = find_step_marks(Timeline(names=list(host.names), host=host.spans))
+    records = link(kernels, kernels.kind, host.flows)
+    reconcile_steps(kernels, records, marks)
+    if totals and (difference := disagreement(table, totals)):
+        cause = _ROUNDED if table.looks_rounded else "the kernel list is cut short, edited or from another run"
+        message = f"the capture is inconsistent: {difference}. It seems that {cause}, so it is left out. {ORIGINAL}."
+        timeline.warnings.append(Notice("ascend_inconsistent", message, partial=True))
+        return False
+    if len(totals) > 1 and (kernels.step == NO_STEP).all():
+        return False
+    if not totals:
+        doubt = f"{_ROUNDED}, so overlaps are inexact" if table.looks_rounded else "missing rows would go unnoticed"
+        message = f"there is no usable {STEPS_FILE} to check the kernels against, and {doubt}."
+        timeline.warnings.append(Notice("ascend_unchecked", message, partial=table.looks_rounded))
+    timeline.steps = marks
+    place_kernels(timeline, table, records, host, operators, groups)
+    if not marks:
+        timeline.steps, timeline.steps_are_device_spans = device_spans(kernels, totals), True
+    return True
+
+
+def _from_totals(timeline: Timeline, totals: list[StepTotals], operators: list[Operator], groups: GroupTable) -> None:
+    lay_out_totals(timeline, totals, operators, groups)
+    how = (
+        "is apportioned among the collectives by their elapse, which is exact only if none overlaps compute"
+        if operators
+        else "has no list of collectives to be apportioned to, so only its Bubble gets an axis"
+    )
+    message = f"with no usable kernel list ({KERNELS_FILE}), the exposed time of {STEPS_FILE} {how}."
+    timeline.warnings.append(Notice("ascend_apportioned", message))
+
+
+def _notice_steps(timeline: Timeline, asked: int) -> None:
+    steps, warnings = timeline.steps, timeline.warnings
+    if timeline.steps_are_device_spans:
+        message = (
+            "no host step marks (trace_view.json) were read, so a step is the device's span, Stage + Bubble. "
+            "That can leave out the host's time before the first kernel, and compute is not split by pass."
+        )
+        warnings.append(Notice("ascend_device_span", message))
+    if steps[0].label == WHOLE_TRACE:
+        message = (
+            f"the capture has no step numbers, so all of it{f' ({asked} steps)' * (asked > 1)} is reported as one "
+            "step. To get them, record CPU activity too, give the profiler a schedule and call its step()."
+        )
+        warnings.append(Notice("no_step_marks", message, partial=asked > 1))
+        return
+    launched = timeline.device.launch_time
+    worked = [step for step in steps if ((launched >= step.start) & (launched < step.end)).any()]
+    if len(worked) < asked:
+        message = (
+            f"the capture has device work for {len(worked)} of the {asked} steps that were asked for. The job ended "
+            "early, or the profiler lost records. Let it run longer, or profile again with fewer or earlier steps."
+        )
+        warnings.append(Notice("ascend_steps_missing", message, partial=True))
+        timeline.steps = worked or steps
+
+
+def _no_group_ids(level: str | None) -> Notice:
+    if level in ("Level1", "Level2"):
+        cause, fix = "communication.json is missing or lists nothing", "Copy it, or parse the capture again"
+    else:
+        cause = "the capture is Level0" if level else "the capture has no communication.json, as at Level0"
+        fix = "Profile with +profile=npu_level1, or ProfilerLevel.Level1"
+    return Notice("ascend_no_group_ids", f"{cause}, so its collectives have no full group ids and no sizes. {fix}.")

@@ -1,0 +1,89 @@
+"""The profiler's own totals for each step: a check on the kernel list, and the fallback without one."""
+
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from proflaunch.errors import TraceError
+from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable, busy_ns
+from proflaunch.traces.ascend.table import ORIGINAL, read_rows, step_number
+from proflaunch.traces.timeline import DeviceKind
+
+_TIMES = ("Computing", "Communication(Not Overlapped)", "Overlapped", "Free", "Stage", "Bubble")
+_SLACK_NS = 1000
+_SLACK_SHARE = 0.001
+_UNACCOUNTED_SHARE = 0.05
+
+
+class StepTotals(NamedTuple):
+    step: int | None
+    compute: int
+    exposed: int
+    overlapped: int
+    free: int
+    stage: int
+    bubble: int  # the receives, which `exposed` and `overlapped` already hold
+
+    @property
+    def span(self) -> int:
+        return max(self.stage + self.bubble, self.compute + self.exposed)
+
+
+def read_step_totals(file: IO[bytes]) -> list[StepTotals]:
+    return checked([totals for _, totals in _read(file)])
+
+
+def read_cluster_totals(file: IO[bytes]) -> dict[int, list[StepTotals]]:
+    by_rank: dict[int, list[StepTotals]] = {}
+    for (row_type, index), totals in _read(file, "Type", "Index"):
+        if row_type == "rank" and index.isdecimal():
+            by_rank.setdefault(int(index), []).append(totals)
+    return {rank: checked(totals) for rank, totals in by_rank.items()}
+
+
+def checked(steps: list[StepTotals]) -> list[StepTotals]:
+    steps = [each for each in dict.fromkeys(steps) if each.span]
+    numbers = [each.step for each in steps]
+    if not steps:
+        raise TraceError("it lists no step")
+    if len(set(numbers)) < len(numbers) or (None in numbers and len(numbers) > 1):
+        raise TraceError(f"it has several rows for one step, as for a process that drove several devices. {ORIGINAL}")
+    for each in steps:
+        parts, whole = each.compute + each.exposed + each.free, each.stage + each.bubble
+        if abs(parts - whole) > _UNACCOUNTED_SHARE * whole + _SLACK_NS:
+            raise TraceError(
+                f"Computing, Communication(Not Overlapped) and Free add up to {_ms(parts)}, "
+                f"but Stage and Bubble to {_ms(whole)}. {ORIGINAL}"
+            )
+    return sorted(steps, key=lambda each: each.step or 0)
+
+
+def disagreement(table: KernelTable, steps: list[StepTotals]) -> str | None:
+    """Over all steps together, since the profiler counts an interval wholly in the step where it starts."""
+    kernels = table.kernels
+    if steps[0].step is not None and (kernels.step != NO_STEP).any():
+        counted = np.isin(kernels.step, [each.step or 0 for each in steps])
+        kernels = kernels if counted.all() else kernels.rows(counted)
+    computes = kernels.kind == DeviceKind.COMPUTE
+    compute = busy_ns(kernels.start[computes], kernels.end[computes])
+    found = compute, busy_ns(kernels.start, kernels.end) - compute
+    stated = sum(each.compute for each in steps), sum(each.exposed for each in steps)
+    share = 0 if table.looks_rounded else _SLACK_SHARE
+    if all(abs(one - other) <= _SLACK_NS + share * other for one, other in zip(found, stated, strict=True)):
+        return None
+    return (
+        f"the kernels give {_ms(found[0])} of compute and {_ms(found[1])} of exposed communication, "
+        f"but the profiler's totals are {_ms(stated[0])} and {_ms(stated[1])}"
+    )
+
+
+def _read(file: IO[bytes], *keys: str) -> Iterator[tuple[list[str], StepTotals]]:
+    for rows in read_rows(file, ("Step", *_TIMES, *keys)):
+        times = [rows.nanoseconds(name).tolist() for name in _TIMES]
+        for row, (step, *values) in enumerate(zip(rows.cells["Step"], *times, strict=True)):
+            yield [rows.cells[key][row].strip() for key in keys], StepTotals(step_number(step), *values)
+
+
+def _ms(nanoseconds: int) -> str:
+    return f"{nanoseconds / 1e6:.3f} ms"

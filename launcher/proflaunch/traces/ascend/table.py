@@ -1,0 +1,145 @@
+"""Chosen columns of an Ascend CSV, as the profiler wrote it or as a spreadsheet saved it again."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from proflaunch.errors import TraceError
+from proflaunch.traces.kineto_events import MAX_TIME_US
+from proflaunch.traces.timeline import Ints
+
+Cells = NDArray[Any]  # of str
+
+_ROWS_AT_ONCE = 8192
+_HEADER_WITHIN_LINES = 20
+_DELIMITERS = ",;\t|"
+_FILLER = _DELIMITERS + ' "\r\n\x1a\xa0'
+_GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})*")
+_EPOCH_DIGITS = 16  # of a time in microseconds
+_PLACE_NS = 10 ** np.arange(_EPOCH_DIGITS + 2, 2, -1, dtype=np.int64)
+ORIGINAL = "Use the file as the profiler wrote it"
+
+
+@dataclass
+class Rows:
+    """Some rows of a table, by column."""
+
+    cells: dict[str, Cells]
+    delimiter: str
+
+    def nanoseconds(self, column: str) -> Ints:
+        """A column of durations in microseconds."""
+        try:
+            values = self.cells[column].astype(np.float64)
+        except ValueError:
+            values = np.array([_number(cell, column) for cell in self._with_points(column)], np.float64)
+        if (wrong := ~((values >= 0) & (values < MAX_TIME_US))).any():
+            raise _not_a_time(self.cells[column][wrong][0], column)
+        return np.rint(values * 1000).astype(np.int64)
+
+    def timestamps(self, column: str) -> Ints:
+        return epoch_nanoseconds(self.cells[column], column)
+
+    def _with_points(self, column: str) -> list[str]:
+        cells = [cell.strip() for cell in self.cells[column]]
+        if first := next((cell for cell in cells if "," in cell), None):
+            may_be_thousands = self.delimiter != ";" and all(map(_GROUPED_THOUSANDS.fullmatch, set(cells) - {"0"}))
+            if may_be_thousands or any("." in cell for cell in cells):
+                raise TraceError(
+                    f"{first!r} under {column} may hold a thousands separator. {ORIGINAL}, or save it without them"
+                )
+        return [cell.replace(",", ".") for cell in cells]
+
+
+def read_rows(file: IO[bytes], required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Rows]:
+    """A few thousand rows at a time. An optional column that the file lacks is absent from them."""
+    text = io.TextIOWrapper(file, "utf-8-sig", "replace")
+    delimiter, header = _find_header(text, required)
+    columns = {name: header.index(_plain(name)) for name in (*required, *optional) if _plain(name) in header}
+    if twice := next((name for name in columns if header.count(_plain(name)) > 1), None):
+        raise TraceError(f"it has two columns named {twice}. {ORIGINAL}")
+    while lines := list(islice(text, _ROWS_AT_ONCE)):
+        if not (lines := [line for line in lines if line[0] not in _FILLER or line.strip(_FILLER)]):
+            continue
+        try:
+            table = np.loadtxt(lines, object, None, delimiter, usecols=list(columns.values()), ndmin=2, quotechar='"')
+        except ValueError as error:
+            shortest = min(lines, key=lambda line: line.count(delimiter)).strip()
+            raise TraceError(f"the row {shortest[:60]!r} is cut short. {ORIGINAL}") from error
+        yield Rows(dict(zip(columns, table.T, strict=True)), delimiter)
+
+
+def epoch_nanoseconds(cells: Sequence[str] | Cells, column: str) -> Ints:
+    """Exact, where a float64 resolves only a quarter of a microsecond."""
+    width = _EPOCH_DIGITS + 5
+    codes = np.array(cells, f"U{width}").view(np.uint32).reshape(-1, width)
+    digits = codes - np.uint32(ord("0"))
+    is_digit = digits < 10
+    mark = codes[:, _EPOCH_DIGITS]
+    has_mark = (mark == ord(".")) | (mark == ord(","))
+    times: Ints = np.einsum("ij,j->i", digits[:, :_EPOCH_DIGITS], _PLACE_NS)
+    in_fraction = has_mark
+    for position, place_ns in enumerate((100, 10, 1), _EPOCH_DIGITS + 1):
+        in_fraction = in_fraction & is_digit[:, position]
+        times += digits[:, position] * in_fraction * place_ns
+    is_usual = is_digit[:, :_EPOCH_DIGITS].all(axis=1) & (has_mark | (mark <= ord(" "))) & (digits[:, 0] < 4)
+    for row in np.flatnonzero(~is_usual).tolist():
+        times[row] = _unusual_timestamp(cells[row], column)
+    return times
+
+
+def step_number(cell: object) -> int | None:
+    """None for a row outside all steps."""
+    text = "" if cell is None else str(cell).strip()
+    if text in ("", "N/A"):
+        return None
+    if not (match := re.fullmatch(r"(\d{1,15})([.,]0*)?", text)):
+        raise TraceError(f"{text[:40]!r} is not a step number. {ORIGINAL}")
+    return int(match[1])
+
+
+def _unusual_timestamp(cell: str, column: str) -> int:
+    value = _number(cell.replace(",", "."), column)
+    if int(value.as_tuple().exponent) > 0:
+        raise TraceError(f"a spreadsheet has rounded {column} to {cell.strip()}, which loses the times. {ORIGINAL}")
+    return round(value * 1000)
+
+
+def _number(cell: str, column: str) -> Decimal:
+    try:
+        value = Decimal(cell)
+        if 0 <= value < MAX_TIME_US:
+            return value
+    except InvalidOperation:
+        pass
+    raise _not_a_time(cell, column)
+
+
+def _not_a_time(cell: str, column: str) -> TraceError:
+    return TraceError(f"{cell.strip()[:40]!r} under {column} is not a time in microseconds. {ORIGINAL}")
+
+
+def _find_header(text: IO[str], required: Sequence[str]) -> tuple[str, list[str]]:
+    missing = list(required)
+    for line in islice(text, _HEADER_WITHIN_LINES):
+        for delimiter in _DELIMITERS:
+            cells = csv.reader([line[: csv.field_size_limit()].replace("\0", "?")], delimiter=delimiter)
+            header = [_plain(cell) for cell in next(cells, [])]
+            missing = min(missing, [name for name in required if _plain(name) not in header], key=len)
+            if not missing:
+                return delimiter, header
+    if len(missing) == len(required):
+        raise TraceError(f"it is empty, has lost its header or is not UTF-8 text. {ORIGINAL}, or save it as CSV UTF-8")
+    raise TraceError(f"it has no column {', '.join(missing)}. {ORIGINAL}")
+
+
+def _plain(name: str) -> str:
+    return "".join(name.split()).strip('"').casefold()
