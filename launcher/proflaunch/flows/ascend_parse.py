@@ -24,6 +24,8 @@ _PARSE = (
 )
 _CORES_PER_PARSE = 8  # each starts several processes of its own
 _POLL_S = 0.1
+# torch_npu waits for ever when msprof succeeds but exports no table.
+_PATIENCE_S, _PATIENCE_S_PER_MB = 900, 10
 
 
 def parse_ascend_captures(ranks: Sequence[SpooledRank], progress: ProgressBar) -> list[Notice]:
@@ -86,6 +88,9 @@ class _Parse:
             folder = make_accepted_folder()
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             self._worked_on = shutil.copytree(capture, folder / capture.name)
+        raw_mb = sum(file.stat().st_size for file in capture.rglob("*") if file.is_file()) / 1e6
+        self._patience_s = _PATIENCE_S + _PATIENCE_S_PER_MB * raw_mb
+        self._began = time.monotonic()
         self._log = cleanup.enter_context(TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-c", _PARSE, str(self._worked_on.resolve())],
@@ -98,7 +103,7 @@ class _Parse:
         cleanup.callback(self._kill)
 
     def has_ended(self) -> bool:
-        return self._process.poll() is not None
+        return self._process.poll() is not None or time.monotonic() - self._began > self._patience_s
 
     def finish(self) -> str | None:
         """The cause of failure, if it failed."""
@@ -113,6 +118,8 @@ class _Parse:
     def _cause(self) -> str:
         if shutil.which("msprof") is None:
             return "CANN's msprof is not on PATH"
+        if self._process.returncode is None:
+            return "the parser hung, as it does when msprof exports nothing, and was stopped"
         if self._process.returncode < 0:
             return f"the parser was killed by signal {-self._process.returncode}, perhaps for memory"
         self._log.seek(0)
@@ -122,7 +129,7 @@ class _Parse:
         return printable(said[:300]).rstrip(". ")
 
     def _kill(self) -> None:
-        if not self.has_ended():
+        if self._process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()

@@ -1,4 +1,4 @@
-"""Turns `profile.npu` into torch_npu's arguments. It would replace a value that it lacks, so each is looked up first."""
+"""Turns `profile.npu` into torch_npu's arguments. It replaces a value that it lacks, so each is checked first."""
 
 import inspect
 from collections.abc import Callable
