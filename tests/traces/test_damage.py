@@ -75,7 +75,7 @@ def test_an_event_past_repair_is_left_out_with_a_warning():
 
 
 def test_a_kernel_with_no_timestamp_is_dropped():
-    assert outcome(sound().kernel("gemm", 1008, 0, 0)) == (SPLIT, ["events_without_time", "kernels_missing"])
+    assert outcome(sound().kernel("gemm", 1008, 0, 0)) == (SPLIT, ["kernels_missing", "events_without_time"])
 
 
 def test_kernels_that_were_never_recorded_are_noticed():

@@ -1,6 +1,7 @@
 """A rank's communication before it is given an axis."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 
 from proflaunch.analysis.host import Host
 from proflaunch.analysis.parts import Pass
@@ -10,6 +11,7 @@ from proflaunch.runs import marks
 from proflaunch.traces.collective_names import C10D_OPERATOR
 from proflaunch.traces.timeline import SpanKind
 
+_NUMBERED_MARKS = ("ProfilerStep#", marks.STEP, marks.CALL)
 SMALL_BYTES = 1024  # losses, norms, counts and flags, as against parameters and activations
 
 
@@ -47,15 +49,11 @@ class CallSites:
         self._record = timeline.record
         self._has_ddp = any("DistributedDataParallel" in name or "reducer::" in name for name in timeline.names)
         self._has_ddp |= bool(self._record and self._record.ddp_groups)
-        self._known: dict[bytes, tuple[tuple[str, ...], bool]] = {}
 
     def describe(self, call: Call, stack: list[int], mark: marks.CollectiveMark | None = None) -> None:
         """Fills in what is still unknown of the call."""
         spans, timeline = self._host.spans, self._host.timeline
-        key = spans.name[stack].tobytes()
-        if key not in self._known:
-            self._known[key] = tuple(map(self._host.name_of, stack)), self._is_post_hook(stack)
-        frames, is_post_hook = self._known[key]
+        frames = tuple(map(timeline.names.__getitem__, spans.name[stack].tolist()))
         if mark is None and self._host.has_hook_ranges:
             mark = next(filter(None, map(marks.parse_collective, frames)), None)
         if mark:
@@ -67,19 +65,18 @@ class CallSites:
             said = timeline.collectives[number]
             call.kind, call.group = call.kind or said.kind, call.group or said.group
             call.nbytes = call.nbytes or said.nbytes
-        if call.kind == "all_reduce" and is_post_hook and self._has_ddp:
+        if call.kind == "all_reduce" and self._has_ddp and self._is_post_hook(stack):
             frames = (DDP_REDUCER, *frames)
             if self._record and len(self._record.ddp_groups) == 1:
                 call.group = call.group or self._record.ddp_groups[0]
         if call.group is None and len(timeline.groups) == 1:
             (call.group,) = timeline.groups
-        call.frames += frames
+        # Without the step's own mark, one call site has the same frames in every step.
+        call.frames += tuple(frame for frame in frames if not frame.startswith(_NUMBERED_MARKS))
 
     def _is_post_hook(self, stack: list[int]) -> bool:
         """Whether the call comes after a backward node's own work, where DDP's reducer sits."""
-        for row in stack:
-            name = self._host.name_of(row)
-            is_plumbing = C10D_OPERATOR.match(name) or name.startswith(("record_param_comms", "nccl:"))
-            if self._host.spans.kind[row] == SpanKind.OPERATOR and not is_plumbing:
+        for name in map(self._host.name_of, compress(stack, self._host.spans.kind[stack] == SpanKind.OPERATOR)):
+            if not (C10D_OPERATOR.match(name) or name.startswith(("record_param_comms", "nccl:"))):
                 return name.startswith(BACKWARD_NODE[1:])
         return False

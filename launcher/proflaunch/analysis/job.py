@@ -13,6 +13,7 @@ from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
 
 _ODD_STEP_RATIO = 1.5
+_JITTER_MS = 10
 _NOTABLE_UNCLASSIFIED_SHARE = 0.02
 
 
@@ -120,7 +121,11 @@ def _doubts(steps: Sequence[Step], mean: dict[str, float], clocks: list[str]) ->
         times[step.number].append(step.time)
     step_times = {number: fmean(each) for number, each in times.items()}
     typical = median(step_times.values()) if len(step_times) > 2 else min(step_times.values())
-    odd = {n for n, ms in step_times.items() if not typical / _ODD_STEP_RATIO <= ms <= typical * _ODD_STEP_RATIO}
+    odd = {
+        number
+        for number, ms in step_times.items()
+        if max(ms, typical) > _ODD_STEP_RATIO * min(ms, typical) and abs(ms - typical) > _JITTER_MS
+    }
     if odd and len(odd) < len(step_times):
         yield Notice(
             "odd_step",

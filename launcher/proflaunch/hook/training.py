@@ -43,7 +43,7 @@ class Conductor:
         self._window: Window | None = None
         self._unexported: list[Window] = []
         self._other_profilers: set[int] = set()
-        self._in_own_profiler = False
+        self._in_own_profiler = self._gave_way = False
         self._step_began = self._saved_at = time.monotonic()
         self._first_undisturbed = _SETTLING_STEPS
         self._step_times_s: deque[float] = deque(maxlen=_STEP_TIMES_KEPT)
@@ -86,8 +86,8 @@ class Conductor:
             if self._cycle and step >= self._cycle.start:
                 self._advance(self._cycle, step)
             return
-        if not self._cycle_begun:
-            self._cycle_begun = True
+        if not self._cycle_begun or self._gave_way:
+            self._cycle_begun, self._gave_way = True, False
             late_start = Cycle(step, max(step, cycle.first_kept), cycle.end)
             self._guest.attempt("starting the profiler", self._open_window, late_start)
         if self._window:
@@ -99,7 +99,7 @@ class Conductor:
         if record.selected is None:
             record.selected = is_selected(self._guest, self._layout.pipeline_ranks())
         if record.selected and (self._other_profilers or torch._C._autograd._profiler_enabled()):
-            self._warn_of_other_profiler()
+            self._stand_aside(cycle)
         elif record.selected:
             record.device = record.device or resolve_device(self._guest)
             self._in_own_profiler = True
@@ -138,22 +138,33 @@ class Conductor:
 
     def _watch_other_profilers(self, patches: Patches) -> None:
         """Two profilers at once crash the process or empty one of the traces, so ours gives way."""
+
+        def watch(kind: type, begin: str, end: str) -> None:
+            patches.around(kind, begin, self._give_way)
+            patches.around(kind, end, after=lambda args, _: self._other_profilers.discard(id(args[0])))
+
         profiler = torch.autograd.profiler
-        entries = ((profiler.profile, "_prepare_trace"), (profiler.emit_nvtx, "__enter__"))
-        for kind, entry in entries:
-            patches.around(kind, entry, self._give_way)
-            patches.around(kind, "__exit__", after=lambda args, _: self._other_profilers.discard(id(args[0])))
+        watch(profiler.profile, "_prepare_trace", "__exit__")
+        watch(profiler.emit_nvtx, "__enter__", "__exit__")
+        patches.when_imported(
+            "torch_npu.profiler.profiler_interface",
+            lambda module: watch(module._ProfInterface, "init_trace", "finalize_trace"),
+        )
 
     def _give_way(self, args: tuple[Any, ...], _kwargs: Any) -> None:
         if self._in_own_profiler or not getattr(args[0], "enabled", True):
             return
         self._other_profilers.add(id(args[0]))
-        if self._window:
-            self._warn_of_other_profiler()
+        if self._window and self._cycle:
+            self._stand_aside(self._cycle)
             with self._termination.postponed():
                 self._close_window()
 
-    def _warn_of_other_profiler(self) -> None:
+    def _stand_aside(self, cycle: Cycle) -> None:
+        """We try again at the next step, so losing only the warm-up costs nothing."""
+        self._gave_way = True
+        if self._guest.record.steps < cycle.first_kept:
+            return
         self._guest.warn(
             "own_profiler",
             "the script runs a profiler of its own during our window, so ours gave way. "

@@ -5,13 +5,14 @@ import numpy as np
 from proflaunch.traces.timeline import Autograd, HostSpans, Ints
 
 
-def drop_idle_marks(host: HostSpans, sequence: Ints) -> None:
+def mark_autograd(host: HostSpans, sequence: Ints, forward_thread: Ints) -> None:
     """The profiler gives an operator the next node's number whether or not it goes on to make that node.
 
     So averaging gradients by hand would pass for forward work. Outside backward, the mark is left only on the
     last operator to bear each number that was used, and on those round it.
     """
-    marked = np.flatnonzero(host.autograd)
+    marked = np.flatnonzero(sequence >= 0)
+    host.autograd[marked] = np.where(forward_thread[marked], Autograd.BACKWARD, Autograd.FORWARD)
     used_by_backward = sequence[host.autograd == Autograd.BACKWARD]
     for thread in np.flatnonzero(np.bincount(host.thread[marked])):
         rows = marked[host.thread[marked] == thread]

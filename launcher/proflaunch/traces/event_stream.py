@@ -16,7 +16,7 @@ from proflaunch.traces.repair import repaired_versions
 
 Event = TypeVar("Event")
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18  # small enough for a piece and its events to stay in the processor's cache
 MAX_EVENT_BYTES = 64 << 20  # also for what precedes and follows the events
 _MAX_FALSE_BOUNDARIES = 10_000
 _MAX_FALSE_ENDS = 100

@@ -1,29 +1,28 @@
 """Reads a torch.profiler (Kineto) trace of any year into a Timeline."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from operator import attrgetter
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from proflaunch.errors import Notice, TraceError
-from proflaunch.traces.autograd_marks import drop_idle_marks
+from proflaunch.traces.autograd_marks import mark_autograd
 from proflaunch.traces.collective_names import C10D_OPERATOR, COMMUNICATION_KERNEL, kind_of
 from proflaunch.traces.event_stream import CHUNK_BYTES, EventStream
 from proflaunch.traces.kineto_devices import Launches, RawDeviceRecords, link_launches
-from proflaunch.traces.kineto_events import ABSENT, Event, decode_events, largest_input, nanoseconds, type_width
+from proflaunch.traces.kineto_events import Event, decode_events, largest_input, type_width
 from proflaunch.traces.kineto_metadata import add_group, read_metadata
+from proflaunch.traces.kineto_table import EventTable
 from proflaunch.traces.step_marks import find_step_marks
 from proflaunch.traces.timeline import (
-    Autograd,
     Collective,
     ColumnsT,
     DeviceKind,
     HostSpans,
     Interner,
-    Ints,
     SpanKind,
     Timeline,
     matching_names,
@@ -45,6 +44,7 @@ _DEVICE_CATEGORIES = {
     "Memcpy": DeviceKind.MEMORY,
     "Memset": DeviceKind.MEMORY,
 }
+_CATEGORIES = {*_HOST_CATEGORIES, *_LAUNCH_CATEGORIES, *_DEVICE_CATEGORIES}
 _DESCRIBES_COLLECTIVE = re.compile(
     rf"^({C10D_OPERATOR.pattern}|record_param_comms|gloo:|nccl:|symm_mem::)|{COMMUNICATION_KERNEL.pattern}"
 )
@@ -63,7 +63,6 @@ def read_kineto(file: IO[bytes], chunk_bytes: int = CHUNK_BYTES) -> Timeline:
     for code, count, what in (
         ("trace_repaired", repaired, "entries were not valid JSON, and were repaired"),
         ("events_skipped", stream.skipped, "events were damaged past repair, and are left out"),
-        ("events_without_time", builder.timeless, "events had no usable timestamp, and are left out"),
     ):
         if count:
             timeline.warnings.append(Notice(code, f"{count} {what}.", partial=code == "events_skipped"))
@@ -82,101 +81,96 @@ class _Message(NamedTuple):
 class _Builder:
     def __init__(self) -> None:
         self.timeline = Timeline()
-        self.timeless = 0
-        self._names = Interner()
-        self._describes_collective = np.empty(0, np.bool_)
-        self._threads = Interner()
-        self._devices = Interner()
+        self._names, self._threads, self._devices = Interner(), Interner(), Interner()
+        self._collective_names: set[int] = set()
         self._messages = Interner({_Message(): 0})
-        self._host: list[HostSpans] = []
-        self._sequences: list[Ints] = [np.empty(0, np.int64)]
-        self._launches: list[Launches] = []
-        self._device: list[RawDeviceRecords] = []
+        self._tables: dict[str, EventTable] = defaultdict(lambda: EventTable(self._names, self._threads))
+        self._timeless = 0
 
     def add(self, events: list[Event]) -> None:
-        by_category: dict[str, list[Event]] = {
-            category: [] for category in (*_HOST_CATEGORIES, *_LAUNCH_CATEGORIES, *_DEVICE_CATEGORIES)
-        }
+        by_category = defaultdict(list)
         for event in events:
-            if event.dur >= 0 and event.cat in by_category:
-                by_category[event.cat].append(event)
+            by_category[event.cat].append(event)
         for category, members in by_category.items():
-            if not members:
-                continue
-            if category in _HOST_CATEGORIES:
-                self._add_host(members, _HOST_CATEGORIES[category])
-            elif category in _DEVICE_CATEGORIES:
-                self._add_device(members, _DEVICE_CATEGORIES[category])
-            else:
-                spans = self._spans(members)
-                self._launches.append(Launches(*spans, self._thread_column(members), _correlations(members)))
+            if category in _CATEGORIES:
+                self._add_category(category, members)
 
     def finish(self) -> Timeline:
         timeline = self.timeline
         timeline.collectives = self._collectives()
-        timeline.host = HostSpans.joined(self._host)
-        self._host.clear()
-        drop_idle_marks(timeline.host, np.concatenate(self._sequences))
-        records = RawDeviceRecords.joined(self._device)
-        is_communication = matching_names(timeline.names, COMMUNICATION_KERNEL)[records.name]
-        records.kind[is_communication & (records.kind == DeviceKind.COMPUTE)] = DeviceKind.COMMUNICATION
-        timeline.device = link_launches(records, Launches.joined(self._launches), timeline)
+        timeline.host = self._host_spans()
+        launches = Launches.joined(
+            [
+                self._timed(Launches(*table.times(), *map(table.column, ("name", "thread", "correlation"))))
+                for _, table in self._take(_LAUNCH_CATEGORIES)
+            ]
+        )
+        timeline.device = link_launches(self._device_records(), launches, timeline)
         timeline.steps = find_step_marks(timeline)
+        if self._timeless:
+            message = f"{self._timeless} events had no usable timestamp, and are left out."
+            timeline.warnings.append(Notice("events_without_time", message))
         return timeline
 
-    def _add_host(self, events: list[Event], kind: SpanKind) -> None:
-        self.timeline.process = self.timeline.process or str(events[0].pid)
-        start, end, name = self._spans(events)
-        autograd = np.zeros(len(events), np.int8)
-        sequence = np.full(len(events), ABSENT, np.int64)
-        if kind == SpanKind.OPERATOR:
-            sequence[:] = [event.args.sequence for event in events]
-            numbered = np.flatnonzero(sequence >= 0)
-            is_node = [events[row].args.forward_thread != 0 for row in numbered.tolist()]
-            autograd[numbered] = np.where(is_node, Autograd.BACKWARD, Autograd.FORWARD)
-        self._sequences.append(sequence[end != 0])
-        kinds = np.full(len(events), kind, np.int8)
-        spans = HostSpans(start, end, name, self._thread_column(events), kinds, autograd, self._describe(events, name))
-        self._host.append(self._timed(spans))
+    def _add_category(self, category: str, events: list[Event]) -> None:
+        table = self._tables[category]
+        first_row = len(table)
+        names = table.add(events)
+        self._learn_new_names()
+        kind = _HOST_CATEGORIES.get(category)
+        if kind is None:
+            table.extend("correlation", [event.args.correlation for event in events])
+        elif not self.timeline.process:
+            self.timeline.process = str(events[0].pid)
+        if kind is SpanKind.OPERATOR:
+            table.extend("sequence", [event.args.sequence for event in events])
+            table.extend("forward_thread", [event.args.forward_thread for event in events])
+        elif category in _DEVICE_CATEGORIES:
+            table.extend("device", [self._devices[event.pid] for event in events])
+        if kind is not SpanKind.FRAME and not self._collective_names.isdisjoint(names):
+            wanted = self._collective_names
+            for row in [row for row, name in enumerate(names) if name in wanted]:
+                table.collectives[first_row + row] = self._messages[self._message(events[row])]
 
-    def _add_device(self, events: list[Event], kind: DeviceKind) -> None:
-        start, end, name = self._spans(events)
-        records = RawDeviceRecords(
-            start,
-            end,
-            name,
-            np.full(len(events), kind, np.int8),
-            _interned(self._devices, map(attrgetter("pid"), events)),
-            self._thread_column(events),
-            _correlations(events),
-            self._describe(events, name),
-        )
-        self._device.append(self._timed(records))
+    def _learn_new_names(self) -> None:
+        known = self.timeline.names
+        for name in reversed(list(islice(reversed(self._names), len(self._names) - len(known)))):
+            if _DESCRIBES_COLLECTIVE.search(name):
+                self._collective_names.add(len(known))
+            known.append(name)
+
+    def _take(self, categories: Iterable[str]) -> Iterator[tuple[str, EventTable]]:
+        return ((category, self._tables.pop(category)) for category in categories if category in self._tables)
+
+    def _host_spans(self) -> HostSpans:
+        pieces = []
+        for category, table in self._take(_HOST_CATEGORIES):
+            kind = np.full(len(table), _HOST_CATEGORIES[category], np.int8)
+            name, thread, autograd = table.column("name"), table.column("thread"), np.zeros(len(table), np.int8)
+            spans = HostSpans(*table.times(), name, thread, kind, autograd, table.collective_column())
+            if _HOST_CATEGORIES[category] is SpanKind.OPERATOR:
+                mark_autograd(spans, table.column("sequence"), table.column("forward_thread"))
+            pieces.append(self._timed(spans))
+        return HostSpans.joined(pieces)
+
+    def _device_records(self) -> RawDeviceRecords:
+        is_communication = matching_names(self.timeline.names, COMMUNICATION_KERNEL)
+        pieces = []
+        for category, table in self._take(_DEVICE_CATEGORIES):
+            name, device, stream, correlation = map(table.column, ("name", "device", "thread", "correlation"))
+            kind = np.full(len(table), _DEVICE_CATEGORIES[category], np.int8)
+            kind[is_communication[name] & (kind == DeviceKind.COMPUTE)] = DeviceKind.COMMUNICATION
+            records = RawDeviceRecords(
+                *table.times(), name, kind, device, stream, correlation, table.collective_column()
+            )
+            pieces.append(self._timed(records))
+        return RawDeviceRecords.joined(pieces)
 
     def _timed(self, columns: ColumnsT) -> ColumnsT:
         timeless = columns.end == 0
-        self.timeless += int(timeless.sum())
-        return columns.rows(~timeless) if timeless.any() else columns
-
-    def _spans(self, events: list[Event]) -> tuple[Ints, Ints, Ints]:
-        start = nanoseconds([event.ts for event in events])
-        end = start + nanoseconds([event.dur for event in events])
-        name = _interned(self._names, map(attrgetter("name"), events))
-        if new := len(self._names) - len(self.timeline.names):
-            names = list(islice(reversed(self._names), new))[::-1]
-            self.timeline.names += names
-            describes = matching_names(names, _DESCRIBES_COLLECTIVE)
-            self._describes_collective = np.concatenate((self._describes_collective, describes))
-        return start, end, name
-
-    def _thread_column(self, events: list[Event]) -> Ints:
-        return _interned(self._threads, map(attrgetter("tid"), events))
-
-    def _describe(self, events: list[Event], name: Ints) -> Ints:
-        numbers = np.zeros(len(events), np.int32)
-        for row in np.flatnonzero(self._describes_collective[name]).tolist():
-            numbers[row] = self._messages[self._message(events[row])]
-        return numbers
+        self._timeless += int(timeless.sum())
+        unusable = timeless | (columns.end < columns.start)
+        return columns.rows(~unusable) if unusable.any() else columns
 
     def _message(self, event: Event) -> _Message:
         args = event.args
@@ -201,11 +195,3 @@ class _Builder:
             nbytes = elements * min(candidates) if elements and len(candidates) == 1 else None
             collectives.append(Collective(kind, group, nbytes))
         return collectives
-
-
-def _interned(interner: Interner, values: Iterable[Any]) -> Ints:
-    return np.fromiter(map(interner.__getitem__, values), np.int32)
-
-
-def _correlations(events: list[Event]) -> Ints:
-    return np.array([event.args.correlation for event in events], np.int64)

@@ -6,9 +6,6 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-import numpy as np
-
-from proflaunch.traces.timeline import Ints
 
 ABSENT = -1
 _NO_VALUE = msgspec.Raw(b"null")
@@ -16,7 +13,6 @@ _NO_VALUE = msgspec.Raw(b"null")
 # Below this many microseconds a float64 still resolves nanoseconds.
 _EXACT_FLOAT_US = 2.0**43
 _EPOCH_TIME_WITH_DECIMALS = re.compile(rb'"ts"\s*:\s*"?\d{13,}\.')
-MAX_TIME_US = 4e15
 
 _WIDTHS = {
     8: ("double", "long int", "long", "c10::complex<float>"),
@@ -61,24 +57,13 @@ _decode_exact_times = msgspec.json.Decoder(list[_ExactTime]).decode
 
 def decode_events(piece: bytes) -> list[Event]:
     events = _decode_events(piece)
-    if any(event.ts >= _EXACT_FLOAT_US for event in events[:64] + events[-64:]) and (
+    if any(event.ts >= _EXACT_FLOAT_US for event in events[:8] + events[-8:]) and (
         _EPOCH_TIME_WITH_DECIMALS.search(piece)
     ):
+        # Files of April and May 2024 have epoch times with decimals, which only a Decimal holds.
         for event, exact in zip(events, _decode_exact_times(piece), strict=True):
             event.ts = exact.ts  # type: ignore[assignment]
     return events
-
-
-def nanoseconds(microseconds: list[Any]) -> Ints:
-    """Exact for floats read from three decimals, and for the Decimals that stand in where a float is not."""
-    values = np.array(microseconds, np.float64)
-    values[~(np.abs(values) < MAX_TIME_US)] = 0
-    whole = np.floor(values)
-    times: Ints = whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
-    if Decimal in set(map(type, microseconds)):
-        rows = np.flatnonzero(values)
-        times[rows] = [round(Decimal(microseconds[row]) * 1000) for row in rows.tolist()]
-    return times
 
 
 def type_width(name: object) -> int | None:

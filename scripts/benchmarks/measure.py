@@ -1,0 +1,42 @@
+"""Times whole processes, for the benchmarks."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+PROFLAUNCH = str(Path(sys.executable).with_name("proflaunch"))
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mb: float
+
+
+def cost_of(command, cores=1, repeats=3):
+    """The best of some runs, since all that disturbs a run slows it."""
+    allowed = sorted(os.sched_getaffinity(0))[-cores:]
+    costs = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            ["taskset", "-c", ",".join(map(str, allowed)), *map(str, command)],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+        )
+        with process.stderr:
+            errors = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = status
+        if status:
+            sys.exit(f"{command} failed:\n{errors.decode()}")
+        costs.append(Cost(time.perf_counter() - began, usage.ru_maxrss / 1024))
+    return min(costs)
+
+
+def report(what, value, unit, at_most=None, at_least=None):
+    met = value <= at_most if at_least is None else value >= at_least
+    target = f"at most {at_most}" if at_least is None else f"at least {at_least}"
+    print(f"{what:<58}{value:8.2f} {unit:<3} target {target}: {'met' if met else 'MISSED'}", flush=True)
