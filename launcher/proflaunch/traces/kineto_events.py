@@ -2,10 +2,14 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 import msgspec
+import numpy as np
+
+from proflaunch.traces.timeline import Ints
 
 ABSENT = -1
 _NO_VALUE = msgspec.Raw(b"null")
@@ -13,6 +17,8 @@ _NO_VALUE = msgspec.Raw(b"null")
 # Below this many microseconds a float64 still resolves nanoseconds.
 _EXACT_FLOAT_US = 2.0**43
 _EPOCH_TIME_WITH_DECIMALS = re.compile(rb'"ts"\s*:\s*"?\d{13,}\.')
+
+MAX_TIME_US = 4e15
 
 _WIDTHS = {
     8: ("double", "long int", "long", "c10::complex<float>"),
@@ -64,6 +70,20 @@ def decode_events(piece: bytes) -> list[Event]:
         for event, exact in zip(events, _decode_exact_times(piece), strict=True):
             event.ts = exact.ts  # type: ignore[assignment]
     return events
+
+
+def nanoseconds(microseconds: Sequence[Any]) -> Ints:
+    """Exact for floats read from three decimals, and for a list with Decimals where a float is not."""
+    values = np.array(microseconds, np.float64)
+    values[~(np.abs(values) < MAX_TIME_US)] = 0
+    times: Ints = np.floor(values).astype(np.int64)
+    values -= times
+    times *= 1000
+    times += np.rint(values * 1000).astype(np.int64)
+    if isinstance(microseconds, list) and Decimal in set(map(type, microseconds)):
+        rows = np.flatnonzero(times)
+        times[rows] = [round(Decimal(microseconds[row]) * 1000) for row in rows.tolist()]
+    return times
 
 
 def type_width(name: object) -> int | None:

@@ -5,12 +5,9 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from proflaunch.traces.kineto_events import Event
+from proflaunch.traces.kineto_events import Event, nanoseconds
 from proflaunch.traces.timeline import Interner, Ints
-
-_MAX_TIME_US = 4e15
 
 
 class EventTable:
@@ -19,7 +16,7 @@ class EventTable:
     def __init__(self, names: Interner, threads: Interner) -> None:
         self._names, self._threads = names, threads
         self._start_us, self._length_us = array("d"), array("d")
-        self._exact_starts: dict[int, list[int]] = {}
+        self._exact_starts: dict[int, Ints] = {}
         self._columns: dict[str, array[int]] = {"name": array("i"), "thread": array("i")}
         self.collectives: dict[int, int] = {}  # by row; few rows have one
 
@@ -31,7 +28,7 @@ class EventTable:
         names, threads = self._names, self._threads
         starts: list[Any] = [event.ts for event in events]
         if isinstance(starts[0], Decimal) or isinstance(starts[-1], Decimal):
-            self._exact_starts[len(self)] = [round(ts * 1000) if abs(ts) < _MAX_TIME_US else 0 for ts in starts]
+            self._exact_starts[len(self)] = nanoseconds(starts)
         self._start_us.fromlist(starts)
         self._length_us.fromlist([event.dur for event in events])
         self._columns["thread"].fromlist([threads[event.tid] for event in events])
@@ -52,18 +49,7 @@ class EventTable:
 
     def times(self) -> tuple[Ints, Ints]:
         """Start and end. An event with no length ends before it starts, and one with no time at 0."""
-        start = _nanoseconds(np.asarray(self._start_us))
+        start = nanoseconds(self._start_us)
         for first, exact in self._exact_starts.items():
             start[first : first + len(exact)] = exact
-        return start, start + _nanoseconds(np.asarray(self._length_us))
-
-
-def _nanoseconds(microseconds: NDArray[np.float64]) -> Ints:
-    """Exact for floats that were read from three decimals. Overwrites its argument, to save memory."""
-    microseconds[~(np.abs(microseconds) < _MAX_TIME_US)] = 0
-    whole = np.floor(microseconds).astype(np.int64)
-    microseconds -= whole
-    microseconds *= 1000
-    whole *= 1000
-    whole += np.rint(microseconds).astype(np.int64)
-    return whole
+        return start, start + nanoseconds(self._length_us)
