@@ -25,12 +25,17 @@ class Window:
         self.capture = Capture(cycle.first_kept)
         guest.record.captures.append(self.capture)
         self._patches = Patches(guest)
-        self._passes = guest.attempt("marking passes", PassRanges, self._patches, engine_type)
+        self._engine_type = engine_type
+        self._passes: PassRanges | None = None
         if dist.is_available():
             guest.attempt("marking collectives", CollectiveRanges, self._patches)
 
     def begin_step(self, step: int) -> None:
         self._profiler.begin_step(step)
+        if step == self._cycle.first_kept:
+            # Not before recording starts: the stack tracer remembers Module.__call__'s code at that moment,
+            # and crashes the process if that is a wrapper of ours.
+            self._passes = self._guest.attempt("marking passes", PassRanges, self._patches, self._engine_type)
         if step >= self._cycle.first_kept:
             # A mark of our own, since a script's idle profiler also emits ProfilerStep ranges.
             self._step_range = open_range(f"{marks.STEP}{step}")
