@@ -17,6 +17,7 @@ from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.summary_json import summary_json
 from proflaunch.runs.manifest import MANIFEST_FILE
+from proflaunch.runs.patience import StorageError
 from proflaunch.runs.storage import Location
 
 _EXAMPLES = """\
@@ -32,7 +33,7 @@ def main(arguments: list[str]) -> int:
     options = _options(parsed)
     if parsed.out and (Location.of(parsed.out) / MANIFEST_FILE).exists():
         raise UsageError(f"--out {parsed.out} is a stored run, which is never changed. Choose another folder.")
-    job = analyse_paths(parsed.paths, options, progress_bar)
+    job = analyse_paths(parsed.paths, options, progress_bar, parsed.dask, parsed.from_traces)
     Warner()(job.warnings)
     written = _write(job, parsed)
     if _STDOUT not in (getattr(parsed, option) for option in _WRITERS):
@@ -66,6 +67,8 @@ def _parser() -> Parser:
     add("--perf-parts", metavar="FILE", help="write the row in ND's estimate columns")
     add("--detail", metavar="FILE", help="write a row for each rank and step")
     add("--json", metavar="FILE", help="write the summary; - prints it in place of the report")
+    add("--from-traces", action="store_true", help="read a remote run's traces even if its summaries would do")
+    add("--dask", metavar="ADDRESS", help="read the traces on the workers of this Dask scheduler")
     add("--strict", action="store_true", help="exit with 3 if the result is partial")
     return parser
 
@@ -100,5 +103,7 @@ def _write(job: JobSummary, parsed: Namespace) -> list[str]:
 def _save(file: Location, content: bytes) -> None:
     try:
         file.write(content)
+    except StorageError:
+        raise
     except OSError as error:
         raise ProflaunchError(f"cannot write {file}: {error.strerror or error}.") from error

@@ -3,17 +3,22 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
 from proflaunch.errors import Notice, printable
+from proflaunch.runs.credentials import scrub
 
 if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
 
+_LOG_INTERVAL_S = 15.0
+
 
 def say(message: str) -> None:
     with suppress(OSError):  # a closed terminal must not cost the traces
-        print(f"proflaunch: {printable(message)}", file=sys.stderr, flush=True)
+        # One write, so that the lines of several nodes in one log do not run together.
+        print(f"proflaunch: {printable(scrub(message))}\n", end="", file=sys.stderr, flush=True)
 
 
 class Warner:
@@ -42,10 +47,8 @@ def show_summary(job: "JobSummary", files: str | None, stream: TextIO) -> None:
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
-        yield lambda _done: None
+        yield _progress_lines(title, total)
         return
-    from time import monotonic
-
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
@@ -62,3 +65,16 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
                 bar.update(task, completed=done, refresh=True)
 
         yield show
+
+
+def _progress_lines(title: str, total: int) -> Callable[[int], None]:
+    """For a batch job's log, where long silence looks like a hang."""
+    said_at = monotonic()
+
+    def show(done: int) -> None:
+        nonlocal said_at
+        if monotonic() - said_at > _LOG_INTERVAL_S:
+            said_at = monotonic()
+            say(f"{title.lower()}: {done / max(1, total):.0%}")
+
+    return show

@@ -13,6 +13,8 @@ from proflaunch.errors import ProflaunchError, UsageError, did_you_mean
 COMMANDS = {
     "run": "profile a training script (the default command)",
     "analyze": "split the steps of a stored run, or of any profiler trace",
+    "collect": "finish an interrupted parse, upload or merge",
+    "doctor": "make the checks that precede a launch, and show what was found",
 }
 _EXAMPLES = """
 examples:

@@ -79,6 +79,9 @@ class OutputConfig:
     name: str | None = None
     strict: bool = False
     spool_dir: str | None = None
+    min_spool_mb: int = 100  # free space, below which the launch is refused
+    timeout_s: float = 60.0  # for which the store may fail or stay silent
+    merge_wait_s: float = 120.0  # for which the first node waits for the others' summaries
 
 
 @dataclass

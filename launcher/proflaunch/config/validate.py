@@ -22,6 +22,9 @@ _MINIMUMS = {
     "launch.node_rank": 0,
     "launch.max_restarts": 0,
     "launch.shutdown_timeout": 0,
+    "output.min_spool_mb": 0,
+    "output.timeout_s": 1,
+    "output.merge_wait_s": 0,
 }
 _CHOICES = {
     "profile.device": ("auto", "cpu", "cuda", "npu"),

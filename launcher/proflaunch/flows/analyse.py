@@ -8,9 +8,13 @@ import msgspec
 from proflaunch.analysis.job import summarise_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary
-from proflaunch.errors import ProflaunchError
+from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.flows.stored_summaries import read_summaries
 from proflaunch.flows.summarise import summarise_sources
-from proflaunch.traces.discovery import discover
+from proflaunch.runs.manifest import CONFIG_FILE
+from proflaunch.runs.nodes import RUN_FILE, collect_command
+from proflaunch.runs.storage import Location
+from proflaunch.traces.discovery import discover, read_manifest
 
 ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 """Given a title and a total, gives a function to call with the amount done."""
@@ -20,16 +24,47 @@ def no_progress(_title: str, _total: int) -> AbstractContextManager[Callable[[in
     return nullcontext(lambda _done: None)
 
 
-def analyse_paths(paths: Sequence[str], given: Options, progress: ProgressBar = no_progress) -> JobSummary:
+def analyse_paths(
+    paths: Sequence[str],
+    given: Options,
+    progress: ProgressBar = no_progress,
+    dask_address: str | None = None,
+    from_traces: bool = False,
+) -> JobSummary:
+    folder = Location.of(paths[0]) if len(paths) == 1 else None
+    if folder and not folder.is_local and not from_traces and (job := _from_summaries(folder, given)):
+        return job
     inputs = discover(paths)
+    if folder and not inputs.is_run and (folder / RUN_FILE).exists() and (folder / CONFIG_FILE).exists():
+        message = f"no rank of {folder} has been stored in full. Finish it with: {collect_command(folder)}"
+        inputs.warnings.append(Notice("run_incomplete", message, partial=True))
     options = _over_stored(given, inputs.manifest.analysis) if inputs.manifest else given
     with progress("Reading traces", sum(source.size for source in inputs.sources)) as show:
-        ranks, warnings = summarise_sources(inputs.sources, options, show)
+        ranks, warnings = summarise_sources(inputs.sources, options, show, dask_address)
     warnings = inputs.warnings + warnings
     if not ranks:
         reasons = "\n".join(notice.message for notice in warnings)
         raise ProflaunchError(reasons or f"no profiler trace was found in {', '.join(paths)}.")
     return summarise_job(ranks, options, warnings, exact_dims=bool(given.dims) and not inputs.is_run)
+
+
+def _from_summaries(run: Location, given: Options) -> JobSummary | None:
+    """None unless the run is as it was stored, and its traces would give the same summaries again."""
+    from importlib.metadata import version  # slow to import
+
+    manifest = read_manifest(run)
+    if manifest is None or not manifest.summaries or manifest.versions.get("proflaunch") != version("proflaunch"):
+        return None
+    options = _over_stored(given, manifest.analysis)
+    if msgspec.structs.replace(options, steps=None) != _over_stored(Options(), manifest.analysis | {"steps": None}):
+        return None  # degrees and rules bear on each wait's axis; the choice of steps does not
+    present = run.files()
+    if any(present.get(name) != stored.size for name, stored in manifest.files.items()):
+        return None
+    summaries = read_summaries(run, {name: manifest.files[name] for name in manifest.summaries})
+    if len(summaries) < len(manifest.summaries):
+        return None
+    return summarise_job(list(summaries.values()), options, manifest.warnings + manifest.unreadable)
 
 
 def _over_stored(given: Options, stored: dict[str, object]) -> Options:

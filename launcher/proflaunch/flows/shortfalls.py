@@ -6,7 +6,7 @@ from proflaunch.analysis.job import merge_warnings
 from proflaunch.config.schedule import describe_kept_steps, nth_cycle, overrides_that_fit
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.errors import Notice
-from proflaunch.ranges import name_numbers
+from proflaunch.ranges import in_ranges, name_numbers, parse_ranges
 from proflaunch.runs.record import RankRecord
 
 
@@ -18,6 +18,21 @@ def find_shortfalls(records: Sequence[RankRecord], profile: ProfileConfig, job_f
         return [_missing("rank_missing", f"profile.ranks={profile.ranks} selects none of the job's {ranks}.")]
     wanted = [record for record in records if record.selected is not False]
     return merge_warnings({record.rank: list(_of_rank(record, profile, job_failed)) for record in wanted})
+
+
+def find_missing_ranks(records: Sequence[RankRecord], profile: ProfileConfig, collect_command: str) -> list[Notice]:
+    """Ranks of which nothing has arrived, and that were or may have been selected."""
+    missing = set(range(records[0].world_size if records else 0)) - {record.rank for record in records}
+    if profile.ranks not in ("all", "per_node", "per_stage"):
+        selected = parse_ranges("0" if profile.ranks == "rank0" else profile.ranks)
+        missing = {rank for rank in missing if in_ranges(rank, selected)}
+    if not missing:
+        return []
+    message = (
+        f"nothing final has arrived from {name_numbers('rank', missing)}: a node is late or lost, or wrote to a disk "
+        f"of its own. Copy such nodes' folders into this one, or go to the node, and run: {collect_command}"
+    )
+    return [_missing("rank_missing", message)]
 
 
 def _of_rank(record: RankRecord, profile: ProfileConfig, job_failed: bool) -> Iterator[Notice]:

@@ -24,10 +24,15 @@ def summarise_sources(
     sources: Sequence[TraceSource],
     options: Options,
     show_progress: Callable[[int], None] = lambda _bytes: None,
+    dask_address: str | None = None,
 ) -> tuple[list[RankSummary], list[Notice]]:
     """`show_progress` gets the bytes read so far. A source that cannot be read costs a warning, not the rest."""
     workers = min(len(sources), len(os.sched_getaffinity(0)))
-    if workers > 1 and sum(source.size for source in sources) > _WORTH_A_PROCESS_BYTES:
+    if dask_address:
+        from proflaunch.flows.dask_cluster import reduce_on_cluster
+
+        outcomes = reduce_on_cluster(dask_address, sources, options, show_progress)
+    elif workers > 1 and sum(source.size for source in sources) > _WORTH_A_PROCESS_BYTES:
         outcomes = _in_processes(sources, options, workers, show_progress)
     else:
         outcomes = _in_turn(sources, options, show_progress)
@@ -78,18 +83,29 @@ def _in_processes(
                 show_progress(counter.value)
             return [future.result() for future in futures]
         except BrokenExecutor as error:
-            raise ProflaunchError(
-                "a process reading the traces was killed, most likely for memory. "
-                "Use fewer cores, for example through taskset."
-            ) from error
+            if workers == 1:
+                raise ProflaunchError("the process reading the traces was killed, most likely for memory.") from error
         finally:
             pool.shutdown(cancel_futures=True)
+    # One was killed: for memory, or by a scheduler's signal to every process.
+    return _in_processes(sources, options, 1, show_progress)
 
 
 def _start_worker(counter: Any) -> None:
     global _bytes_read
     _bytes_read = counter
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # which is how a broken pool ends its workers
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A worker whose parent is killed would wait for work for ever."""
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _reduce_in_worker(source: TraceSource, options: Options) -> Outcome:

@@ -6,15 +6,19 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from proflaunch.errors import Notice
 from proflaunch.hook.imports import ImportWatcher
 from proflaunch.hook.plan import read_plan
+from proflaunch.runs.meeting import MEETING_FILE, read_meeting
 from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder, write_json
 
 T = TypeVar("T")
+
+_RESERVE_BYTES = 256 << 10  # freed when the disk is full, so that the record can still say what was lost
 
 
 class Guest:
@@ -22,13 +26,16 @@ class Guest:
 
     def __init__(self, spool: str) -> None:
         self.plan = read_plan(Path(spool))
-        self.record = _identify_rank()
+        self.record = _identify_rank(Path(spool))
         self.folder = Path(spool, f"attempt_{self.record.attempt}", rank_folder(self.record.rank))
         self.folder.mkdir(parents=True, exist_ok=True)
         self.forked = False
         self.at_exit: Callable[[], None] = self.save
         self.imports = ImportWatcher()
+        self._reserve = self.folder.with_suffix(".reserve")
         self.save()
+        with suppress(OSError):
+            self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # random, as a disk may compress
         os.register_at_fork(after_in_child=self._note_fork)
         atexit.register(lambda: self.attempt("saving at exit", self.at_exit))
         if self.plan.profile.enabled:
@@ -56,7 +63,11 @@ class Guest:
             print(f"proflaunch: rank {self.record.rank}: {message}", file=sys.stderr)
 
     def save(self) -> None:
-        write_json(self.folder / RECORD_FILE, self.record)
+        try:
+            write_json(self.folder / RECORD_FILE, self.record)
+        except OSError:
+            self._reserve.unlink(missing_ok=True)
+            write_json(self.folder / RECORD_FILE, self.record)
 
     def note_exit(self, error: BaseException | None) -> None:
         """Saves the script's status at once: torchrun may kill this rank before it has shut down."""
@@ -73,16 +84,18 @@ class Guest:
         self.forked = True
 
 
-def _identify_rank() -> RankRecord:
+def _identify_rank(spool: Path) -> RankRecord:
     def number(variable: str, default: int = 0) -> int:
         return int(os.environ.get(variable, default))
 
+    # torchrun's own count leaves out restarts that another node caused.
+    agreed = read_meeting(spool).attempt if (spool / MEETING_FILE).exists() else None
     return RankRecord(
         rank=number("RANK"),
         local_rank=number("LOCAL_RANK"),
         node_rank=number("GROUP_RANK"),
         world_size=number("WORLD_SIZE", 1),
-        attempt=number("TORCHELASTIC_RESTART_COUNT"),
+        attempt=number("TORCHELASTIC_RESTART_COUNT") if agreed is None else agreed,
         host=os.uname().nodename,
         pid=os.getpid(),
     )

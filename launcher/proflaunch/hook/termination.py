@@ -4,34 +4,37 @@ import os
 import signal
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch.distributed as dist
 
+# A scheduler's warnings end a script that has no handler for them, just as SIGTERM does.
+_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 # How long the main thread gets to reach the handler, before and after its collectives are broken.
 _PATIENCE_S = 3.0
 _LAST_CHANCE_S = 10.0
 
 
 class Termination:
-    """Handles SIGTERM while armed. A script with a handler of its own keeps it, and we save at its exit."""
+    """Handles the signals while armed. A script with a handler of its own keeps it, and we save at its exit."""
 
     def __init__(self, save: Callable[[], object]) -> None:
         self._save = save
         self._handler = self._on_signal  # one object, so that it can be recognised
         self._postponing = False
-        self._pending = False
+        self._received: int | None = None
         self._handled = threading.Event()
         self._wakeup_fd: int | None = None
-        os.register_at_fork(after_in_child=self.disarm)
+        os.register_at_fork(after_in_child=self._restore)
 
     def arm(self) -> None:
-        if not _on_main_thread() or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        if not _on_main_thread():
             return
-        signal.signal(signal.SIGTERM, self._handler)
+        for number in _SIGNALS:
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, self._handler)
         if self._wakeup_fd is None:
             reader, self._wakeup_fd = os.pipe()
             os.set_blocking(self._wakeup_fd, False)
@@ -40,12 +43,9 @@ class Termination:
             signal.set_wakeup_fd(scripts_own)
 
     def disarm(self) -> None:
-        if self._wakeup_fd is None or not _on_main_thread():
-            return
-        if self._is_armed():
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if (current := signal.set_wakeup_fd(-1)) != self._wakeup_fd:
-            signal.set_wakeup_fd(current)
+        # Slurm and torchrun each send a SIGTERM, and the second must not cut the saving short.
+        if self._received is None:
+            self._restore()
 
     @contextmanager
     def postponed(self) -> Iterator[None]:
@@ -55,39 +55,47 @@ class Termination:
             yield
         finally:
             self._postponing = outer
-            if self._pending and not outer:
-                self._save_and_end()
+            if self._received is not None and not outer:
+                self._save_and_end(self._received)
 
-    def _is_armed(self) -> bool:
-        return signal.getsignal(signal.SIGTERM) is self._handler
+    def _restore(self) -> None:
+        if self._wakeup_fd is None or not _on_main_thread():
+            return
+        for number in filter(self._is_armed, _SIGNALS):
+            signal.signal(number, signal.SIG_DFL)
+        if (current := signal.set_wakeup_fd(-1)) != self._wakeup_fd:
+            signal.set_wakeup_fd(current)
 
-    def _on_signal(self, _number: int, _frame: Any) -> None:
-        if not self._is_armed():
+    def _is_armed(self, number: int) -> bool:
+        return signal.getsignal(number) is self._handler
+
+    def _on_signal(self, number: int, _frame: Any) -> None:
+        if not self._is_armed(number):
             return  # called in turn by a handler that the script has set since; the ending is its choice
         self._handled.set()
-        if self._postponing:
-            self._pending = True
-        else:
-            self._save_and_end()
+        self._received = self._received or number
+        if not self._postponing:
+            self._save_and_end(self._received)
 
-    def _save_and_end(self) -> None:
-        self._pending, self._postponing = False, True
+    def _save_and_end(self, number: int) -> None:
+        self._postponing = True
         try:
             self._save()
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            os.kill(os.getpid(), signal.SIGTERM)
+            if _on_main_thread():
+                signal.signal(number, signal.SIG_DFL)
+                os.kill(os.getpid(), number)
+            os._exit(128 + number)
 
     def _watch(self, reader: int) -> None:
         """Python runs a handler only on the main thread, which may be stuck in a collective for good."""
-        while signal.SIGTERM not in os.read(reader, 64) or not self._is_armed():
+        while not self._is_armed(number := os.read(reader, 1)[0]):
             pass
-        time.sleep(_PATIENCE_S)
-        if self._handled.is_set() or self._postponing:
+        if self._handled.wait(_PATIENCE_S) or self._postponing:
             return
         threading.Thread(target=_break_collectives, daemon=True).start()
         if not self._handled.wait(_LAST_CHANCE_S):
-            os._exit(128 + signal.SIGTERM)
+            os._exit(128 + number)
 
 
 def _on_main_thread() -> bool:

@@ -1,6 +1,7 @@
-"""torchrun itself, run as `agent.py FAILURES_FILE TORCHRUN_ARG ...`.
+"""torchrun itself, run as `agent.py SPOOL TORCHRUN_ARG ...`.
 
-torchrun exits with 1 whatever happened to a rank, so this writes down the ranks' true return codes.
+It adds what the launcher cannot do from outside: the nodes agree on the run's name through torchrun's store, and
+the ranks' true return codes are written down, since torchrun exits with 1 whatever happened to them.
 """
 
 import sys
@@ -8,24 +9,89 @@ import sys
 if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
     del sys.path[0]  # this folder, whose modules must not shadow torch's imports
 
+import json
+import os
+import secrets
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from proflaunch.launch.signals import WARNING_SIGNALS, scheduler_signals_everyone
+from proflaunch.runs.meeting import FAILURES_FILE, MEETING_FILE, Meeting, read_meeting
+from proflaunch.runs.record import write_json
+
+_STORE_KEY = "proflaunch/meeting"
+
 
 def main() -> int:
-    import json
+    spool = Path(sys.argv.pop(1))
+    agents: list[Any] = []
+    threading.Thread(target=_end_with_launcher, args=(os.getppid(),), daemon=True).start()
+    for number in WARNING_SIGNALS:  # these would kill torchrun and leave its ranks running
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda received, _frame: _warn_ranks(agents, received))
 
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    failures_file = sys.argv.pop(1)
+    _meet_at_each_rendezvous(spool, agents)
     try:
         run.main()
     except ChildFailedError as error:
-        with open(failures_file, "w") as file:
-            json.dump([(rank, failure.exitcode) for rank, failure in error.failures.items()], file)
+        failures = [(rank, failure.exitcode) for rank, failure in error.failures.items()]
+        with suppress(OSError):  # a full disk
+            (spool / f"{FAILURES_FILE}.tmp").write_text(json.dumps(failures))
+            (spool / f"{FAILURES_FILE}.tmp").replace(spool / FAILURES_FILE)
         return 1
     except SignalException as error:
         return 128 + int(error.sigval)
     return 0
+
+
+def _meet_at_each_rendezvous(spool: Path, agents: list[Any]) -> None:
+    from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
+
+    assign_ranks = getattr(SimpleElasticAgent, "_assign_worker_ranks", None)
+    if assign_ranks is None:
+        return  # the scheduler's job id or output.name must then do
+
+    def assign_and_meet(agent: Any, store: Any, node_rank: int, nodes: int, *rest: Any, **options: Any) -> Any:
+        agents[:] = [agent]
+        known = read_meeting(spool)
+        attempt = 0 if known.attempt is None else known.attempt + 1
+        # A scheduler's job id may cover several launches. One node alone has claimed its folder already.
+        token = known.token if attempt or known.nodes == 1 else secrets.token_hex(8)
+        proposal = json.dumps([known.name, token, attempt])
+        # The first proposal wins. Assigning ranks waits for every node, so one that joins a running job never does.
+        if attempt:
+            store.compare_set(_STORE_KEY, "", proposal)
+        workers = assign_ranks(agent, store, node_rank, nodes, *rest, **options)
+        name, token, agreed_attempt = json.loads(store.compare_set(_STORE_KEY, "", proposal))
+        # A static rendezvous keeps its store through a restart, and with it the first attempt's number.
+        with suppress(OSError):
+            write_json(spool / MEETING_FILE, Meeting(name, token, node_rank, nodes, max(attempt, agreed_attempt)))
+        return workers
+
+    SimpleElasticAgent._assign_worker_ranks = assign_and_meet
+
+
+def _warn_ranks(agents: list[Any], number: int) -> None:
+    if agents and not scheduler_signals_everyone():
+        for worker in agents[0].get_worker_group().workers:
+            if worker.id:
+                with suppress(OSError):
+                    os.kill(worker.id, number)
+
+
+def _end_with_launcher(launcher: int) -> None:
+    """A launcher that is killed outright cannot pass that on."""
+    while os.getppid() == launcher:
+        time.sleep(1)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":

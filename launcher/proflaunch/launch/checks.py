@@ -1,4 +1,4 @@
-"""Checks that need the machine, made before any rank starts."""
+"""Checks of the script and the back end, made before any rank starts."""
 
 import os
 import subprocess
@@ -21,10 +21,8 @@ _PROBE_TIMEOUT_S = 180
 _VISIBLE_DEVICES = {"CUDA_VISIBLE_DEVICES": "nvidia[0-9]*", "ASCEND_RT_VISIBLE_DEVICES": "davinci[0-9]*"}
 
 
-def check_before_launch(config: Config, target: Target) -> list[Notice]:
+def check_back_end(config: Config) -> list[Notice]:
     """Raises on what would waste the run, and returns hints."""
-    _check_target(target)
-    _check_ranks(config)
     if find_spec("torch") is None:
         raise UsageError(f"torch is not installed for {sys.executable}. Install proflaunch beside your torch.")
     if config.profile.enabled:
@@ -38,7 +36,7 @@ def world_size(launch: LaunchConfig) -> int | None:
     return int(ranks) if ranks.isdigit() and effective(launch, "nnodes") in (None, "1") else None
 
 
-def _check_target(target: Target) -> None:
+def check_target(target: Target) -> None:
     if target.is_module:
         if not _module_exists(target.name):
             raise UsageError(f"-m {target.name}: no such module, here or on Python's path.")
@@ -64,7 +62,7 @@ def _module_exists(name: str) -> bool:
     return spec is not None
 
 
-def _check_ranks(config: Config) -> None:
+def check_ranks(config: Config) -> None:
     size, ranks = world_size(config.launch), config.profile.ranks
     if size and ranks not in RANK_MODES and (highest := max(each[-1] for each in parse_ranges(ranks))) >= size:
         raise UsageError(

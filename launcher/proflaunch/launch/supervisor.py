@@ -1,96 +1,95 @@
-"""Runs torchrun to its end: passes signals on, leaves no process behind, and finds the job's true status."""
+"""Runs a command to its end: passes signals on, leaves no process behind, and finds the job's true status."""
 
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from proflaunch.launch.torchrun import agent_command
+from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
+from proflaunch.runs.ending import JobEnd, first_failure, process_end, signal_name
 from proflaunch.runs.record import RankRecord
-from proflaunch.runs.spool import FAILURES_FILE, Spool
+from proflaunch.runs.spool import Spool
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _POLL_INTERVAL_S = 1.0
+_SAVING_TIME_S = 15.0
 
 
 @dataclass
-class JobEnd:
-    status: int
-    reason: str = ""  # empty when the job succeeded
+class Command:
+    """What starts the ranks."""
+
+    words: list[str]
+    name: str = "torchrun"
+    environment: Mapping[str, str] | None = None  # None for our own
 
 
-def supervise(arguments: list[str], spool: Spool, on_poll: Callable[[], None]) -> JobEnd:
+def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> JobEnd:
     received: list[int] = []
+    warned = impatient = False
     # In a session of its own, so that Ctrl-C reaches it once, through us.
-    agent = subprocess.Popen(agent_command(spool.path / FAILURES_FILE, arguments), start_new_session=True)
+    child = subprocess.Popen(command.words, env=command.environment, start_new_session=True)
 
     def pass_on(number: int, _frame: Any) -> None:
+        nonlocal impatient
         received.append(number)
         if len(received) == 1:
-            agent.send_signal(number)
+            child.send_signal(number)
         elif number == signal.SIGINT:  # a second Ctrl-C is impatience; a scheduler's second SIGTERM is not
-            agent.kill()
+            impatient = True
+            child.kill()
 
-    with handling(_ENDING_SIGNALS, pass_on):
-        while agent.poll() is None:
+    def pass_warning_on(number: int, _frame: Any) -> None:
+        nonlocal warned
+        warned = True
+        if not scheduler_signals_everyone():
+            child.send_signal(number)
+
+    with handling(ENDING_SIGNALS, pass_on), handling(WARNING_SIGNALS, pass_warning_on):
+        while child.poll() is None:
             with suppress(subprocess.TimeoutExpired):
-                agent.wait(_POLL_INTERVAL_S)
-            on_poll()
-        records = [rank.record for rank in spool.ranks()]
-        _kill_survivors(records, spool)
+                child.wait(_POLL_INTERVAL_S)
+            with suppress(OSError):  # trouble with the spool is no reason to abandon the job
+                on_poll()
+        if child.returncode or received:
+            _end_survivors(spool, lambda: impatient)
     if received:
-        return JobEnd(128 + received[0], f"the job was ended by {_signal_name(received[0])}")
-    if failures := spool.failures():
-        return first_failure(failures, records)
-    if agent.returncode:
-        return JobEnd(_status(agent.returncode), f"torchrun {_describe(agent.returncode)}")
-    return JobEnd(0)
+        end = JobEnd(128 + received[0], f"the job was ended by {signal_name(received[0])}")
+    elif failures := spool.failures():
+        end = first_failure(failures, [rank.record for rank in spool.ranks()])
+    else:
+        end = process_end(command.name, child.returncode)
+    end.signalled = bool(received) or warned
+    return end
 
 
-def first_failure(failures: list[tuple[int, int]], records: list[RankRecord]) -> JobEnd:
-    """The rank that failed first, not a peer that then lost its connection or was ended by torchrun."""
-    latest = {record.rank: record for record in records}
-    said = [latest[rank] for rank, _ in failures if rank in latest and latest[rank].exit_status]
-    earliest = min(said, key=lambda record: record.exit_time_ns or 0, default=None)
-    rank, code = failures[0]
-    # A rank that died without a word came first, unless another chose a status: a lost connection gives 1.
-    if earliest and (earliest.exit_status != 1 or latest.get(rank) in said):
-        rank, code = earliest.rank, earliest.exit_status or 1
-    return JobEnd(_status(code), f"rank {rank} {_describe(code)}")
-
-
-@contextmanager
-def handling(signals: tuple[signal.Signals, ...], handler: Any) -> Iterator[None]:
-    """Signals that we were started ignoring, as under nohup, stay ignored."""
-    wanted = [number for number in signals if signal.getsignal(number) is not signal.SIG_IGN]
-    previous = {number: signal.signal(number, handler) for number in wanted}
-    try:
-        yield
-    finally:
-        for number, earlier in previous.items():
-            signal.signal(number, earlier)
-
-
-def _kill_survivors(records: list[RankRecord], spool: Spool) -> None:
-    """Ranks lead process groups of their own, which outlive a torchrun that is killed."""
+def _end_survivors(spool: Spool, is_impatient: Callable[[], bool]) -> None:
+    """Ranks lead process groups of their own, which outlive a torchrun that is killed and a rank that crashes."""
+    ranks = spool.ranks()
+    records = [rank.record for rank in ranks if rank.record.attempt == ranks[-1].record.attempt]
     for record in records:
-        with suppress(OSError):
-            # The id may have passed to another process since.
-            if os.fsencode(spool.path) in Path(f"/proc/{record.pid}/cmdline").read_bytes():
+        if _is_running(record, spool):
+            with suppress(OSError):
+                os.kill(record.pid, signal.SIGTERM)
+    deadline = time.monotonic() + _SAVING_TIME_S
+    while any(_is_running(each, spool) for each in records) and time.monotonic() < deadline and not is_impatient():
+        time.sleep(0.05)
+    for record in records:
+        if _is_running(record, spool) or not _command_line(record.pid):  # or else the id has passed to another
+            with suppress(OSError):
                 os.killpg(record.pid, signal.SIGKILL)
 
 
-def _status(return_code: int) -> int:
-    return 128 - return_code if return_code < 0 else return_code
+def _is_running(record: RankRecord, spool: Spool) -> bool:
+    return os.fsencode(spool.path) in _command_line(record.pid)
 
 
-def _describe(return_code: int) -> str:
-    return f"was killed by {_signal_name(-return_code)}" if return_code < 0 else f"exited with status {return_code}"
-
-
-def _signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+def _command_line(pid: int) -> bytes:
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return b""

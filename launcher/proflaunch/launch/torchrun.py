@@ -44,8 +44,9 @@ def torchrun_arguments(launch: LaunchConfig, target: Target, spool: str) -> list
     return [*flags, "--", str(_PACKAGE / "hook" / "bootstrap.py"), spool, *target.words]
 
 
-def agent_command(failures_file: Path, arguments: list[str]) -> list[str]:
-    return [sys.executable, str(_PACKAGE / "launch" / "agent.py"), str(failures_file), *arguments]
+def torchrun_command(launch: LaunchConfig, target: Target, spool: Path) -> list[str]:
+    agent = str(_PACKAGE / "launch" / "agent.py")
+    return [sys.executable, agent, str(spool), *torchrun_arguments(launch, target, str(spool))]
 
 
 def _with_local_rendezvous(launch: LaunchConfig) -> LaunchConfig:

@@ -27,3 +27,5 @@ class Manifest:
     analysis: dict[str, Any]  # the options that the results were made with
     warnings: list[Notice] = field(default_factory=list)  # of the run itself, not of its analysis
     files: dict[str, StoredFile] = field(default_factory=dict)
+    summaries: list[str] = field(default_factory=list)  # the rank summaries that the results were made from
+    unreadable: list[Notice] = field(default_factory=list)  # why other traces gave none

@@ -1,15 +1,27 @@
 """The private local folder that ranks write to, from which the launcher fills the run folder."""
 
+import fcntl
 import json
+import os
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from proflaunch.runs.record import RECORD_FILE, RankRecord
+from proflaunch.errors import ProflaunchError
+from proflaunch.runs.ending import JobEnd
+from proflaunch.runs.meeting import FAILURES_FILE, Meeting, read_meeting
+from proflaunch.runs.nodes import RunInfo, decode
+from proflaunch.runs.record import RECORD_FILE, RankRecord, write_json
 
-FAILURES_FILE = "failures.json"
+DESTINATION_FILE = "destination.json"
+_END_FILE = "end.json"
+_LOCK_FILE = "lock"
+_PREFIX = "proflaunch-"
 
 
 @dataclass
@@ -19,14 +31,35 @@ class SpooledRank:
 
 
 @dataclass
+class Destination:
+    """Where a spool's content belongs, so that `collect` can deliver it after the launcher has gone."""
+
+    output_dir: str
+    timeout_s: float
+    info: RunInfo
+
+
+def spool_parent(configured: str | None) -> Path:
+    return Path(configured or tempfile.gettempdir()).expanduser().resolve()
+
+
+@dataclass
 class Spool:
     path: Path
 
     @classmethod
     def create(cls, parent: str | None) -> "Spool":
-        if parent:
-            Path(parent).expanduser().mkdir(parents=True, exist_ok=True)
-        return cls(Path(tempfile.mkdtemp(prefix="proflaunch-", dir=parent and Path(parent).expanduser())).resolve())
+        spool_parent(parent).mkdir(parents=True, exist_ok=True)
+        return cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=spool_parent(parent))))
+
+    @classmethod
+    def left_in(cls, parent: Path, token: str) -> Iterator["Spool"]:
+        """This user's spools of one job."""
+        for path in sorted(parent.glob(f"{_PREFIX}*")):
+            with suppress(OSError, ValueError, TypeError):
+                is_ours = path.stat().st_uid == os.getuid() and (path / DESTINATION_FILE).exists()
+                if is_ours and read_meeting(path).token == token:
+                    yield cls(path)
 
     def ranks(self) -> list[SpooledRank]:
         """Every rank of every attempt, in that order."""
@@ -40,3 +73,36 @@ class Spool:
         """Each failed rank and its process's return code, in the order that torchrun noticed them."""
         path = self.path / FAILURES_FILE
         return [(rank, code) for rank, code in json.loads(path.read_bytes())] if path.exists() else []
+
+    def meeting(self) -> Meeting:
+        return read_meeting(self.path)
+
+    def destination(self) -> Destination:
+        path = self.path / DESTINATION_FILE
+        return decode(path.read_bytes(), Destination, path)
+
+    def end(self) -> JobEnd | None:
+        """None if the launcher did not live to see it."""
+        path = self.path / _END_FILE
+        return decode(path.read_bytes(), JobEnd, path) if path.exists() else None
+
+    def note_end(self, end: JobEnd) -> None:
+        with suppress(OSError):  # a full disk must not stop the upload
+            write_json(self.path / _END_FILE, end)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps `collect` away from a running job. The lock dies with its process, and no child inherits it."""
+        with (self.path / _LOCK_FILE).open("a") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError) as error:
+                raise ProflaunchError(f"{self.path} is in use by a running proflaunch. Wait for it to end.") from error
+            except OSError:
+                pass  # a file system without locks
+            yield
+
+    def remove(self) -> None:
+        # This goes first, so that what a kill leaves is never taken for a spool that has lost its traces.
+        (self.path / DESTINATION_FILE).unlink(missing_ok=True)
+        shutil.rmtree(self.path, ignore_errors=True)

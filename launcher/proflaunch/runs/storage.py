@@ -1,37 +1,47 @@
-"""Files and folders on any file system that fsspec knows."""
+"""Files and folders on any file system that fsspec knows. Every remote call has a deadline."""
 
+import io
 import os
 import posixpath
-from dataclasses import dataclass
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar
 
-import fsspec
+from fsspec.callbacks import Callback
 from fsspec.implementations.local import LocalFileSystem
 
-from proflaunch.errors import UsageError
+from proflaunch.runs.credentials import scrub
+from proflaunch.runs.patience import Deadline, StorageError, patiently
+from proflaunch.runs.stores import Store, open_url, store_of
+
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT_S = 60.0
+DRAFT_SUFFIX = ".proflaunch-draft"
+_BLOCK_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
 class Location:
     fs: Any
     path: str
+    timeout_s: float = field(default=DEFAULT_TIMEOUT_S, compare=False)  # for which nothing may move
 
     @classmethod
-    def of(cls, url: str | Path) -> "Location":
+    def of(cls, url: str | Path, timeout_s: float = DEFAULT_TIMEOUT_S) -> "Location":
         if "://" not in str(url):
-            return cls(LocalFileSystem(), os.path.abspath(os.path.expanduser(url)))
-        try:
-            return cls(*fsspec.core.url_to_fs(str(url)))
-        except (ImportError, ValueError) as error:
-            raise UsageError(f"{url}: {error}") from error
+            return cls(LocalFileSystem(), os.path.abspath(os.path.expanduser(url)), timeout_s)
+        return cls(*open_url(str(url)), timeout_s)
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.fs, posixpath.join(self.path, name))
+        return Location(self.fs, posixpath.join(self.path, name), self.timeout_s)
 
     def __str__(self) -> str:
         if not self.is_local:
-            return str(self.fs.unstrip_protocol(self.path))
+            return scrub(self.fs.unstrip_protocol(self.path))
         relative = os.path.relpath(self.path)
         return self.path if relative.startswith("..") else relative
 
@@ -40,45 +50,145 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     @property
+    def store(self) -> Store | None:
+        return store_of(self.fs.protocol if isinstance(self.fs.protocol, str) else self.fs.protocol[0])
+
+    @property
     def name(self) -> str:
         return posixpath.basename(self.path)
 
     @property
     def parent(self) -> "Location":
-        return Location(self.fs, posixpath.dirname(self.path))
+        return replace(self, path=posixpath.dirname(self.path))
 
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        return bool(self.ask(self.fs.exists))
 
     def is_folder(self) -> bool:
-        return bool(self.fs.isdir(self.path))
+        return bool(self.ask(self.fs.isdir))
 
     def size(self) -> int:
-        return int(self.fs.size(self.path))
+        return int(self.ask(self.fs.size))
 
     def matches(self) -> list["Location"]:
         """What this location names when read as a glob."""
-        return [Location(self.fs, path) for path in sorted(self.fs.glob(self.path))]
+        return [replace(self, path=path) for path in sorted(self.ask(self.fs.glob))]
 
     def files(self) -> dict[str, int]:
         """The size of every file below this folder, by its path from here."""
-        found = self.fs.find(self.path, detail=True)
+        found = self.ask(self.fs.find, detail=True)
         return {posixpath.relpath(path, self.path): int(found[path]["size"] or 0) for path in sorted(found)}
 
     def open(self) -> IO[bytes]:
-        return cast(IO[bytes], open(self.path, "rb") if self.is_local else self.fs.open(self.path, "rb"))
+        if self.is_local:
+            return open(self.path, "rb")
+        # Only an object store is sure to serve ranges.
+        return io.BufferedReader(_Ranges(self), _BLOCK_BYTES) if self.store else self.ask(self.fs.open, "rb")
 
     def read(self) -> bytes:
-        return bytes(self.fs.cat_file(self.path))
+        return bytes(self.ask(self.fs.cat_file))
 
     def write(self, content: bytes) -> None:
         self._make_parent()
-        self.fs.pipe_file(self.path, content)
+        self.ask(self.fs.pipe_file, content)
 
-    def copy_from(self, source: Path) -> None:
-        self._make_parent()
-        self.fs.put_file(str(source), self.path)
+    def publish(self, content: bytes) -> None:
+        """Writes so that a reader sees all of the content or none."""
+        with self._draft() as draft:
+            draft.write(content)
+
+    def create(self, content: bytes) -> None:
+        """Publishes unless the file exists. Of two that try at once, one wins, where the store can see to that."""
+        if self.exists():
+            return
+        try:
+            if self.is_local:
+                with self._draft(os.link) as draft:
+                    draft.write(content)
+            else:
+                patiently(lambda: self.fs.pipe_file(self.path, content, mode="create"), self, self._deadline(), tries=1)
+        except OSError:  # it exists after all, or hard links or conditional writes are not supported
+            if not self.exists():
+                self.publish(content)
+
+    def copy_from(self, source: Path, on_progress: Callable[[int], None] = lambda _bytes: None) -> None:
+        """Uploads in bounded memory, and checks that all arrived. `on_progress` gets the bytes sent so far."""
+        deadline = self._deadline()
+
+        def moved(sent: int) -> None:
+            deadline.renew()
+            on_progress(sent)
+
+        with self._draft() as draft:
+            draft._make_parent()
+            patiently(lambda: draft._put(source, moved), self, deadline, **({"tries": 1} if self.is_local else {}))
+        if (arrived := self.size()) != (sent := source.stat().st_size):
+            raise StorageError(f"{self}: {arrived} bytes arrived of {sent}.")
+
+    def remove(self) -> None:
+        self.ask(self.fs.rm_file)
+
+    def ask(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Calls one of the file system's methods on this path."""
+        if self.is_local:
+            return call(self.path, *arguments, **options)
+        return patiently(lambda: call(self.path, *arguments, **options), self, self._deadline())
+
+    def _deadline(self) -> Deadline:
+        return Deadline(self.timeout_s)
+
+    def _put(self, source: Path, moved: Callable[[int], None]) -> None:
+        if not self.is_local:
+            callback = Callback(hooks={"moved": lambda _size, sent, **_: moved(sent) if sent else None})
+            self.fs.put_file(str(source), self.path, callback=callback, **getattr(self.store, "upload_options", {}))
+            return
+        with source.open("rb") as file, open(self.path, "wb") as copy:
+            while block := file.read(_BLOCK_BYTES):
+                copy.write(block)
+                moved(file.tell())
+
+    @contextmanager
+    def _draft(self, put_in_place: Callable[[str, str], None] = os.replace) -> Iterator["Location"]:
+        if not self.is_local:  # an object appears only once it is whole
+            yield self
+            return
+        draft = self.parent / f".{secrets.token_hex(8)}{DRAFT_SUFFIX}"
+        try:
+            yield draft
+            put_in_place(draft.path, self.path)
+        finally:
+            with suppress(OSError):
+                os.unlink(draft.path)
 
     def _make_parent(self) -> None:
-        if self.is_local:  # on an object store this would create a mistyped bucket
-            os.makedirs(self.parent.path, exist_ok=True)
+        if not self.store:  # on an object store this would create a mistyped bucket
+            self.parent.ask(self.fs.makedirs, exist_ok=True)
+
+
+class _Ranges(io.RawIOBase):
+    """A remote file, read in requests that each have a deadline."""
+
+    def __init__(self, file: Location) -> None:
+        self._file = file
+        self._size = file.size()
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(_BLOCK_BYTES), b""))
+
+    def readinto(self, buffer: Any) -> int:
+        start, end = self._position, min(self._size, self._position + min(len(buffer), _BLOCK_BYTES))
+        block = self._file.ask(self._file.fs.cat_file, start=start, end=end) if start < end else b""
+        buffer[: len(block)] = block
+        self._position += len(block)
+        return len(block)

@@ -1,0 +1,217 @@
+"""One launch of a composed configuration, from the checks to the stored run."""
+
+import os
+import secrets
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from proflaunch.analysis.options import Options
+from proflaunch.cli.console import Warner, progress_bar, say, show_summary
+from proflaunch.config.compose import to_yaml
+from proflaunch.config.schedule import describe_kept_steps
+from proflaunch.config.schema import Config
+from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError, is_partial
+from proflaunch.flows.rules_file import with_rules_file
+from proflaunch.flows.upload import claim_run_folder, uploading_meanwhile
+from proflaunch.hook.plan import PLAN_FILE, Plan
+from proflaunch.launch.checks import check_back_end, check_ranks, check_target
+from proflaunch.launch.signals import WARNING_SIGNALS, handling
+from proflaunch.launch.space import check_spool, check_storage
+from proflaunch.launch.supervisor import Command, supervise
+from proflaunch.launch.topology import Topology, check_topology, find_topology
+from proflaunch.launch.torchrun import Target, torchrun_command
+from proflaunch.runs.credentials import scrub, scrub_command
+from proflaunch.runs.ending import JobEnd
+from proflaunch.runs.manifest import MANIFEST_FILE
+from proflaunch.runs.meeting import MEETING_FILE, Meeting
+from proflaunch.runs.naming import already_used, claim, fresh_name, is_used, name_of_job
+from proflaunch.runs.nodes import RunInfo, collect_command
+from proflaunch.runs.patience import describe
+from proflaunch.runs.record import write_json
+from proflaunch.runs.spool import DESTINATION_FILE, Destination, Spool
+from proflaunch.runs.storage import Location
+
+if TYPE_CHECKING:
+    from proflaunch.analysis.summaries import JobSummary
+
+# A scheduler's SIGKILL follows its SIGTERM by 30 s, and the ranks have had their share of that.
+_HURRIED_WAIT_S = 8.0
+
+
+@dataclass
+class Prepared:
+    """A launch that has passed its checks."""
+
+    config: Config  # with the scheduler's facts, and the name that this node proposes
+    topology: Topology
+    options: Options
+    folder: Location
+    token: str
+    warn: Warner
+
+
+@dataclass
+class Launched:
+    status: int  # to exit with
+    job: "JobSummary | None" = None  # on the node that merged the run, if anything was profiled
+    folder: Location | None = None
+
+
+def launch(config: Config, target: Target, command: list[str]) -> Launched:
+    """Raises UsageError if no rank may start. `command` is the line to record in the manifest."""
+    check_target(target)
+    prepared = prepare(config, target.short_name)
+    return run_job(prepared, lambda spool: Command(torchrun_command(prepared.config.launch, target, spool)), command)
+
+
+def prepare(config: Config, script: str, dry_run: bool = False) -> Prepared:
+    """Makes the checks, cheapest first, and leaves `config` as it was."""
+    config, warn = deepcopy(config), Warner()
+    options = Options(dims=config.dims.given(), steps=config.analysis.steps)
+    if config.analysis.rules:
+        options = with_rules_file(options, config.analysis.rules)
+    topology = find_topology(config.launch)
+    config.launch = topology.launch
+    check_topology(topology)
+    check_ranks(config)
+    parent = Location.of(config.output.dir, config.output.timeout_s)
+    token = secrets.token_hex(8)
+    if config.profile.enabled:
+        check_storage(config.output, may_write=not dry_run)
+        warn(check_spool(config.output))
+        config.output.name, token = _choose_name(config, topology, parent, script, token)
+    warn(check_back_end(config))
+    return Prepared(config, topology, options, parent / (config.output.name or fresh_name(script)), token, warn)
+
+
+def run_job(prepared: Prepared, starter: Callable[[Path], Command], command: list[str]) -> Launched:
+    """`starter` gives what is to be supervised, for a spool."""
+    config, topology = prepared.config, prepared.topology
+    spool = _new_spool(prepared, command)
+
+    def announce(folder: Location) -> None:
+        say(f"will keep {describe_kept_steps(config.profile)} (ranks: {config.profile.ranks}) in {folder}")
+
+    def show_warnings() -> None:
+        prepared.warn(notice for rank in spool.ranks() for notice in rank.record.warnings)
+
+    if topology.nodes > 1:  # their run's name is not known until they have met
+        place = f"node {topology.node_rank}" if topology.is_static else "one"
+        say(f"this is {place} of {topology.get('nnodes')} nodes, which meet at {topology.meeting_point}")
+    elif config.profile.enabled:
+        announce(prepared.folder)
+    beside = uploading_meanwhile(spool, announce if topology.nodes > 1 else lambda _folder: None)
+    with spool.held(), _Pressure() as pressure:
+        with beside if config.profile.enabled else nullcontext():
+            end = supervise(starter(spool.path), spool, show_warnings)
+            spool.note_end(end)
+            if end.signalled and config.profile.enabled and not prepared.folder.is_local:
+                say(f"storing the run. If that is cut short, finish it here with: {collect_command(spool.path)}")
+        pressure.felt |= end.signalled
+        return _finish(prepared, spool, end, pressure)
+
+
+class _Pressure:
+    """Once the job is over, a scheduler's signal only hurries us: the traces are worth the moment that they take."""
+
+    def __init__(self) -> None:
+        self.felt = False
+        self._handling = handling((signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS), self._note)
+
+    def __enter__(self) -> "_Pressure":
+        self._handling.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._handling.__exit__(*error)
+
+    def _note(self, _number: int, _frame: Any) -> None:
+        self.felt = True
+
+
+def _choose_name(config: Config, topology: Topology, parent: Location, script: str, token: str) -> tuple[str, str]:
+    """This node's proposal. With a job id every node makes the same, even if they never meet through torchrun."""
+    if topology.job_id:
+        token = name_of_job("job", topology.job_id)
+    if name := config.output.name:
+        # A node that joins an elastic job finds its run already begun.
+        if (parent / name / MANIFEST_FILE).exists() if topology.is_elastic else is_used(parent / name):
+            raise already_used(parent / name)
+        return name, token
+    if topology.job_id and not is_used(parent / (derived := name_of_job(script, topology.job_id))):
+        return derived, token
+    return fresh_name(script), secrets.token_hex(8)
+
+
+def _new_spool(prepared: Prepared, command: list[str]) -> Spool:
+    config, topology, folder = prepared.config, prepared.topology, prepared.folder
+    spool = Spool.create(config.output.spool_dir)
+    try:
+        write_json(spool.path / PLAN_FILE, Plan(config.profile, config.dims.given()))
+        write_json(spool.path / MEETING_FILE, Meeting(folder.name, prepared.token, topology.node_rank, topology.nodes))
+        info = RunInfo(
+            token=prepared.token,
+            command=scrub_command(command),
+            config_yaml=scrub(to_yaml(config)),
+            profile=asdict(config.profile),
+            analysis=msgspec.to_builtins(prepared.options),
+            spool_dir=os.fspath(spool.path.parent),
+        )
+        output_dir = folder.parent.path if folder.is_local else config.output.dir
+        write_json(spool.path / DESTINATION_FILE, Destination(output_dir, config.output.timeout_s, info))
+        if config.profile.enabled and topology.nodes == 1 and not claim(folder, info):
+            raise already_used(folder)
+    except (OSError, UsageError) as error:
+        spool.remove()
+        raise error if isinstance(error, UsageError) else UsageError(f"cannot begin {folder}: {error}") from None
+    return spool
+
+
+def _finish(prepared: Prepared, spool: Spool, end: JobEnd, pressure: _Pressure) -> Launched:
+    """Nothing that goes wrong here may change the job's status."""
+    config = prepared.config
+    launched, complete = Launched(0), not config.profile.enabled
+    try:
+        if config.profile.enabled and (prepared.topology.nodes == 1 or spool.ranks()):
+            end, complete = _collect(prepared, spool, end, pressure, launched)
+        else:
+            spool.remove()
+    except (Exception, KeyboardInterrupt) as error:
+        reason = describe(error) if isinstance(error, ProflaunchError | OSError) else scrub(repr(error))
+        advice = f"This node's traces are kept. To finish, run on {os.uname().nodename}: {collect_command(spool.path)}"
+        prepared.warn([Notice("collection_failed", f"the run is unfinished: {reason}. {advice}", partial=True)])
+    if end.status:
+        say(end.reason)
+    launched.status = end.status or (STRICT_STATUS if config.output.strict and not complete else 0)
+    return launched
+
+
+def _collect(
+    prepared: Prepared, spool: Spool, end: JobEnd, pressure: _Pressure, launched: Launched
+) -> tuple[JobEnd, bool]:
+    from proflaunch.flows.collect import deliver, merge_if_ours  # NumPy is not needed before launch
+
+    def wait_s() -> float:
+        return min(prepared.config.output.merge_wait_s, _HURRIED_WAIT_S if pressure.felt else float("inf"))
+
+    delivered = deliver(spool, claim_run_folder(spool), progress_bar, end)
+    launched.folder = delivered.run
+    merged = merge_if_ours(delivered, spool.meeting().nodes, wait_s, say)
+    if not delivered.keep_spool:
+        spool.remove()
+    if merged is None:
+        prepared.warn(delivered.warnings)
+        return end, not is_partial(delivered.warnings)
+    launched.job = merged.job
+    prepared.warn(merged.warnings)
+    if merged.job:
+        show_summary(merged.job, f"{delivered.run}/ ({', '.join(merged.files)})", sys.stderr)
+    return merged.end if merged.end.status and not end.signalled else end, merged.complete

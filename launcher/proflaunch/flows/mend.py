@@ -1,0 +1,116 @@
+"""Finishes a run that was interrupted, from spools on this machine and from what has reached its folder."""
+
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from proflaunch.analysis.options import Options
+from proflaunch.errors import ProflaunchError, is_partial
+from proflaunch.flows.analyse import ProgressBar
+from proflaunch.flows.collect import deliver
+from proflaunch.flows.merge import Merged, merge
+from proflaunch.flows.store_node import store_attempt, versions
+from proflaunch.flows.upload import claim_run_folder
+from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, encode, load, read_receipts, receipt_sizes, stored_folder
+from proflaunch.runs.record import RECORD_FILE, RankRecord
+from proflaunch.runs.spool import DESTINATION_FILE, Spool, SpooledRank, spool_parent
+from proflaunch.runs.storage import DRAFT_SUFFIX, Location
+
+_STORED_RECORD = re.compile(rf"(rank_\d+(?:/attempt_[1-9]\d*)?)/{RECORD_FILE}")
+
+
+def mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
+    """`given` is a run folder or a spool."""
+    with ExitStack() as stack:
+        run, spools = _find(given)
+        for spool in spools:
+            stack.enter_context(spool.held())
+        deliveries = [deliver(spool, run, progress) for spool in spools]
+        _finish_in_place(run, {each.receipt.name for each in deliveries}, progress)
+        merged = merge(run)
+        for spool, delivered in zip(spools, deliveries, strict=True):
+            if not delivered.keep_spool:
+                spool.remove()
+    return run, merged
+
+
+def _find(given: Location) -> tuple[Location, list[Spool]]:
+    if given.is_local and (given / DESTINATION_FILE).exists():
+        spool = Spool(Path(given.path))
+        return claim_run_folder(spool), [spool]
+    if not (given / RUN_FILE).exists():
+        raise ProflaunchError(
+            f"{given} is neither a run folder (it has no {RUN_FILE}) nor a spool. "
+            "A spool is removed once it is stored; name the run folder instead."
+        )
+    info = load(given / RUN_FILE, RunInfo)
+    parents = dict.fromkeys([Path(info.spool_dir), spool_parent(None)])
+    return given, [spool for parent in parents for spool in Spool.left_in(parent, info.token)]
+
+
+def _finish_in_place(run: Location, just_delivered: set[str], progress: ProgressBar) -> None:
+    info = load(run / RUN_FILE, RunInfo)
+    options = msgspec.convert(info.analysis, Options)
+    files = run.files()
+    for name in [name for name in files if name.endswith(DRAFT_SUFFIX)]:
+        (run / name).remove()  # a killed writer's
+        del files[name]
+    receipts = [each for each in read_receipts(run, list(receipt_sizes(run)), info.token, {}) if each.end]
+    for receipt in receipts:
+        if run.is_local and receipt.name not in just_delivered:
+            _parse_again(run, receipt, options, progress)
+    for (attempt, node_rank), records in _without_receipt(run, files, receipts).items():
+        receipt = Receipt(info.token, node_rank, attempt, None, versions())
+        with tempfile.TemporaryDirectory() as scratch:
+            ranks = [_on_disk(run, record, Path(scratch)) for record in records]
+            store_attempt(ranks, run, options, receipt, progress)
+        (run / receipt.name).publish(encode(receipt))
+
+
+def _parse_again(run: Location, receipt: Receipt, options: Options, progress: ProgressBar) -> None:
+    """Ascend captures whose parse failed are in the run folder, raw."""
+    for attempt in [attempt for attempt, warnings in receipt.warnings.items() if is_partial(warnings)]:
+        records = [record for record in receipt.records if record.attempt == attempt]
+        if all(record.device != "npu" for record in records):
+            continue
+        folders = [run / stored_folder(record) for record in records]
+        ranks = [SpooledRank(Path(folder.path), load(folder / RECORD_FILE, RankRecord)) for folder in folders]
+        if all(rank.record.attempt == attempt for rank in ranks):  # or else a later attempt has taken their place
+            fresh = replace(receipt, records=[], files={})
+            store_attempt(ranks, run, options, fresh, progress)
+            receipt.records = [record for record in receipt.records if record.attempt != attempt] + fresh.records
+            # The parser may remove raw files that it has finished with.
+            receipt.files = {name: file for name, file in receipt.files.items() if (run / name).exists()} | fresh.files
+            (run / receipt.name).publish(encode(receipt))
+
+
+def _without_receipt(
+    run: Location, files: dict[str, int], receipts: list[Receipt]
+) -> dict[tuple[int, int], list[RankRecord]]:
+    """Ranks whose node uploaded their traces and was then lost, by attempt and node."""
+    accounted = {stored_folder(record) for receipt in receipts for record in receipt.records}
+    found = defaultdict(list)
+    for match in filter(None, map(_STORED_RECORD.fullmatch, files)):
+        if match[1] not in accounted and stored_folder(record := load(run / match[0], RankRecord)) == match[1]:
+            found[record.attempt, record.node_rank].append(record)
+    return found
+
+
+def _on_disk(run: Location, record: RankRecord, scratch: Path) -> SpooledRank:
+    stored = run / stored_folder(record)
+    folder = Path(stored.path) if run.is_local else scratch / str(record.rank)
+    names = [] if run.is_local else list(stored.files())
+    for name in [*(each.path or "" for each in record.captures), *names]:
+        if name.startswith("/") or ".." in Path(name).parts:
+            raise ProflaunchError(f"{stored} names the file {name}, which is outside it.")
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (stored / name).open() as source, (folder / name).open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+    return SpooledRank(folder, record)

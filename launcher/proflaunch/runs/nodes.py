@@ -1,0 +1,130 @@
+"""The files through which nodes with no common disk fill one run folder."""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.runs.ending import JobEnd
+from proflaunch.runs.manifest import StoredFile
+from proflaunch.runs.record import RankRecord, rank_folder
+from proflaunch.runs.storage import Location
+
+T = TypeVar("T")
+
+RUN_FILE = "run.json"
+NODES_FOLDER = "nodes"
+_NODE_FILE = re.compile(r"node_(\d+)(?:\.attempt_\d+)?\.(json|started)")
+_READS_AT_ONCE = 16
+
+
+@dataclass
+class RunInfo:
+    """`run.json`: the folder's first file. It says whose the folder is, and holds what a merge needs."""
+
+    token: str
+    command: list[str]
+    config_yaml: str
+    profile: dict[str, Any]
+    analysis: dict[str, Any]
+    spool_dir: str
+
+
+@dataclass
+class Receipt:
+    """What one node has stored, written once all of it has arrived."""
+
+    token: str
+    node_rank: int
+    attempt: int  # the last that the node took part in
+    end: JobEnd | None  # None for ranks that were found without their node's word
+    versions: dict[str, str]
+    records: list[RankRecord] = field(default_factory=list)  # without their groups, which grow with the job
+    files: dict[str, StoredFile] = field(default_factory=dict)
+    warnings: dict[int, list[Notice]] = field(default_factory=dict)  # by attempt
+
+    @property
+    def name(self) -> str:
+        return f"{NODES_FOLDER}/node_{self.node_rank}{f'.attempt_{self.attempt}' if self.attempt else ''}.json"
+
+
+def stored_folder(record: RankRecord) -> str:
+    """A restart cannot be foreseen, so the first attempt's files lie where those of a job without one would."""
+    return rank_folder(record.rank) + (f"/attempt_{record.attempt}" if record.attempt else "")
+
+
+def collect_command(run_or_spool: Location | Path) -> str:
+    return shlex.join(["proflaunch", "collect", str(run_or_spool)])
+
+
+def receipt_sizes(run: Location) -> dict[str, int]:
+    files = (run / NODES_FOLDER).files()
+    return {f"{NODES_FOLDER}/{name}": size for name, size in files.items() if name.endswith(".json")}
+
+
+def node_states(run: Location) -> tuple[set[int], set[int]]:
+    """The nodes that have said that they started, and those that have finished."""
+    found = list(filter(None, map(_NODE_FILE.fullmatch, (run / NODES_FOLDER).files())))
+    return {int(each[1]) for each in found}, {int(each[1]) for each in found if each[2] == "json"}
+
+
+def read_receipts(run: Location, names: Sequence[str], token: str, files: dict[str, StoredFile]) -> list[Receipt]:
+    """Also enters them in `files`."""
+    receipts = []
+    for name, content in read_many(run, names):
+        receipts.append(decode(content or b"", Receipt, run / name))
+        files[name] = describe_content(content or b"")
+        if receipts[-1].token != token:
+            raise ProflaunchError(f"{run / name} is from another job than {RUN_FILE}. Copy only one job's nodes here.")
+    return receipts
+
+
+def read_many(run: Location, names: Sequence[str]) -> Iterator[tuple[str, bytes | None]]:
+    """None stands for a file that is missing."""
+
+    def read(name: str) -> tuple[str, bytes | None]:
+        try:
+            return name, (run / name).read()
+        except FileNotFoundError:
+            return name, None
+
+    if run.is_local:
+        yield from map(read, names)
+        return
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        yield from pool.map(read, names)
+
+
+def publish(run: Location, name: str, content: bytes, files: dict[str, StoredFile]) -> None:
+    (run / name).publish(content)
+    files[name] = describe_content(content)
+
+
+def describe_content(content: bytes) -> StoredFile:
+    return StoredFile(len(content), hashlib.sha256(content).hexdigest())
+
+
+def started_file(run: Location, node_rank: int) -> Location:
+    return run / NODES_FOLDER / f"node_{node_rank}.started"
+
+
+def encode(content: object) -> bytes:
+    return msgspec.json.encode(content)
+
+
+def decode(content: bytes, kind: type[T], file: object) -> T:
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ProflaunchError(f"{file} is damaged ({error}). Copy it again.") from error
+
+
+def load(file: Location, kind: type[T]) -> T:
+    return decode(file.read(), kind, file)

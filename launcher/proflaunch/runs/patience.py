@@ -1,0 +1,79 @@
+"""Deadlines and retries for storage. An upload to a frozen server ignores the client's own timeouts."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from proflaunch.errors import ProflaunchError
+from proflaunch.runs.credentials import scrub
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_S = 0.5
+_MOST_TRIES = 8  # progress renews the deadline, so an upload that always fails at its end needs another bound
+_LASTING_ERRORS = (PermissionError, ValueError, TypeError, NotImplementedError)
+_LASTING_NAMES = ("Credential", "Authentication", "ParamValidation")  # the SDKs' own, which we cannot import
+
+
+class StorageError(ProflaunchError, OSError):
+    """The store refused, failed or gave no answer."""
+
+
+class Deadline:
+    """Passes once nothing has moved for `timeout_s`."""
+
+    def __init__(self, timeout_s: float) -> None:
+        self.timeout_s = timeout_s
+        self.renew()
+
+    def renew(self) -> None:
+        self._at = time.monotonic() + self.timeout_s
+
+    @property
+    def left_s(self) -> float:
+        return self._at - time.monotonic()
+
+
+def patiently(action: Callable[[], T], where: object, deadline: Deadline, tries: int = _MOST_TRIES) -> T:
+    """Repeats `action` until the deadline. Missing and existing files are answers, and are raised as they are."""
+    pause_s = _FIRST_PAUSE_S
+    while True:
+        outcome = _until(deadline, action)
+        if not outcome.done():
+            raise StorageError(f"{where}: no answer in {deadline.timeout_s:g} s.")
+        error = outcome.exception()
+        if error is None or isinstance(error, FileNotFoundError | FileExistsError):
+            return outcome.result()
+        tries -= 1
+        if not tries or _is_lasting(error) or deadline.left_s < 2 * pause_s:
+            raise StorageError(f"{where}: {describe(error)}.") from error
+        time.sleep(pause_s)
+        pause_s *= 2
+
+
+def describe(error: BaseException) -> str:
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return scrub(" ".join(text.split())).rstrip(".")
+
+
+def _is_lasting(error: BaseException) -> bool:
+    return isinstance(error, _LASTING_ERRORS) or any(name in type(error).__name__ for name in _LASTING_NAMES)
+
+
+def _until(deadline: Deadline, action: Callable[[], T]) -> "Future[T]":
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(action())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # A daemon of our own: an executor would wait at exit for a call that never returns.
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    while thread.is_alive() and deadline.left_s > 0:
+        thread.join(min(deadline.left_s, threading.TIMEOUT_MAX))
+    return outcome

@@ -1,0 +1,111 @@
+"""The object stores that we know, and the settings that each needs. Any other fsspec URL works as it is."""
+
+import os
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import urlsplit
+
+import fsspec
+
+from proflaunch.errors import UsageError
+from proflaunch.runs.credentials import scrub
+from proflaunch.runs.patience import describe
+
+_PART_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Store:
+    protocols: tuple[str, ...]
+    package: str
+    extra: str
+    credentials: str  # where they are usually given
+    upload_options: dict[str, int] = field(default_factory=dict)  # s3fs's defaults hold 500 MB of a file
+
+
+S3 = Store(
+    ("s3", "s3a"),
+    "s3fs",
+    "s3",
+    "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL",
+    {"chunksize": _PART_BYTES, "max_concurrency": 3},
+)
+STORES = (
+    S3,
+    Store(("gs", "gcs"), "gcsfs", "gcs", "GOOGLE_APPLICATION_CREDENTIALS", {"chunksize": _PART_BYTES}),
+    Store(
+        ("az", "abfs", "abfss"),
+        "adlfs",
+        "azure",
+        "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
+        {"max_concurrency": 3},
+    ),
+)
+# Huawei, Aliyun and Tencent, reached through their S3 interfaces.
+_EXAMPLE_ENDPOINTS = {
+    "obs": "https://obs.cn-north-4.myhuaweicloud.com",
+    "oss": "https://oss-cn-hangzhou.aliyuncs.com",
+    "cos": "https://cos.ap-beijing.myqcloud.com",
+}
+_NO_PATH_STYLE = (".myhuaweicloud.com", ".aliyuncs.com", ".myqcloud.com")
+
+
+def store_of(protocol: str) -> Store | None:
+    return next((store for store in STORES if protocol in store.protocols), None)
+
+
+def open_url(url: str) -> tuple[Any, str]:
+    """The file system, and the path within it. Its listings are never cached, since other nodes write too."""
+    protocol, _, rest = url.partition("://")
+    store = S3 if protocol in _EXAMPLE_ENDPOINTS else store_of(protocol)
+    options: dict[str, Any] = {}
+    if store:
+        _check_url(url, store)
+        options["use_listings_cache"] = False
+    if store is S3:
+        url, options["config_kwargs"] = f"s3://{rest}", _s3_settings()
+    try:
+        fs, path = fsspec.core.url_to_fs(url, **options)
+    except Exception as error:  # each back end has errors of its own
+        raise UsageError(f"{scrub(url)}: {describe(error)}.") from error
+    return fs, path.rstrip("/") or path
+
+
+def _check_url(url: str, store: Store) -> None:
+    protocol, _, rest = url.partition("://")
+    if scrub(url) != url and ("@" in rest or "?" in rest):
+        raise UsageError(f"{scrub(url)}: keep credentials out of the URL. Set {store.credentials}.")
+    if not rest.partition("/")[0]:
+        raise UsageError(f"{url} names no bucket. Write {protocol}://BUCKET/FOLDER.")
+    if find_spec(store.package) is None:
+        raise UsageError(
+            f"{url} needs {store.package}, from proflaunch's `{store.extra}` extra. "
+            f"Install it with: pip install {store.package}"
+        )
+    if protocol in _EXAMPLE_ENDPOINTS and not _s3_endpoint():
+        raise UsageError(f"{url} needs its region's endpoint, as in AWS_ENDPOINT_URL={_EXAMPLE_ENDPOINTS[protocol]}")
+
+
+def _s3_endpoint() -> str | None:
+    configured = fsspec.config.conf.get("s3", {})
+    places = (
+        configured.get("endpoint_url"),
+        configured.get("client_kwargs", {}).get("endpoint_url"),
+        os.environ.get("AWS_ENDPOINT_URL_S3"),
+        os.environ.get("AWS_ENDPOINT_URL"),
+    )
+    return next(filter(None, places), None)
+
+
+def _s3_settings() -> dict[str, Any]:
+    from botocore.config import Config
+
+    settings: dict[str, Any] = {"retries": {"max_attempts": 1}}  # we retry, within our own deadline
+    endpoint = _s3_endpoint()
+    if endpoint and "request_checksum_calculation" in Config.OPTION_DEFAULTS:
+        # Services other than AWS reject the upload checksums that botocore has sent since 1.36.
+        settings.update(request_checksum_calculation="when_required", response_checksum_validation="when_required")
+    if endpoint and (urlsplit(endpoint).hostname or "").endswith(_NO_PATH_STYLE):
+        settings["s3"] = {"addressing_style": "virtual"}
+    return settings | dict(fsspec.config.conf.get("s3", {}).get("config_kwargs", {}))
