@@ -36,6 +36,10 @@ class Call:
         return self.nbytes is not None and self.nbytes <= SMALL_BYTES
 
     @property
+    def length(self) -> int:
+        return sum(end - start for start, end in self.spans)
+
+    @property
     def done(self) -> int:
         return max((end for _, end in self.spans), default=self.time)
 

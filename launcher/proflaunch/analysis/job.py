@@ -6,6 +6,8 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from proflaunch.analysis.dimensions import JobLayout, job_layout
+from proflaunch.analysis.findings import diagnose
+from proflaunch.analysis.matching import match_exchanges
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import COMPUTE, PARTS, UNCLASSIFIED
 from proflaunch.analysis.summaries import JobSummary, RankSummary, Source, Step
@@ -28,7 +30,7 @@ def summarise_job(
     unprofiled = [rank.unprofiled_step_ms for rank in ranks if rank.unprofiled_step_ms]
     mean = mean_parts(steps)
     clocks = sorted({rank.clock for rank in ranks})
-    return JobSummary(
+    job = JobSummary(
         ranks=ranks,
         clock=" and ".join(clocks),
         world_size=world_size,
@@ -49,6 +51,10 @@ def summarise_job(
             *_doubts(steps, mean, clocks),
         ],
     )
+    matched = match_exchanges(job)
+    job.transfers = matched.transfers
+    job.findings, job.slowdown = diagnose(job, matched)
+    return job
 
 
 def mean_parts(steps: Sequence[Step]) -> dict[str, float]:
@@ -103,6 +109,7 @@ def _mean_sources(steps: Sequence[Step]) -> list[Source]:
             mean.calls += source.calls / len(steps)
             mean.waits += source.waits / len(steps)
             mean.nbytes += source.nbytes / len(steps)
+            mean.shortest_ms = min(filter(None, (mean.shortest_ms, source.shortest_ms)), default=None)
     return sorted(means.values(), key=lambda source: -source.ms)
 
 

@@ -1,45 +1,32 @@
 """Reduces one Timeline to a rank summary."""
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable
 from statistics import median
-from typing import NamedTuple
 
 import numpy as np
 
-from proflaunch.analysis.axes import Verdict, classify
+from proflaunch.analysis.axes import classify
 from proflaunch.analysis.calls import Call
 from proflaunch.analysis.device_calls import find_device_calls
 from proflaunch.analysis.dimensions import rank_layout
+from proflaunch.analysis.exchanges import add_exchanges, coordinates
 from proflaunch.analysis.host import Host
 from proflaunch.analysis.host_calls import find_host_calls
-from proflaunch.analysis.intervals import Cover, cover, union
+from proflaunch.analysis.intervals import cover, union
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, IDLE, PARTS, UNCLASSIFIED, Pass
+from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, UNCLASSIFIED, Pass
 from proflaunch.analysis.passes import Passes
-from proflaunch.analysis.splitter import split
-from proflaunch.analysis.summaries import RankSummary, Source, Step
+from proflaunch.analysis.step_parts import Layer, communication_layer, split_steps
+from proflaunch.analysis.summaries import RankSummary
 from proflaunch.analysis.windows import device_windows, host_windows
 from proflaunch.errors import Notice
 from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark, Timeline
 
-_NS_PER_MS = 1e6
 _DATA_LOADER = r"^enumerate\(DataLoader\)#"
 _COMPILED_CODE = "^## Call CompiledFxGraph"  # Inductor's CPU kernels have no events of their own
 # Files from before 2022 call these operators.
 _ANNOTATIONS = r"^(ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|gloo:|nccl:)"
 _DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
-
-Layer = dict[Hashable, Cover]
-
-
-class _Channel(NamedTuple):
-    """Collectives in flight at once share an instant equally, per channel."""
-
-    verdict: Verdict
-    kind: str | None
-    group: str | None
 
 
 def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
@@ -60,16 +47,22 @@ def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
         for call, verdict in zip(calls, verdicts, strict=True)
         if call.issued or call.waits or verdict.column != UNCLASSIFIED
     ]
-    communication = _communication(judged)
+    communication = communication_layer(judged)
     if on_device:
         copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
         layers: list[Layer] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
     else:
         layers = [communication, loading, compute]
+    steps = split_steps(windows, layers, judged, communication if on_device else {})
+    add_exchanges(steps, windows, judged, timeline)
     record = timeline.record
+    for capture in record.captures if record else ():
+        for step in steps:
+            if 0 <= (index := step.number - capture.first_step) < len(capture.starved_ms):
+                step.starved_ms = capture.starved_ms[index]
     return RankSummary(
         rank=timeline.rank or 0,
-        steps=_split_steps(windows, layers, judged, communication if on_device else {}),
+        steps=steps,
         clock="device" if on_device else "host",
         world_size=timeline.world_size,
         device=record.device if record else None,
@@ -77,6 +70,7 @@ def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
         layout=rank_layout(timeline, judged),
         unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
         warnings=timeline.warnings,
+        coordinates=coordinates(timeline, judged),
     )
 
 
@@ -104,51 +98,6 @@ def _device_compute(host: Host, passes: Passes) -> Layer:
     has_operators = (host.spans.kind == SpanKind.OPERATOR).any()
     which[(places < 0) | (unmarked & (kernels.in_graph > 0)) | ~has_operators] = Pass.UNSPLIT
     return {COMPUTE[each]: cover(kernels.start[which == each], kernels.end[which == each]) for each in Pass}
-
-
-def _communication(judged: list[tuple[Call, Verdict]]) -> Layer:
-    spans: dict[_Channel, list[tuple[int, int]]] = defaultdict(list)
-    for call, verdict in judged:
-        spans[_Channel(verdict, call.kind, call.group)] += call.spans
-    return {channel: cover(*np.array(each, np.int64).reshape(-1, 2).T) for channel, each in spans.items()}
-
-
-def _split_steps(
-    windows: list[StepMark], layers: list[Layer], judged: list[tuple[Call, Verdict]], in_flight: Layer
-) -> list[Step]:
-    start = np.array([window.start for window in windows], np.int64)
-    end = np.array([window.end for window in windows], np.int64)
-    totals, unclaimed = split(start, end, layers)
-    flying, _ = split(start, end, [in_flight])
-    steps, sources = [], []
-    for index, window in enumerate(windows):
-        step = Step(window.number, window.label, (window.end - window.start) / _NS_PER_MS, dict.fromkeys(PARTS, 0.0))
-        step.parts[IDLE] = float(unclaimed[index]) / _NS_PER_MS
-        by_verdict: dict[Verdict, Source] = {}
-        for label, per_step in totals.items():
-            ms = float(per_step[index]) / _NS_PER_MS
-            if isinstance(label, _Channel):
-                source = by_verdict.setdefault(label.verdict, Source(*label.verdict))
-                source.ms += ms
-                source.hidden_ms += max(0.0, float(flying[label][index]) / _NS_PER_MS - ms) if flying else 0.0
-                step.parts[source.column] += ms
-            elif label in COMPUTE:
-                step.parts[str(label)] += ms
-            else:
-                step.idle_causes[str(label)] = ms
-                step.parts[IDLE] += ms
-        steps.append(step)
-        sources.append(by_verdict)
-    step_of_call = Cover(start, end).index_of(np.array([call.time for call, _ in judged], np.int64))
-    for (call, verdict), index in zip(judged, step_of_call.tolist(), strict=True):
-        if index >= 0:
-            source = sources[index][verdict]
-            source.calls += call.issued
-            source.waits += call.waits
-            source.nbytes += (call.nbytes or 0) * call.issued
-    for step, by_verdict in zip(steps, sources, strict=True):
-        step.sources = [each for _, each in sorted(by_verdict.items()) if each.ms or each.calls or each.hidden_ms]
-    return steps
 
 
 def _check_host_waits(host: Host) -> bool:

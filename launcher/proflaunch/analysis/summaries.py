@@ -2,6 +2,7 @@
 
 import msgspec
 
+from proflaunch.analysis.parts import COMPUTE
 from proflaunch.errors import Notice
 
 
@@ -16,6 +17,18 @@ class Source(msgspec.Struct):
     calls: float = 0
     waits: float = 0
     nbytes: float = 0
+    shortest_ms: float | None = None  # of one call
+
+
+class Exchanges(msgspec.Struct):
+    """One step's collectives on one group, in order, so that each can be found on the group's other ranks."""
+
+    group: str  # the same on all its ranks, and on no others
+    size: int | None
+    columns: list[str] = []
+    ms: list[float] = []  # the kernel's length, or the time blocked
+    elapsed_ms: list[float] = []  # from the call to the end of its last wait
+    nbytes: list[int] = []
 
 
 class Step(msgspec.Struct):
@@ -25,6 +38,52 @@ class Step(msgspec.Struct):
     parts: dict[str, float]
     idle_causes: dict[str, float] = {}
     sources: list[Source] = []
+    exchanges: list[Exchanges] = []
+    starved_ms: float = 0.0  # ready to run, with no core free
+
+    @property
+    def compute(self) -> float:
+        return sum(self.parts.get(part, 0.0) for part in COMPUTE)
+
+
+class SegmentRow(msgspec.Struct):
+    """One pass over one part of the model. Memory is in MiB, and None where it was not recorded."""
+
+    step: int
+    micro_batch: int | None
+    segment: str  # embedding, layer.<i>, loss, optimizer or other
+    phase: str  # forward, recompute, backward or empty
+    compute_ms: float
+    wall_ms: float
+    waits: dict[str, float]
+    operators: int
+    start_mib: float | None = None
+    peak_mib: float | None = None
+    end_mib: float | None = None
+
+
+class OperatorUse(msgspec.Struct, array_like=True):
+    """Totals over the steps of one cycle."""
+
+    segment: str
+    phase: str
+    name: str
+    type: str
+    shapes: str
+    calls: int
+    ms: float
+
+
+class Structure(msgspec.Struct):
+    rows: list[SegmentRow]
+    operators: list[OperatorUse]
+    inferred: bool
+    matmul_ms: float  # these two a step
+    fused_matmul_ms: float
+    peak_allocated_mib: float | None = None
+    peak_reserved_mib: float | None = None
+    outside_allocator_mib: float | None = None
+    missing: dict[str, str] = {}  # a figure that is not given, and what would record it
 
 
 class RankLayout(msgspec.Struct):
@@ -47,13 +106,74 @@ class RankSummary(msgspec.Struct):
     layout: RankLayout = msgspec.field(default_factory=RankLayout)
     unprofiled_step_ms: float | None = None
     warnings: list[Notice] = []
+    structure: Structure | None = None
+    no_structure: str | None = None  # why not, where one was looked for
+    coordinates: dict[str, int] = {}  # the rank's place along each parallel axis that has traffic
 
 
 class Finding(msgspec.Struct):
     kind: str
     ranks: list[int]
     cost_ms: float
-    message: str
+    message: str  # what is wrong, and the evidence
+    advice: str = ""
+
+
+class AxisTransfer(msgspec.Struct):
+    """An axis's collectives matched across their ranks, per step and rank. Hidden time is included."""
+
+    column: str
+    waiting_ms: float  # for peers to arrive
+    transfer_ms: float
+    gigabytes_per_s: float | None
+    is_lower_bound: bool  # some members were not profiled, so part of the transfer may be waiting
+
+
+class SegmentFigures(msgspec.Struct):
+    """Per step, with all micro-batches."""
+
+    ms: float | None = None
+    start_mib: float | None = None
+    peak_mib: float | None = None
+
+
+class LayerFigures(msgspec.Struct):
+    """The median layer, for one micro-batch."""
+
+    forward_ms: float | None
+    recompute_ms: float | None
+    backward_ms: float | None
+    kept_mib: float | None
+    recompute_mib: float | None
+
+
+class AxisFigures(msgspec.Struct):
+    calls: float
+    nbytes: float | None
+    total_ms: float
+    exposed_ms: float
+    overlapped_ms: float | None
+    shortest_ms: float | None
+
+
+class StageFigures(msgspec.Struct):
+    """One pipeline stage, as its first rank saw it. A figure that was not recorded is None."""
+
+    stage: int
+    rank: int
+    inferred: bool
+    layers: list[str]
+    micro_batches: int | None
+    segments: dict[str, SegmentFigures]  # embedding, forward, loss, backward, optimizer
+    layer: LayerFigures | None
+    layer_ms: dict[str, float]  # each layer's passes together, for one micro-batch
+    matmul_ms: float
+    fused_matmul_ms: float
+    peak_allocated_mib: float | None
+    peak_reserved_mib: float | None
+    outside_allocator_mib: float | None
+    axes: dict[str, AxisFigures]
+    missing: dict[str, str]
 
 
 class JobSummary(msgspec.Struct):
@@ -74,6 +194,8 @@ class JobSummary(msgspec.Struct):
     warnings: list[Notice]
     findings: list[Finding] = []
     slowdown: float = 1.0
+    transfers: list[AxisTransfer] = []
+    stage_figures: list[StageFigures] = []
 
     def averaged(self, rank: RankSummary) -> list[Step]:
         chosen = set(self.averaged_steps)

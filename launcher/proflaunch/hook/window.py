@@ -1,6 +1,7 @@
 """One profiling cycle on one rank: the profiler and the patches that live only as long as it does."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
@@ -20,6 +21,7 @@ class Window:
         self._guest = guest
         self._cycle = cycle
         self._step_range: Any = None
+        self._starved_before_ns = 0
         self.stopping_took_s = 0.0
         self._profiler = start_profiler(guest, cycle)
         self.capture = Capture(cycle.first_kept)
@@ -38,6 +40,7 @@ class Window:
             self._passes = self._guest.attempt("marking passes", PassRanges, self._patches, self._engine_type)
         if step >= self._cycle.first_kept:
             # A mark of our own, since a script's idle profiler also emits ProfilerStep ranges.
+            self._starved_before_ns = _starved_ns()
             self._step_range = open_range(f"{marks.STEP}{step}")
 
     def end_step(self) -> None:
@@ -45,6 +48,7 @@ class Window:
             close_range(self._step_range)
             self._step_range = None
             self.capture.whole_steps += 1
+            self.capture.starved_ms.append((_starved_ns() - self._starved_before_ns) / 1e6)
         if self._passes:
             self._guest.attempt("counting micro-batches", self._passes.note_step_end)
 
@@ -61,3 +65,11 @@ class Window:
         if self.capture.whole_steps:
             self.capture.path = str(self._profiler.export().relative_to(self._guest.folder))
         self._guest.save()
+
+
+def _starved_ns() -> int:
+    """How long this thread has waited for a core, which tells a crowded machine from a slow rank."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+    except OSError:
+        return 0

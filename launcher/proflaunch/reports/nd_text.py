@@ -36,4 +36,10 @@ def nd_report(job: JobSummary) -> list[str]:
         )
         figures = f"{source.ms:10.1f} {source.calls:7.1f} {source.waits:7.1f} {source.nbytes / MIB:9.1f}"
         lines.append(f"  {source.column:<17} {source.label:<24} {figures}  {', '.join(notes)}".rstrip())
+    if job.transfers:
+        lines.append("Matched across ranks, per step: ms waiting for peers, ms moving data, GB/s")
+    for each in job.transfers:
+        rate = f"{each.gigabytes_per_s:9.2f}" if each.gigabytes_per_s else f"{'':9}"
+        note = "not all ranks were profiled, so waiting is a lower bound" * each.is_lower_bound
+        lines.append(f"  {each.column:<17} {each.waiting_ms:10.3f} {each.transfer_ms:10.3f} {rate}  {note}".rstrip())
     return lines

@@ -28,6 +28,8 @@ def summary_content(job: JobSummary) -> dict[str, Any]:
         "slowdown": job.slowdown,
         "warnings": job.warnings,
         "communication": job.sources,
+        "transfers": job.transfers,
+        "stages": job.stage_figures,
         "ranks": [
             {"rank": rank.rank, "stage": job.stages.get(rank.rank), "mean": mean_parts(steps)}
             for rank in job.ranks

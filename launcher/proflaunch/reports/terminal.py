@@ -13,6 +13,7 @@ from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES
 
 _BAR_WIDTH = 20
+_FINDINGS_SHOWN = 3
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _SHOWN_FROM_MS = 0.0005
 
@@ -26,7 +27,15 @@ def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> Re
     )
     facts = {"Layout": _layout(job), "Profiler": _overhead(job), "Files": files}
     lines = [Text.assemble((f"{name:<10}", "bold"), printable(text)) for name, text in facts.items() if text]
-    return Group(Text(), heading, *_bars(job, ascii_only), *lines)
+    return Group(Text(), heading, *_bars(job, ascii_only), *_findings(job), *lines)
+
+
+def _findings(job: JobSummary) -> Iterator[Text]:
+    for number, finding in enumerate(job.findings[:_FINDINGS_SHOWN], 1):
+        cost = (f"{number}. {finding.kind}, {_ms(finding.cost_ms)} a step. ", "bold")
+        yield Text.assemble(cost, finding.message, (f"\n   {finding.advice}", "dim"))
+    if len(job.findings) > _FINDINGS_SHOWN:
+        yield Text(f"   Smaller findings in the report: {len(job.findings) - _FINDINGS_SHOWN}.", "dim")
 
 
 def _bars(job: JobSummary, ascii_only: bool) -> Iterator[Text]:

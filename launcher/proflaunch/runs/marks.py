@@ -9,6 +9,7 @@ FORWARD = PREFIX + "forward"
 BACKWARD = PREFIX + "backward"
 GRAPH_BUILDING_BACKWARD = BACKWARD + " create_graph"
 OPTIMIZER = PREFIX + "optimizer"
+LAYER = PREFIX + "layer."
 CALL = PREFIX + "call "
 WAIT = PREFIX + "wait "
 

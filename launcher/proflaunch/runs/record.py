@@ -27,6 +27,7 @@ class Capture:
     first_step: int
     whole_steps: int = 0
     stopped: bool = False
+    starved_ms: list[float] = field(default_factory=list)  # in each whole step: runnable, with no core free
     path: str | None = None  # within the rank's folder; set once the trace is complete on disk
 
 
@@ -52,6 +53,7 @@ class RankRecord:
     call_sites: list[list[str]] = field(default_factory=list)  # Python frames, innermost first
     stated_dims: dict[str, int] = field(default_factory=dict)  # read from a schedule or a framework
     inferred_dims: dict[str, int] = field(default_factory=dict)
+    marks_layers: bool = False
     exit_status: int | None = None
     exit_time_ns: int | None = None
     warnings: list[Notice] = field(default_factory=list)
