@@ -10,10 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from fsspec.callbacks import Callback
-from fsspec.implementations.local import LocalFileSystem
-
 from proflaunch.runs.credentials import scrub
+from proflaunch.runs.local_files import LocalFiles
 from proflaunch.runs.patience import Deadline, StorageError, patiently
 from proflaunch.runs.stores import Store, open_url, store_of
 
@@ -32,8 +30,8 @@ class Location:
 
     @classmethod
     def of(cls, url: str | Path, timeout_s: float = DEFAULT_TIMEOUT_S) -> "Location":
-        if "://" not in str(url):
-            return cls(LocalFileSystem(), os.path.abspath(os.path.expanduser(url)), timeout_s)
+        if "://" not in (path := str(url).removeprefix("file://")):
+            return cls(LocalFiles(), os.path.abspath(os.path.expanduser(path)), timeout_s)
         return cls(*open_url(str(url)), timeout_s)
 
     def __truediv__(self, name: str) -> "Location":
@@ -47,7 +45,7 @@ class Location:
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
+        return isinstance(self.fs, LocalFiles)
 
     @property
     def store(self) -> Store | None:
@@ -77,7 +75,7 @@ class Location:
     def files(self) -> dict[str, int]:
         """The size of every file below this folder, by its path from here."""
         found = self.ask(self.fs.find, detail=True)
-        return {posixpath.relpath(path, self.path): int(found[path]["size"] or 0) for path in sorted(found)}
+        return {self._way_to(path): int(found[path]["size"] or 0) for path in sorted(found)}
 
     def open(self) -> IO[bytes]:
         if self.is_local:
@@ -134,11 +132,17 @@ class Location:
             return call(self.path, *arguments, **options)
         return patiently(lambda: call(self.path, *arguments, **options), self, self._deadline())
 
+    def _way_to(self, path: str) -> str:
+        below = path.removeprefix(f"{self.path}/")  # relpath is slow, and a large run has many files
+        return below if below != path else posixpath.relpath(path, self.path)
+
     def _deadline(self) -> Deadline:
         return Deadline(self.timeout_s)
 
     def _put(self, source: Path, moved: Callable[[int], None]) -> None:
         if not self.is_local:
+            from fsspec.callbacks import Callback
+
             callback = Callback(hooks={"moved": lambda _size, sent, **_: moved(sent) if sent else None})
             self.fs.put_file(str(source), self.path, callback=callback, **getattr(self.store, "upload_options", {}))
             return

@@ -6,8 +6,6 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
-import fsspec
-
 from proflaunch.errors import UsageError
 from proflaunch.runs.credentials import scrub
 from proflaunch.runs.patience import describe
@@ -57,6 +55,8 @@ def store_of(protocol: str) -> Store | None:
 
 def open_url(url: str) -> tuple[Any, str]:
     """The file system, and the path within it. Its listings are never cached, since other nodes write too."""
+    import fsspec
+
     protocol, _, rest = url.partition("://")
     store = S3 if protocol in _EXAMPLE_ENDPOINTS else store_of(protocol)
     options: dict[str, Any] = {}
@@ -88,6 +88,8 @@ def _check_url(url: str, store: Store) -> None:
 
 
 def _s3_endpoint() -> str | None:
+    import fsspec
+
     configured = fsspec.config.conf.get("s3", {})
     places = (
         configured.get("endpoint_url"),
@@ -99,6 +101,7 @@ def _s3_endpoint() -> str | None:
 
 
 def _s3_settings() -> dict[str, Any]:
+    import fsspec
     from botocore.config import Config
 
     settings: dict[str, Any] = {"retries": {"max_attempts": 1}}  # we retry, within our own deadline
