@@ -1,0 +1,65 @@
+"""The template, on a real Slurm with two virtual nodes."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.commands import ROOT, is_running, run, wait_until
+from support.nodes import JOB, checked_manifest, read_folder
+from support.servers import BUCKET, slurm_cluster
+
+pytestmark = pytest.mark.slow
+TEMPLATE = ROOT / "scripts" / "clusters" / "slurm.sbatch"
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with slurm_cluster() as env:
+        # The virtual nodes' names are not host names.
+        yield env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "MASTER_ADDR": "127.0.0.1"}
+
+
+def sbatch(folder, env, *arguments):
+    return run(["sbatch", "--parsable", "--output=log", *arguments], folder, env)
+
+
+def test_the_template_runs_two_nodes_into_one_run_in_s3(tmp_path, slurm, s3):
+    job = [JOB, "launch.nproc_per_node=2", f"output.dir=s3://{BUCKET}/slurm"]
+
+    result = sbatch(tmp_path, slurm | s3.env, "--wait", TEMPLATE, *job)
+
+    assert result.status == 0, result.stderr + (tmp_path / "log").read_text()
+    (folder,) = s3.fs.ls(f"{BUCKET}/slurm")
+    assert folder.endswith(f"/cluster_job-{result.stdout.strip()}.0")
+    files = s3.read_folder(folder)
+    assert checked_manifest(files)["status"] == "complete"
+    assert [rank["rank"] for rank in json.loads(files["summary.json"])["ranks"]] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("start", "said"),
+    [("", "started without srun"), ("srun --ntasks-per-node=2", "Slurm started 2 copies of proflaunch on a node")],
+)
+def test_a_start_that_would_hang_is_refused(tmp_path, slurm, start, said):
+    result = sbatch(tmp_path, slurm, "--wait", "--nodes=2", "--exclusive", f"--wrap={start} proflaunch {JOB}")
+
+    assert (result.status, said in (tmp_path / "log").read_text()) == (2, True)
+    assert not list(tmp_path.glob("*.pid"))
+
+
+def test_scancel_in_the_window_leaves_the_whole_steps_of_both_nodes(tmp_path, slurm):
+    job = [JOB, "launch.nproc_per_node=1", "output.name=run", "--", "--deadlock-at=11"]
+    job_id = sbatch(tmp_path, slurm, TEMPLATE, *job).stdout.strip()
+    wait_until(lambda: len(list(tmp_path.glob("paused_*"))) == 2)
+
+    run(["scancel", job_id], env=slurm)
+
+    wait_until(lambda: not run(["squeue", "-h"], env=slurm).stdout)
+    files = read_folder(tmp_path / "profiles" / "run")
+    assert checked_manifest(files)["job_status"] == 143, (tmp_path / "log").read_text()
+    summary = json.loads(files["summary.json"])
+    assert ([rank["rank"] for rank in summary["ranks"]], summary["steps"]) == ([0, 1], [9, 10])
+    assert not any(is_running(int(path.read_text())) for path in tmp_path.glob("*.pid"))
