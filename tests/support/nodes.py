@@ -111,9 +111,10 @@ def add_rank(spool, rank, world_size, step_ms=10, attempt=0):
     """With one step of `step_ms`, or no trace for None."""
     folder = spool.path / f"attempt_{attempt}" / f"rank_{rank}"
     folder.mkdir(parents=True)
-    record = RankRecord(rank, 0, spool.meeting().node_rank, world_size, attempt, device="cpu", steps=10, exit_status=0)
+    place = {"node_rank": spool.meeting().node_rank, "world_size": world_size, "attempt": attempt}
+    record = RankRecord(rank, **place, device="cpu", steps=10, exit_status=0)
     if step_ms:
         trace = Trace(rank, world_size, backend="gloo").annotation("proflaunch::step#9", 0, step_ms * 1000)
         trace.step(9, 0, step_ms * 1000).span("aten::mm", 100, 500).save(folder / "trace.json")
-        record.selected, record.captures = True, [Capture(9, 1, True, "trace.json")]
+        record.selected, record.captures = True, [Capture(9, whole_steps=1, stopped=True, path="trace.json")]
     write_json(folder / "record.json", record)
