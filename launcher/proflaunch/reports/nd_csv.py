@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from proflaunch.analysis.parts import PARTS, WAITS
 from proflaunch.analysis.summaries import JobSummary, Step
+from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.reports.nd_rows import Row, fit_rows, recompute_cell, step_trainer_cell
 
 REAL_COLUMNS = ("time", "comp", *WAITS)
 # ND's estimate columns, and the parts that each is the sum of.
@@ -32,6 +34,24 @@ MIB = 2**20
 
 def real_csv(job: JobSummary) -> bytes:
     return _mean_row(job, {column: job.mean[column] for column in REAL_COLUMNS})
+
+
+def real_rows_csv(
+    jobs: Sequence[JobSummary], names: Sequence[str] = (), *, step_trainer: bool = False, recompute: bool = False
+) -> tuple[bytes, list[Notice]]:
+    """One row for each job, and warnings that call the jobs by `names`. Older NDs fail on the two optional columns."""
+    warnings: list[Notice] = []
+    names = names or [f"run {number}" for number in range(1, len(jobs) + 1)]
+    rows, dimensions = fit_rows([Row(*pair) for pair in zip(names, jobs, strict=True)], warnings)
+    if not rows:
+        raise ProflaunchError("\n".join(["no run can be a row of ND's file.", *(each.message for each in warnings)]))
+    optional = {"step_trainer": step_trainer_cell} if step_trainer else {}
+    optional |= {"recompute": recompute_cell} if recompute else {}
+    table: list[Sequence[object]] = [[*dimensions, *REAL_COLUMNS, *optional]]
+    for row in rows:
+        times = [f"{row.job.mean[column]:.3f}" for column in REAL_COLUMNS]
+        table.append([*map(row.degree, dimensions), *times, *(cell(row, warnings) for cell in optional.values())])
+    return to_csv(table), warnings
 
 
 def perf_parts_csv(job: JobSummary) -> bytes:

@@ -1,0 +1,101 @@
+"""Decides which runs and dimensions can share one of ND's files, and what their optional columns hold."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from proflaunch.analysis.summaries import JobSummary
+from proflaunch.errors import Notice
+
+_ROWS_THAT_INFORM = 3
+# Recomputation as a share of the forward pass. Between the two, either mode could have given it.
+_SELECTIVE_UP_TO = 0.45
+_FULL_FROM = 0.6
+
+
+class Row(NamedTuple):
+    name: str
+    job: JobSummary
+
+    def degree(self, dimension: str) -> int | None:
+        has_one_stage = dimension == "VPP" and self.job.dims.get("PP") == 1
+        return self.job.dims.get(dimension, 1 if has_one_stage else None)
+
+
+def fit_rows(rows: list[Row], warnings: list[Notice]) -> tuple[list[Row], list[str]]:
+    """ND fails on an empty degree, and gives a dimension with no column its yaml's value in every row."""
+    varied = [name for name in _dimensions(rows) if len({row.degree(name) for row in rows} - {None}) > 1]
+    kept = []
+    for row in rows:
+        if problem := _why_not(row, varied):
+            warnings.append(Notice("nd_row_left_out", f"{row.name} has no row: {problem}.", partial=True))
+        else:
+            kept.append(row)
+    columns = []
+    for name in _dimensions(kept):
+        if lacking := [row.name for row in kept if row.degree(name) is None]:
+            known = next(filter(None, (row.degree(name) for row in kept)))
+            message = (
+                f"{name} is not known for {', '.join(lacking)}, so it has no column and ND will take its yaml's "
+                f"value for every row. The other runs have {name}={known}. Give it with --dims."
+            )
+            warnings.append(Notice("nd_column_left_out", message))
+        else:
+            columns.append(name)
+    warnings += _doubts(kept, columns)
+    return kept, columns
+
+
+def step_trainer_cell(row: Row, warnings: list[Notice]) -> str:
+    if row.job.unprofiled_step_ms:
+        return f"{row.job.unprofiled_step_ms:.3f}"
+    warnings.append(Notice("nd_cell_blank", f"{row.name} timed no step without the profiler: step_trainer is blank."))
+    return ""
+
+
+def recompute_cell(row: Row, warnings: list[Notice]) -> str:
+    share = _recomputed_share(row.job)
+    if share == 0:
+        return "off"
+    if share is None:
+        warnings.append(Notice("nd_cell_blank", f"{row.name} does not show its passes: recompute is blank."))
+        return ""
+    mode = "full" if share >= _FULL_FROM else "selective" if share <= _SELECTIVE_UP_TO else ""
+    outcome = f"is inferred to be {mode}" if mode else "could be selective or full, and is blank"
+    message = f"{row.name} repeats {share:.0%} of its forward time, so recompute {outcome}. Check the cell."
+    warnings.append(Notice("nd_recompute_inferred" if mode else "nd_cell_blank", message))
+    return mode
+
+
+def _recomputed_share(job: JobSummary) -> float | None:
+    mean = job.mean
+    if not (mean["comp_fw"] and mean["comp_bw"]) or mean["comp_unsplit"] > mean["comp_fw"]:
+        return None
+    # The embedding and the loss are never recomputed, so the layers alone are the better measure.
+    layers = [stage.layer for stage in job.stage_figures if stage.layer]
+    forward, again = sum(each.forward_ms or 0 for each in layers), sum(each.recompute_ms or 0 for each in layers)
+    return again / forward if forward and again else mean["comp_rec"] / mean["comp_fw"]
+
+
+def _dimensions(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.job.dims))
+
+
+def _why_not(row: Row, varied: list[str]) -> str | None:
+    if round(row.job.mean["time"], 3) == 0:
+        return "its step takes no time"
+    if lacking := [name for name in varied if row.degree(name) is None]:
+        return f"the runs differ in {', '.join(lacking)}, which is not known for this one. Give it with --dims"
+    return None
+
+
+def _doubts(rows: list[Row], columns: list[str]) -> Iterator[Notice]:
+    by_layout = defaultdict(list)
+    for row in rows:
+        by_layout[row.job.mean["comp_rec"] > 0, tuple(map(row.degree, columns))].append(row.name)
+    for names in by_layout.values():
+        if len(names) > 1:
+            yield Notice("nd_same_layout", f"{', '.join(names)} have one layout, so ND will estimate them alike.")
+    if 0 < len(rows) < _ROWS_THAT_INFORM:
+        message = f"ND's correlation needs {_ROWS_THAT_INFORM} layouts to say anything, and the file has {len(rows)}."
+        yield Notice("nd_few_rows", message)
