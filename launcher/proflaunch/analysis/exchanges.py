@@ -1,5 +1,6 @@
 """What a rank keeps of its collectives, so that they can be matched with its peers' without a common clock."""
 
+from proflaunch.analysis.calls import Call
 from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rules import SHARDING
 from proflaunch.analysis.step_parts import NS_PER_MS, Judged, calls_by_step
@@ -16,14 +17,19 @@ def add_exchanges(steps: list[Step], windows: list[StepMark], judged: Judged, ti
     for step, calls in zip(steps, calls_by_step(windows, judged), strict=True):
         by_group: dict[str | None, Exchanges] = {}
         for call, verdict in calls:
-            is_placed = call.group is not None or len(timeline.groups) <= 1
-            if call.kind in _SYNCHRONISING and call.issued and is_placed:
+            if shared_group(call, timeline):
                 exchanges = by_group.get(call.group) or by_group.setdefault(call.group, _begin(call.group, timeline))
                 exchanges.columns.append(verdict.column)
                 exchanges.ms.append(call.length / NS_PER_MS)
                 exchanges.elapsed_ms.append((call.done - call.time) / NS_PER_MS)
                 exchanges.nbytes.append(call.nbytes or 0)
         step.exchanges = [each for each in by_group.values() if each.size != 1]
+
+
+def shared_group(call: Call, timeline: Timeline) -> str | None:
+    """The name that the call's group has on all its ranks, if they can only finish it together."""
+    is_placed = call.group is not None or len(timeline.groups) <= 1
+    return _begin(call.group, timeline).group if call.kind in _SYNCHRONISING and call.issued and is_placed else None
 
 
 def coordinates(timeline: Timeline, judged: Judged) -> dict[str, int]:

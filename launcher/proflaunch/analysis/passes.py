@@ -6,7 +6,7 @@ from proflaunch.analysis.host import Host
 from proflaunch.analysis.intervals import Cover, joined, union
 from proflaunch.analysis.parts import Pass
 from proflaunch.runs import marks
-from proflaunch.traces.timeline import Autograd, Ints, Mask
+from proflaunch.traces.timeline import Autograd, DeviceKind, DeviceRecords, Ints, Mask, SpanKind
 
 BACKWARD_NODE = "^autograd::engine::evaluate_function"
 _BACKWARD_CALL = rf"^{marks.BACKWARD}|torch/(autograd/__init__|_tensor)\.py\(\d+\): backward"
@@ -63,6 +63,19 @@ class Passes:
         between = (before == Pass.FORWARD) & np.isin(after, (Pass.FORWARD, Pass.BACKWARD))
         found = self.at(places)
         return np.where((found == Pass.OTHER) & between, Pass.FORWARD, found)
+
+
+def kernel_passes(host: Host, passes: Passes) -> tuple[DeviceRecords, Ints]:
+    """The compute kernels, and the pass of the code that launched each."""
+    kernels = host.timeline.device.rows(host.timeline.device.kind == DeviceKind.COMPUTE)
+    places = host.place(kernels.launch_time, kernels.launch_thread)
+    which = passes.at(places)
+    unmarked = which == Pass.OTHER
+    if not host.has_hook_ranges:
+        which[unmarked] = Pass.FORWARD  # it has no mark of its own
+    has_operators = (host.spans.kind == SpanKind.OPERATOR).any()
+    which[(places < 0) | (unmarked & (kernels.in_graph > 0)) | ~has_operators] = Pass.UNSPLIT
+    return kernels, which
 
 
 def _recomputation(host: Host, nodes: Cover, with_gradients: Mask) -> Cover:

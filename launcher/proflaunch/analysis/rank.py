@@ -2,6 +2,7 @@
 
 import re
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from proflaunch.analysis.host_calls import find_host_calls
 from proflaunch.analysis.intervals import cover, union
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, UNCLASSIFIED, Pass
-from proflaunch.analysis.passes import Passes
-from proflaunch.analysis.step_parts import Layer, communication_layer, split_steps
+from proflaunch.analysis.passes import Passes, kernel_passes
+from proflaunch.analysis.step_parts import Judged, Layer, communication_layer, split_steps
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.analysis.windows import device_windows, host_windows
 from proflaunch.errors import Notice
@@ -29,7 +30,20 @@ _ANNOTATIONS = r"^(ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel
 _DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
 
 
+class Examined(NamedTuple):
+    """A rank's summary, with the intervals that it was made from."""
+
+    summary: RankSummary
+    windows: list[StepMark]
+    judged: Judged
+    work: Layer  # compute by pass, and data loading
+
+
 def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
+    return examine_rank(timeline, options).summary
+
+
+def examine_rank(timeline: Timeline, options: Options) -> Examined:
     host = Host(timeline)
     passes = Passes(host)
     on_device = len(timeline.device) > 0
@@ -60,7 +74,7 @@ def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
         for step in steps:
             if 0 <= (index := step.number - capture.first_step) < len(capture.starved_ms):
                 step.starved_ms = capture.starved_ms[index]
-    return RankSummary(
+    summary = RankSummary(
         rank=timeline.rank or 0,
         steps=steps,
         clock="device" if on_device else "host",
@@ -72,6 +86,7 @@ def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
         warnings=timeline.warnings,
         coordinates=coordinates(timeline, judged),
     )
+    return Examined(summary, windows, judged, compute | loading)
 
 
 def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[list[Call], Layer]:
@@ -89,14 +104,7 @@ def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[lis
 
 
 def _device_compute(host: Host, passes: Passes) -> Layer:
-    kernels = host.timeline.device.rows(host.timeline.device.kind == DeviceKind.COMPUTE)
-    places = host.place(kernels.launch_time, kernels.launch_thread)
-    which = passes.at(places)
-    unmarked = which == Pass.OTHER
-    if not host.has_hook_ranges:
-        which[unmarked] = Pass.FORWARD  # it has no mark of its own
-    has_operators = (host.spans.kind == SpanKind.OPERATOR).any()
-    which[(places < 0) | (unmarked & (kernels.in_graph > 0)) | ~has_operators] = Pass.UNSPLIT
+    kernels, which = kernel_passes(host, passes)
     return {COMPUTE[each]: cover(kernels.start[which == each], kernels.end[which == each]) for each in Pass}
 
 
