@@ -49,7 +49,6 @@ def parse_ascend_captures(ranks: Sequence[SpooledRank], progress: ProgressBar) -
 
 
 def _needs_parsing(capture: Path) -> bool:
-    """torch_npu begins by deleting the earlier parse, so one that worked is never repeated."""
     return capture.is_dir() and not any(holds_device_times(file.name) for file in capture.glob(f"{OUTPUT_FOLDER}/*"))
 
 
@@ -76,24 +75,25 @@ def _parse_all(waiting: list[Path], progress: ProgressBar) -> dict[Path, str]:
 
 
 class _Parse:
-    """One capture in a process of its own: torch_npu forks, and torch stays out of the launcher."""
+    """One capture in a process of its own: torch_npu forks, and torch stays out of the launcher.
+
+    It works on a linked copy, since it deletes the earlier parse, and some releases raw data too, even when it fails.
+    """
 
     def __init__(self, capture: Path, cleanup: ExitStack) -> None:
-        self.capture = self._worked_on = capture
+        self.capture = capture
         self._cleanup = cleanup
-        self._earlier = _set_aside(capture / OUTPUT_FOLDER)
-        self._worked = False
-        cleanup.callback(self._undo_if_failed)
-        if not torch_npu_accepts(capture):
-            folder = make_accepted_folder()
-            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-            self._worked_on = shutil.copytree(capture, folder / capture.name)
+        folder = capture.with_name(f".parsing-{capture.name}") if torch_npu_accepts(capture) else make_accepted_folder()
+        shutil.rmtree(folder, ignore_errors=True)  # left by a launcher that was killed
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._copy = folder / capture.name
+        shutil.copytree(capture, self._copy, ignore=shutil.ignore_patterns(f"{OUTPUT_FOLDER}*"), copy_function=_link)
         raw_mb = sum(file.stat().st_size for file in capture.rglob("*") if file.is_file()) / 1e6
         self._patience_s = _PATIENCE_S + _PATIENCE_S_PER_MB * raw_mb
         self._began = time.monotonic()
         self._log = cleanup.enter_context(TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _PARSE, str(self._worked_on.resolve())],
+            [sys.executable, "-c", _PARSE, str(self._copy.resolve())],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=subprocess.STDOUT,
@@ -108,11 +108,12 @@ class _Parse:
     def finish(self) -> str | None:
         """The cause of failure, if it failed."""
         with self._cleanup:
-            self._worked = self._process.returncode == 0 and not _needs_parsing(self._worked_on)
-            if not self._worked:
+            if self._process.returncode != 0 or _needs_parsing(self._copy):
                 return self._cause()
-            if self._worked_on != self.capture:
-                shutil.move(self._worked_on / OUTPUT_FOLDER, self.capture / OUTPUT_FOLDER)
+            try:
+                _adopt(self._copy, self.capture)
+            except OSError as error:
+                return str(error)
             return None
 
     def _cause(self) -> str:
@@ -134,18 +135,23 @@ class _Parse:
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
 
-    def _undo_if_failed(self) -> None:
-        """Half a parse must not pass for a whole one when this is repeated."""
-        output = self.capture / OUTPUT_FOLDER
-        if not self._worked and (self._earlier or not _needs_parsing(self.capture)):
-            shutil.rmtree(output, ignore_errors=True)
-            if self._earlier:
-                self._earlier.rename(output)
+
+def _link(source: str, target: str) -> None:
+    if os.path.exists(target):
+        return
+    try:
+        os.link(source, target)
+    except OSError:  # another file system, or one without links
+        shutil.copy2(source, target)
 
 
-def _set_aside(output: Path) -> Path | None:
-    """A failed parse may still hold the host's trace."""
-    if not any(file.name != "analyse.done" for file in output.glob("*")):
-        return None
-    names = (output.with_name(f"{OUTPUT_FOLDER}.earlier{number}") for number in count(1))
-    return output.rename(next(name for name in names if not name.exists()))
+def _adopt(parsed: Path, capture: Path) -> None:
+    """Adds what parsing made. The tables come last and at once, so that half of them never pass for a parse."""
+    arriving = parsed.joinpath(OUTPUT_FOLDER).rename(parsed / f"{OUTPUT_FOLDER}.new")
+    shutil.rmtree(capture / arriving.name, ignore_errors=True)
+    shutil.copytree(parsed, capture, copy_function=_link, dirs_exist_ok=True)
+    output = capture / OUTPUT_FOLDER
+    if output.exists():  # a failed parse, which may still hold the host's trace
+        names = (capture / f"{OUTPUT_FOLDER}.earlier{number}" for number in count(1))
+        output.rename(next(name for name in names if not name.exists()))
+    (capture / arriving.name).rename(output)

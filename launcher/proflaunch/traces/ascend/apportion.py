@@ -39,7 +39,7 @@ def lay_out_totals(timeline: Timeline, steps: list[StepTotals], operators: list[
 
 
 def _lay_out_step(time: int, totals: StepTotals, operators: list[Operator]) -> Iterator[_Record]:
-    overlapped = min(totals.overlapped, totals.compute)
+    overlapped = min(max(totals.overlapped, 0), totals.compute)
     for operator, exposed, hidden in _shares(totals, overlapped, operators):
         yield time, time + hidden + exposed, DeviceKind.COMMUNICATION, operator
         if hidden:

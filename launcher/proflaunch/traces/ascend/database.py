@@ -15,7 +15,7 @@ import numpy as np
 from proflaunch.errors import TraceError
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.groups import Metadata, communicator_id
-from proflaunch.traces.ascend.host import COPY, Flows, HostSide, host_spans
+from proflaunch.traces.ascend.host import COPY, Flows, HostSide, RawSpans
 from proflaunch.traces.ascend.kernels import COMMUNICATION_CORE, KernelTable, Texts, kernel_table
 from proflaunch.traces.ascend.operators import COUNTED_LINKS, Operator, operator
 from proflaunch.traces.ascend.step_totals import StepTotals, checked
@@ -94,7 +94,7 @@ def host_side(database: Database) -> HostSide:
     texts = database.texts(name)
     name = np.array([host.names[each] for each in texts.values], np.int32)[texts.index]
     kind = np.where(api_type == _FRAME, SpanKind.FRAME, SpanKind.OPERATOR).astype(np.int8)
-    host.set_spans([host_spans(start, end, name, numbered(thread), kind, sequence, forward)])
+    host.set_spans(RawSpans(start, end, name, numbered(thread), kind, sequence, forward))
     arrival, time, thread = np.hstack([_flows(database, table) for table in ("TASK", "COMMUNICATION_OP")])
     host.flows = Flows(arrival, time, numbered(thread))
     copies = f"SELECT startNs, endNs FROM TASK JOIN STRING_IDS ON id = taskType WHERE value = '{COPY}'"
@@ -146,4 +146,4 @@ def operators(analysis: Database) -> list[Operator]:
 def step_totals(analysis: Database) -> list[StepTotals]:
     query = "SELECT step, computing, communication_not_overlapped, overlapped, free, stage, bubble FROM StepTraceTime"
     rows = analysis.rows(query, "StepTraceTime")
-    return checked([StepTotals(step_number(step), *(max(0, round(us * 1e3)) for us in times)) for step, *times in rows])
+    return checked([StepTotals(step_number(step), *(round(us * 1e3) for us in times)) for step, *times in rows])

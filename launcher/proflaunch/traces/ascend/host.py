@@ -10,6 +10,7 @@ import numpy as np
 
 from proflaunch.runs import marks
 from proflaunch.traces.ascend.table import epoch_nanoseconds
+from proflaunch.traces.autograd_marks import drop_idle_marks
 from proflaunch.traces.event_stream import EventStream
 from proflaunch.traces.kineto_events import ABSENT, nanoseconds
 from proflaunch.traces.timeline import Autograd, Columns, HostSpans, Interner, Ints, SpanKind, column, matching_names
@@ -32,6 +33,14 @@ class Flows:
 
 
 @dataclass
+class RawSpans(Columns):
+    thread: Ints = column()
+    kind: Ints = column()
+    sequence: Ints = column()
+    is_node: Ints = column()  # of the backward graph
+
+
+@dataclass
 class HostSide:
     names: Interner = field(default_factory=Interner)
     spans: HostSpans = field(default_factory=HostSpans)
@@ -39,19 +48,14 @@ class HostSide:
     copies: Columns = field(default_factory=Columns)
     skipped: int = 0
 
-    def set_spans(self, pieces: list[HostSpans]) -> None:
-        self.spans = spans = HostSpans.joined(pieces)
-        is_range = matching_names(list(self.names), _RANGES)[spans.name] & (spans.kind == SpanKind.OPERATOR)
-        spans.kind[is_range], spans.autograd[is_range] = SpanKind.ANNOTATION, Autograd.NONE
-
-
-def host_spans(
-    start: Ints, end: Ints, name: Ints, thread: Ints, kind: Ints, sequence: Ints, forward: Ints
-) -> HostSpans:
-    """`forward` is the thread of the forward operator, which only a backward node has."""
-    autograd = np.where(sequence < 0, Autograd.NONE, np.where(forward > 0, Autograd.BACKWARD, Autograd.FORWARD))
-    spans = HostSpans(start, end, name, thread, kind, autograd.astype(np.int8), np.zeros(len(start), np.int8))
-    return spans.rows((start > 0) & (end >= start))
+    def set_spans(self, raw: RawSpans) -> None:
+        raw = raw.rows((raw.start > 0) & (raw.end >= raw.start))
+        is_range = matching_names(list(self.names), _RANGES)[raw.name] & (raw.kind == SpanKind.OPERATOR)
+        kind = np.where(is_range, SpanKind.ANNOTATION, raw.kind).astype(np.int8)
+        autograd = np.where(raw.is_node, Autograd.BACKWARD, Autograd.FORWARD).astype(np.int8)
+        autograd[is_range | (raw.sequence < 0)] = Autograd.NONE
+        self.spans = HostSpans(raw.start, raw.end, raw.name, raw.thread, kind, autograd, np.zeros(len(raw), np.int8))
+        drop_idle_marks(self.spans, raw.sequence)
 
 
 class _Arguments(msgspec.Struct, gc=False, frozen=True):
@@ -89,20 +93,20 @@ def read_trace_view(file: IO[bytes]) -> HostSide:
                 launches[flow.id] = time, threads[flow.tid]
             else:
                 arrivals[flow.id] = time
-    host.set_spans(spans)
+    host.set_spans(RawSpans.joined(spans))
     host.copies, host.skipped = Columns.joined(copies), stream.skipped
     linked = [(time, *launches[key]) for key, time in arrivals.items() if key in launches]
     host.flows = Flows(*np.array(linked, np.int64).reshape(-1, 3).T)
     return host
 
 
-def _spans(events: list[_Event], names: Interner, threads: Interner) -> HostSpans:
+def _spans(events: list[_Event], names: Interner, threads: Interner) -> RawSpans:
     arguments = [each.args or _NO_ARGUMENTS for each in events]
-    return host_spans(
+    return RawSpans(
         *_timed(events, names),
         np.array([threads[each.tid] for each in events], np.int32),
         np.array([_KINDS[str(each.cat)] for each in events], np.int8),
-        np.array([each.sequence for each in arguments], np.float64).astype(np.int64),
+        np.array([each.sequence if each.sequence < 2**63 else ABSENT for each in arguments], np.int64),
         np.array([each.forward_thread > 0 for each in arguments], np.int8),
     )
 

@@ -6,6 +6,7 @@ from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.apportion import lay_out_totals
 from proflaunch.traces.ascend.capture import CaptureFiles, Opener
 from proflaunch.traces.ascend.groups import GroupTable, Metadata
+from proflaunch.traces.ascend.host import HostSide
 from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable
 from proflaunch.traces.ascend.operators import Operator
 from proflaunch.traces.ascend.placement import device_spans, link, place_kernels, reconcile_steps
@@ -14,6 +15,7 @@ from proflaunch.traces.ascend.table import ORIGINAL
 from proflaunch.traces.step_marks import find_step_marks
 from proflaunch.traces.timeline import WHOLE_TRACE, DeviceKind, Timeline
 
+_LAG_NS = 300 * 10**9
 _ROUNDED = f"a spreadsheet has rounded the start times of {KERNELS_FILE} to 15 digits"
 
 
@@ -55,6 +57,10 @@ def _from_kernels(
     """False if the kernels cannot stand for the steps."""
     host, kernels = files.host(), table.kernels
     marks = find_step_marks(Timeline(names=list(host.names), host=host.spans))
+    if marks and not marks[0].start - _LAG_NS < kernels.start.min() < marks[-1].end + _LAG_NS:
+        message = "the host's steps lie minutes from the kernels, as if from another run, and are left out."
+        timeline.warnings.append(Notice("ascend_clocks_differ", message))
+        host, marks = HostSide(), []
     records = link(kernels, kernels.kind, host.flows)
     reconcile_steps(kernels, records, marks)
     if totals and (difference := disagreement(table, totals)):
@@ -65,9 +71,11 @@ def _from_kernels(
     if len(totals) > 1 and (kernels.step == NO_STEP).all():
         return False
     if not totals:
-        doubt = f"{_ROUNDED}, so overlaps are inexact" if table.looks_rounded else "missing rows would go unnoticed"
-        message = f"there is no usable {STEPS_FILE} to check the kernels against, and {doubt}."
-        timeline.warnings.append(Notice("ascend_unchecked", message, partial=table.looks_rounded))
+        message = f"there is no usable {STEPS_FILE} to check the kernels against, so missing rows would go unnoticed."
+        timeline.warnings.append(Notice("ascend_unchecked", message))
+    if table.looks_rounded:
+        message = f"it seems that {_ROUNDED}, so each may be 5 us off. {ORIGINAL}."
+        timeline.warnings.append(Notice("ascend_times_rounded", message, partial=not totals))
     timeline.steps = marks
     place_kernels(timeline, table, records, host, operators, groups)
     if not marks:

@@ -11,6 +11,7 @@ from proflaunch.traces.ascend.table import ORIGINAL, read_rows, step_number
 from proflaunch.traces.timeline import DeviceKind
 
 _TIMES = ("Computing", "Communication(Not Overlapped)", "Overlapped", "Free", "Stage", "Bubble")
+_DIFFERENCES = ("Overlapped", "Stage")  # so they can be negative
 _SLACK_NS = 1000
 _SLACK_SHARE = 0.001
 _UNACCOUNTED_SHARE = 0.05
@@ -51,7 +52,10 @@ def checked(steps: list[StepTotals]) -> list[StepTotals]:
         raise TraceError(f"it has several rows for one step, as for a process that drove several devices. {ORIGINAL}")
     for each in steps:
         parts, whole = each.compute + each.exposed + each.free, each.stage + each.bubble
-        if abs(parts - whole) > _UNACCOUNTED_SHARE * whole + _SLACK_NS:
+        if (
+            min(each.compute, each.exposed, each.bubble) < 0
+            or abs(parts - whole) > _UNACCOUNTED_SHARE * whole + _SLACK_NS
+        ):
             raise TraceError(
                 f"Computing, Communication(Not Overlapped) and Free add up to {_ms(parts)}, "
                 f"but Stage and Bubble to {_ms(whole)}. {ORIGINAL}"
@@ -80,7 +84,7 @@ def disagreement(table: KernelTable, steps: list[StepTotals]) -> str | None:
 
 def _read(file: IO[bytes], *keys: str) -> Iterator[tuple[list[str], StepTotals]]:
     for rows in read_rows(file, ("Step", *_TIMES, *keys)):
-        times = [rows.nanoseconds(name).tolist() for name in _TIMES]
+        times = [rows.nanoseconds(name, signed=name in _DIFFERENCES).tolist() for name in _TIMES]
         for row, (step, *values) in enumerate(zip(rows.cells["Step"], *times, strict=True)):
             yield [rows.cells[key][row].strip() for key in keys], StepTotals(step_number(step), *values)
 

@@ -35,13 +35,13 @@ class Rows:
     cells: dict[str, Cells]
     delimiter: str
 
-    def nanoseconds(self, column: str) -> Ints:
+    def nanoseconds(self, column: str, signed: bool = False) -> Ints:
         """A column of durations in microseconds."""
         try:
             values = self.cells[column].astype(np.float64)
         except ValueError:
             values = np.array([_number(cell, column) for cell in self._with_points(column)], np.float64)
-        if (wrong := ~((values >= 0) & (values < MAX_TIME_US))).any():
+        if (wrong := ~((signed | (values >= 0)) & (np.abs(values) < MAX_TIME_US))).any():
             raise _not_a_time(self.cells[column][wrong][0], column)
         return np.rint(values * 1000).astype(np.int64)
 
@@ -108,6 +108,8 @@ def step_number(cell: object) -> int | None:
 
 def _unusual_timestamp(cell: str, column: str) -> int:
     value = _number(cell.replace(",", "."), column)
+    if value < 0:
+        raise _not_a_time(cell, column)
     if int(value.as_tuple().exponent) > 0:
         raise TraceError(f"a spreadsheet has rounded {column} to {cell.strip()}, which loses the times. {ORIGINAL}")
     return round(value * 1000)
@@ -116,7 +118,7 @@ def _unusual_timestamp(cell: str, column: str) -> int:
 def _number(cell: str, column: str) -> Decimal:
     try:
         value = Decimal(cell)
-        if 0 <= value < MAX_TIME_US:
+        if value.is_finite() and value.copy_abs() < MAX_TIME_US:
             return value
     except InvalidOperation:
         pass
