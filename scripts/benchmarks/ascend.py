@@ -1,4 +1,4 @@
-"""Times `proflaunch analyze` on Ascend captures, as ratios to two yardsticks run in turn with it.
+"""Times `proflaunch analyze` on Ascend captures, as ratios to two yardsticks timed in the same run.
 
 python scripts/benchmarks/ascend.py rows [--narrow]     a million kernels, against csv.DictReader merely reading them
 python scripts/benchmarks/ascend.py vendor CAPTURES     against `msprof-analyze cluster`
@@ -11,10 +11,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-PROFLAUNCH = Path(sys.executable).with_name("proflaunch")
+from measure import PROFLAUNCH, cost_of, report
+
 VENDOR_ENVIRONMENT = Path(__file__).resolve().parents[2] / ".cache" / "msprof-analyze"
 READ_ONLY = "import csv, sys\nfor row in csv.DictReader(open(sys.argv[1], newline='')): pass"
 EPOCH_NS = 1_764_246_877_000_000_000
@@ -72,16 +72,11 @@ def write_capture(capture, rows, narrow):
     return [sum(step[part] for step in totals) / STEPS / 1000 for part in (0, 1)]
 
 
-def race(ours, name, theirs, repeats):
-    """Whole processes, start-up included; the best of each."""
-    seconds = [[], []]
-    for _ in range(repeats):
-        for command, times in zip((ours, theirs), seconds, strict=True):
-            began = time.perf_counter()
-            subprocess.run(command, check=True, capture_output=True)
-            times.append(time.perf_counter() - began)
-    mine, other = map(min, seconds)
-    print(f"proflaunch analyze {mine:.2f} s, {name} {other:.2f} s: {other / mine:.1f} times as fast")
+def race(ours, name, theirs, repeats, cores, at_least):
+    """Whole processes, start-up included."""
+    mine, other = (cost_of(command, cores, repeats) for command in (ours, theirs))
+    print(f"proflaunch analyze: {mine.seconds:.2f} s, {mine.peak_mb:.0f} MB; {name}: {other.seconds:.2f} s")
+    report(f"speed against {name}", other.seconds / mine.seconds, "x", at_least=at_least)
 
 
 def against_dict_reader(folder, args):
@@ -89,7 +84,7 @@ def against_dict_reader(folder, args):
     table = next(folder.rglob("kernel_details.csv"))
     print(f"{args.rows:,} rows, {table.stat().st_size / 1e6:.0f} MB")
     ours = [PROFLAUNCH, "analyze", folder / "capture", "--strict", "--out", folder / "ours"]
-    race(ours, "csv.DictReader", [sys.executable, "-c", READ_ONLY, table], args.repeats)
+    race(ours, "csv.DictReader", [sys.executable, "-c", READ_ONLY, table], args.repeats, cores=1, at_least=1)
     mean = json.loads((folder / "ours" / "summary.json").read_text())["mean"]
     assert abs(mean["comp"] - planted[0]) + abs(mean["op_wait"] - planted[1]) < 0.001, "the result is wrong"
 
@@ -102,7 +97,14 @@ def against_vendor(folder, args):
     captures = shutil.copytree(args.captures, folder / "captures", copy_function=shutil.copyfile)
     (folder / "theirs").mkdir()
     theirs = [tool, "cluster", "-d", captures, "-o", folder / "theirs"]
-    race([PROFLAUNCH, "analyze", captures, "--out", folder / "ours"], "msprof-analyze cluster", theirs, args.repeats)
+    race(
+        [PROFLAUNCH, "analyze", captures, "--out", folder / "ours"],
+        "msprof-analyze cluster",
+        theirs,
+        args.repeats,
+        cores=2,
+        at_least=5,
+    )
     assert any((folder / "theirs").rglob("cluster_*")), "msprof-analyze wrote nothing"
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from proflaunch.runs import marks
 from proflaunch.traces.ascend.table import epoch_nanoseconds
-from proflaunch.traces.autograd_marks import drop_idle_marks
+from proflaunch.traces.autograd_marks import mark_autograd
 from proflaunch.traces.event_stream import EventStream
 from proflaunch.traces.kineto_events import ABSENT, nanoseconds
-from proflaunch.traces.timeline import Autograd, Columns, HostSpans, Interner, Ints, SpanKind, column, matching_names
+from proflaunch.traces.timeline import Columns, HostSpans, Interner, Ints, SpanKind, column, matching_names
 
 COPY = "MEMCPY_ASYNC"
 
@@ -52,10 +52,9 @@ class HostSide:
         raw = raw.rows((raw.start > 0) & (raw.end >= raw.start))
         is_range = matching_names(list(self.names), _RANGES)[raw.name] & (raw.kind == SpanKind.OPERATOR)
         kind = np.where(is_range, SpanKind.ANNOTATION, raw.kind).astype(np.int8)
-        autograd = np.where(raw.is_node, Autograd.BACKWARD, Autograd.FORWARD).astype(np.int8)
-        autograd[is_range | (raw.sequence < 0)] = Autograd.NONE
-        self.spans = HostSpans(raw.start, raw.end, raw.name, raw.thread, kind, autograd, np.zeros(len(raw), np.int8))
-        drop_idle_marks(self.spans, raw.sequence)
+        autograd, collective = np.zeros((2, len(raw)), np.int8)
+        self.spans = HostSpans(raw.start, raw.end, raw.name, raw.thread, kind, autograd, collective)
+        mark_autograd(self.spans, np.where(is_range, ABSENT, raw.sequence), raw.is_node)
 
 
 class _Arguments(msgspec.Struct, gc=False, frozen=True):
