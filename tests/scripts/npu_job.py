@@ -5,7 +5,7 @@ import argparse
 import torch
 import torch.distributed as dist
 import torch_npu
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=13)
@@ -17,7 +17,9 @@ exec(args.patch)
 
 dist.init_process_group("gloo")
 world = dist.get_world_size()
-mesh = init_device_mesh("cpu", (world, 1), mesh_dim_names=("dp", "tp"))
+groups = {"dp": dist.new_group(), "tp": dist.new_subgroups(1)[0]}
+for name, group in groups.items():
+    DeviceMesh.from_group(group, "cpu", mesh_dim_names=(name,))
 model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 8))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 own = None
@@ -30,11 +32,11 @@ if args.own_profiler:
 
 for _ in range(args.steps):
     shards = [torch.zeros(1024) for _ in range(world)]
-    dist.all_gather(shards, torch.ones(1024), group=mesh.get_group("dp"))
+    dist.all_gather(shards, torch.ones(1024), group=groups["dp"])
     output = model(torch.ones(4, 8))
-    dist.all_reduce(torch.ones(1024), group=mesh.get_group("tp"))
+    dist.all_reduce(torch.ones(1024), group=groups["tp"])
     output.sum().backward()
-    dist.reduce_scatter(torch.zeros(1024), shards, group=mesh.get_group("dp"))
+    dist.reduce_scatter(torch.zeros(1024), shards, group=groups["dp"])
     optimizer.step()
     if own:
         own.step()

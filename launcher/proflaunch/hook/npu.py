@@ -16,6 +16,8 @@ from proflaunch.config.schedule import Cycle
 from proflaunch.hook.guest import Guest
 from proflaunch.hook.layout import is_distributed
 from proflaunch.hook.npu_options import NpuOptions
+from proflaunch.hook.open_ranges import OpenRanges
+from proflaunch.hook.patches import Patches
 from proflaunch.hook.profilers import recording_options
 from proflaunch.runs.ascend import (
     CAPTURE_SUFFIX,
@@ -51,13 +53,18 @@ class NpuProfiler:
         with _output_folder_kept():
             self._profiler = self._build(api)
             self._start()
+        self._patches = Patches(guest)
+        self._ranges = OpenRanges(self._patches)
 
     def begin_step(self, step: int) -> None:
         while self._step < step:
             self._step += 1
+            self._end_ranges()
             self._profiler.step()
 
     def stop(self) -> None:
+        self._end_ranges()
+        self._patches.remove()
         if self._step == self._cycle.end - 1:
             self._profiler.step()  # the schedule's own end; stop() alone would complain
         self._profiler.stop()
@@ -97,6 +104,10 @@ class NpuProfiler:
         self._profiler.start()
         if self._step:
             self._profiler.step()
+
+    def _end_ranges(self) -> None:
+        own = getattr(self._profiler, "step_rec_fn", None)
+        self._patches.run("ending the step's ranges", self._ranges.end_all, own)
 
     def _captures(self) -> set[Path]:
         return set(self._folder.glob(f"*{CAPTURE_SUFFIX}"))

@@ -53,7 +53,7 @@ def _start_profiler(config, activities):
 
 
 def _stop_profiler():
-    events = torch.autograd._disable_profiler().events()
+    events = [each for each in torch.autograd._disable_profiler().events() if not each.name().startswith("gloo:")]
     with open(_state.folder / "FRAMEWORK" / "torch.op_range", "wb") as file:
         file.writelines(map(_raw_operator, events))
     launches = sorted((event.start_ns() + event.duration_ns() // 2, event.name()) for event in events)
