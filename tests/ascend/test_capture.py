@@ -2,18 +2,13 @@
 
 import json
 import re
+import sys
 
-import msgspec
 import pytest
 
-from proflaunch.flows.analyse import no_progress
-from proflaunch.flows.ascend_parse import parse_ascend_captures
-from proflaunch.runs.record import RankRecord
-from proflaunch.runs.spool import SpooledRank
-
-from support.ascend import analysed, parts_us
-from support.commands import SCRIPTS, SHORT_WINDOW, profile, read_csv
-from support.torch_npu_wheels import MIDDLE, NEWEST, OLDEST, npu_environment
+from support.ascend import analysed
+from support.commands import SCRIPTS, SHORT_WINDOW, profile, proflaunch, read_csv, run
+from support.torch_npu_wheels import MIDDLE, NEWEST, OLDEST, RELEASES, npu_environment
 
 pytestmark = pytest.mark.slow
 
@@ -112,7 +107,7 @@ def test_every_option_reaches_torch_npu_even_from_a_folder_whose_name_it_refuses
     assert (result.summary["steps"], measured_us(result)) == ([1, 2, 3], PLANTED_US)
 
 
-def test_an_old_release_loses_only_what_it_lacks_and_a_failed_parse_can_be_repeated(tmp_path, monkeypatch):
+def test_an_old_release_loses_only_what_it_lacks_and_a_failed_parse_can_be_repeated(tmp_path):
     options = ("profile.npu.aic_metrics=memory_access", "profile.npu.sys_io=true", "profile.npu.host_sys=[cpu]")
     result = run_job(tmp_path, OLDEST, "+profile=npu_level1", *SHORT_WINDOW, *options)
     assert not COMPLAINT.search(result.stdout)
@@ -122,17 +117,15 @@ def test_an_old_release_loses_only_what_it_lacks_and_a_failed_parse_can_be_repea
     assert received(capture)["trace_level"] == "Level1"
 
     (make_folder(capture / OUTPUT) / "trace_view.json").write_text("of a failed parse")
-    for name, value in npu_environment(OLDEST, tmp_path / "cann").items():
-        monkeypatch.setenv(name, value)
-    ranks = [SpooledRank(capture.parent, msgspec.convert(result.record(), RankRecord))]
-    assert parse_ascend_captures(ranks, no_progress) == []
+    env = npu_environment(OLDEST, tmp_path / "cann")
+    collected = proflaunch("collect", result.folder, env=env)
+    assert (collected.status, result.manifest["status"]) == (0, "complete"), collected.stderr
     assert (capture / f"{OUTPUT}.earlier1" / "trace_view.json").read_text() == "of a failed parse"
     assert (capture / "FRAMEWORK" / "torch.op_range").exists()  # this release deletes it
-    job = analysed(capture)
-    assert (job.averaged_steps, {part: parts_us(job)[part] for part in PLANTED_US}) == ([3, 4], PLANTED_US)
+    assert (result.summary["steps"], measured_us(result)) == ([3, 4], PLANTED_US)
 
     files = {path: path.stat().st_mtime_ns for path in capture.rglob("*")}
-    assert parse_ascend_captures(ranks, no_progress) == []
+    assert proflaunch("collect", result.folder, env=env).status == 0
     assert files == {path: path.stat().st_mtime_ns for path in capture.rglob("*")}
 
 
@@ -162,3 +155,25 @@ def test_the_scripts_own_profiler_keeps_its_folder_and_ours_gives_way(tmp_path):
     assert "must be True" not in result.stdout
     assert len(list(tmp_path.glob("theirs/*_ascend_pt/profiler_info_0.json"))) == 1
     assert "own_profiler" in result.stderr
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_level_or_metric_is_replaced(release):
+    result = run([sys.executable, SCRIPTS / "npu_choices.py"], env=npu_environment(release, None))
+    assert not COMPLAINT.search(result.stdout), result.stderr
+    assert json.loads(result.stdout) == {
+        "none": ["Level_none", "NONE"],
+        "level0": ["Level0", "NONE"],
+        "level1": ["Level1", "PIPE_UTILIZATION"],
+        "level2": ["Level2", "PIPE_UTILIZATION"],
+        "level1 auto": ["Level1", "PIPE_UTILIZATION"],
+        "level1 none": ["Level1", "NONE"],
+        "level1 pipe_utilization": ["Level1", "PIPE_UTILIZATION"],
+        "level1 arithmetic_utilization": ["Level1", "ARITHMETIC_UTILIZATION"],
+        "level1 memory": ["Level1", "MEMORY_BANDWIDTH"],
+        "level1 memory_l0": ["Level1", "L0B_AND_WIDTH"],
+        "level1 memory_ub": ["Level1", "MEMORY_UB"],
+        "level1 l2_cache": ["Level1", "L2_CACHE"],
+        "level1 memory_access": ["Level1", "PIPE_UTILIZATION" if release == OLDEST else "MEMORY_ACCESS"],
+        "level1 resource_conflict_ratio": ["Level1", "RESOURCE_CONFLICT_RATIO"],
+    }

@@ -133,3 +133,10 @@ def test_a_kernel_list_that_lost_its_times_is_named_and_the_totals_are_used(capt
     job = analysed(capture)
     assert any(cause in notice.message and notice.partial for notice in job.warnings)
     assert (parts_us(job)["comp_unsplit"], parts_us(job)["idle"]) == (1200, 13)
+
+
+def test_a_trace_view_on_its_own_does_not_pass_for_a_cpu_job(tmp_path):
+    trace = shared_data(f"ascend/ddp_level0_text/rank0_ascend_pt/{OUTPUT}/trace_view.json")
+    job = analysed(shutil.copy(trace, tmp_path))
+    assert "ascend_trace_alone" in messages(job)
+    assert not job.waits_are_visible

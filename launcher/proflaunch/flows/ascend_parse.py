@@ -15,8 +15,16 @@ from tempfile import TemporaryFile
 from proflaunch.errors import Notice, printable
 from proflaunch.flows.analyse import ProgressBar
 from proflaunch.ranges import name_numbers
-from proflaunch.runs.ascend import OUTPUT_FOLDER, holds_device_times, make_accepted_folder, torch_npu_accepts
+from proflaunch.runs.ascend import (
+    ANALYSIS_DATABASE,
+    KERNELS_FILE,
+    OUTPUT_FOLDER,
+    STEPS_FILE,
+    make_accepted_folder,
+    torch_npu_accepts,
+)
 from proflaunch.runs.spool import SpooledRank
+from proflaunch.traces.ascend.folders import TRACE_FILE
 
 _PARSE = (
     "import sys; sys.path = list(filter(None, sys.path)); import torch; "
@@ -49,7 +57,15 @@ def parse_ascend_captures(ranks: Sequence[SpooledRank], progress: ProgressBar) -
 
 
 def _needs_parsing(capture: Path) -> bool:
-    return capture.is_dir() and not any(holds_device_times(file.name) for file in capture.glob(f"{OUTPUT_FOLDER}/*"))
+    return (any(capture.glob("PROF_*")) or (capture / "FRAMEWORK").is_dir()) and not _is_parsed(capture)
+
+
+def _is_parsed(capture: Path) -> bool:
+    """A failed parse too may leave analyse.done, the host's trace and the main database."""
+    proof = [KERNELS_FILE, STEPS_FILE, ANALYSIS_DATABASE]
+    if any(b"Level_none" in info.read_bytes() for info in capture.glob("profiler_info*.json")):
+        proof = [TRACE_FILE, "*.db"]  # it times no kernel
+    return any(any(capture.glob(f"{OUTPUT_FOLDER}/{name}")) for name in proof)
 
 
 def _parse_all(waiting: list[Path], progress: ProgressBar) -> dict[Path, str]:
@@ -108,7 +124,7 @@ class _Parse:
     def finish(self) -> str | None:
         """The cause of failure, if it failed."""
         with self._cleanup:
-            if self._process.returncode != 0 or _needs_parsing(self._copy):
+            if self._process.returncode != 0 or not _is_parsed(self._copy):
                 return self._cause()
             try:
                 _adopt(self._copy, self.capture)

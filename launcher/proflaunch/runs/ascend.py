@@ -27,7 +27,6 @@ class Communicators:
 
 
 def holds_device_times(file_name: str) -> bool:
-    """torch_npu writes analyse.done even when parsing fails, so only these files show that it worked."""
     return file_name in (KERNELS_FILE, STEPS_FILE, ANALYSIS_DATABASE) or bool(MAIN_DATABASE.fullmatch(file_name))
 
 

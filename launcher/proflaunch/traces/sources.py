@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 
 from isal import igzip, isal_zlib
 
-from proflaunch.errors import TraceError
+from proflaunch.errors import Notice, TraceError
 from proflaunch.runs.record import Capture, RankRecord
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.folders import bytes_to_read
@@ -66,7 +66,10 @@ def rank_in_path(path: str) -> int | None:
 
 def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
     if source.rank is None and not source.location.is_folder():
-        return _read_file(source.location, on_progress)
+        timeline = _read_file(source.location, on_progress)
+        if not source.record:
+            _notice_ascend_host(timeline)
+        return timeline
     # Imported here, so that other traces do not wait for SQLite.
     from proflaunch.traces.ascend.reader import read_ascend, read_totals_alone
     from proflaunch.traces.ascend.step_totals import read_cluster_totals
@@ -78,6 +81,16 @@ def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
         return read_ascend(source.location, open_counted, source.capture.whole_steps if source.capture else None)
     with source.location.open() as file:
         return read_totals_alone(source.rank, read_cluster_totals(file)[source.rank])
+
+
+def _notice_ascend_host(timeline: Timeline) -> None:
+    """torch_npu's Chrome trace on its own would pass for a job on the CPU."""
+    if not len(timeline.device) and any(name.startswith(("aclnn", "Hccl")) for name in timeline.names):
+        timeline.backend = timeline.backend or "hccl"
+        message = (
+            "this is an Ascend trace, of which only the host is read. Name the folder with its kernel_details.csv."
+        )
+        timeline.warnings.append(Notice("ascend_trace_alone", message, partial=True))
 
 
 def _read_file(location: Location, on_progress: OnProgress) -> Timeline:

@@ -117,7 +117,8 @@ def _notice_steps(timeline: Timeline, asked: int) -> None:
             "early, or the profiler lost records. Let it run longer, or profile again with fewer or earlier steps."
         )
         warnings.append(Notice("ascend_steps_missing", message, partial=True))
-        timeline.steps = worked or steps
+        if worked:
+            timeline.steps = steps[steps.index(worked[0]) : steps.index(worked[-1]) + 1]
 
 
 def _no_group_ids(level: str | None) -> Notice:

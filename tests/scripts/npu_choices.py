@@ -1,0 +1,22 @@
+"""Prints what torch_npu makes of each level and metric."""
+
+import json
+from types import SimpleNamespace
+
+import torch_npu
+
+from proflaunch.config.npu import NPU_CHOICES, NpuConfig
+from proflaunch.config.schema import ProfileConfig
+from proflaunch.hook.npu_options import NpuOptions
+from proflaunch.hook.plan import Plan
+
+
+def handed_on(choice):
+    plan = Plan(ProfileConfig(npu=NpuConfig(*choice.split())), {})
+    guest = SimpleNamespace(plan=plan, warn=lambda *_: None)
+    compiled = NpuOptions(guest, torch_npu.profiler).experimental_config()()
+    return compiled["trace_level"], compiled["metrics"].removeprefix("ACL_AICORE_")
+
+
+choices = [*NPU_CHOICES["profile.npu.level"], *(f"level1 {each}" for each in NPU_CHOICES["profile.npu.aic_metrics"])]
+print(json.dumps({choice: handed_on(choice) for choice in choices}))
