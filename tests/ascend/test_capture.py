@@ -158,7 +158,8 @@ def test_the_scripts_own_profiler_keeps_its_folder_and_ours_gives_way(tmp_path):
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_no_level_or_metric_is_replaced(release):
+def test_no_level_or_metric_is_replaced_without_our_warning(release):
+    lacking = ["Level1", "PIPE_UTILIZATION", "npu_option_missing"]
     result = run([sys.executable, SCRIPTS / "npu_choices.py"], env=npu_environment(release, None))
     assert not COMPLAINT.search(result.stdout), result.stderr
     assert json.loads(result.stdout) == {
@@ -167,13 +168,13 @@ def test_no_level_or_metric_is_replaced(release):
         "level1": ["Level1", "PIPE_UTILIZATION"],
         "level2": ["Level2", "PIPE_UTILIZATION"],
         "level1 auto": ["Level1", "PIPE_UTILIZATION"],
-        "level1 none": ["Level1", "NONE"],
+        "level1 none": ["Level1", "NONE"] if release == NEWEST else lacking,
         "level1 pipe_utilization": ["Level1", "PIPE_UTILIZATION"],
         "level1 arithmetic_utilization": ["Level1", "ARITHMETIC_UTILIZATION"],
         "level1 memory": ["Level1", "MEMORY_BANDWIDTH"],
         "level1 memory_l0": ["Level1", "L0B_AND_WIDTH"],
         "level1 memory_ub": ["Level1", "MEMORY_UB"],
         "level1 l2_cache": ["Level1", "L2_CACHE"],
-        "level1 memory_access": ["Level1", "PIPE_UTILIZATION" if release == OLDEST else "MEMORY_ACCESS"],
+        "level1 memory_access": lacking if release == OLDEST else ["Level1", "MEMORY_ACCESS"],
         "level1 resource_conflict_ratio": ["Level1", "RESOURCE_CONFLICT_RATIO"],
     }

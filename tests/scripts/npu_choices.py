@@ -13,9 +13,10 @@ from proflaunch.hook.plan import Plan
 
 def handed_on(choice):
     plan = Plan(ProfileConfig(npu=NpuConfig(*choice.split())), {})
-    guest = SimpleNamespace(plan=plan, warn=lambda *_: None)
+    codes = []
+    guest = SimpleNamespace(plan=plan, warn=lambda code, _message: codes.append(code))
     compiled = NpuOptions(guest, torch_npu.profiler).experimental_config()()
-    return compiled["trace_level"], compiled["metrics"].removeprefix("ACL_AICORE_")
+    return compiled["trace_level"], compiled["metrics"].removeprefix("ACL_AICORE_"), *codes
 
 
 choices = [*NPU_CHOICES["profile.npu.level"], *(f"level1 {each}" for each in NPU_CHOICES["profile.npu.aic_metrics"])]

@@ -50,7 +50,13 @@ class NpuOptions:
         }
         if npu.level == "none":  # it records marks alone, and insists on their switch
             arguments["mstx" if "mstx" in (_parameters(build) or ["mstx"]) else "msprof_tx"] = True
-        return self.call(build, arguments)
+        config = self.call(build, arguments)
+        if chosen and getattr(config, "_aic_metrics", chosen) != chosen:  # as 2.7 does with none, and says nothing
+            message = (
+                f"this torch_npu has no profile.npu.aic_metrics={npu.aic_metrics} at {npu.level}, and picks its own."
+            )
+            self._guest.warn("npu_option_missing", message)
+        return config
 
     def call(self, function: Any, arguments: dict[str, Any]) -> Any:
         known = _parameters(function)
