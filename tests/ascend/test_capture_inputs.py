@@ -140,3 +140,10 @@ def test_a_trace_view_on_its_own_does_not_pass_for_a_cpu_job(tmp_path):
     job = analysed(shutil.copy(trace, tmp_path))
     assert "ascend_trace_alone" in messages(job)
     assert not job.waits_are_visible
+
+
+def test_rounded_totals_are_named_and_the_kernels_are_used(capture):
+    resave(capture / OUTPUT / "step_trace_time.csv", numbers("{:.1E}".format))
+    job = analysed(capture)
+    assert "rounded Computing to 1.2E+03" in messages(job)["ascend_file_unusable"]
+    assert parts_us(job) == EXACT

@@ -84,6 +84,8 @@ def disagreement(table: KernelTable, steps: list[StepTotals]) -> str | None:
 
 def _read(file: IO[bytes], *keys: str) -> Iterator[tuple[list[str], StepTotals]]:
     for rows in read_rows(file, ("Step", *_TIMES, *keys)):
+        for name in _TIMES:
+            rows.check_unrounded(name)
         times = [rows.nanoseconds(name, signed=name in _DIFFERENCES).tolist() for name in _TIMES]
         for row, (step, *values) in enumerate(zip(rows.cells["Step"], *times, strict=True)):
             yield [rows.cells[key][row].strip() for key in keys], StepTotals(step_number(step), *values)

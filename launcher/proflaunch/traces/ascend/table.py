@@ -48,6 +48,12 @@ class Rows:
     def timestamps(self, column: str) -> Ints:
         return epoch_nanoseconds(self.cells[column], column)
 
+    def check_unrounded(self, column: str) -> None:
+        """For the small tables, which nothing else checks."""
+        for cell in self.cells[column]:
+            if "E+" in cell.upper():
+                _exact_nanoseconds(cell, column)
+
     def _with_points(self, column: str) -> list[str]:
         cells = [cell.strip() for cell in self.cells[column]]
         if first := next((cell for cell in cells if "," in cell), None):
@@ -92,7 +98,7 @@ def epoch_nanoseconds(cells: Sequence[str] | Cells, column: str) -> Ints:
         times += digits[:, position] * in_fraction * place_ns
     is_usual = is_digit[:, :_EPOCH_DIGITS].all(axis=1) & (has_mark | (mark <= ord(" "))) & (digits[:, 0] < 4)
     for row in np.flatnonzero(~is_usual).tolist():
-        times[row] = _unusual_timestamp(cells[row], column)
+        times[row] = _exact_nanoseconds(cells[row], column)
     return times
 
 
@@ -106,7 +112,7 @@ def step_number(cell: object) -> int | None:
     return int(match[1])
 
 
-def _unusual_timestamp(cell: str, column: str) -> int:
+def _exact_nanoseconds(cell: str, column: str) -> int:
     value = _number(cell.replace(",", "."), column)
     if value < 0:
         raise _not_a_time(cell, column)
