@@ -59,13 +59,28 @@ def write_run(seed, size, scratch):
         for rank in range(node * RANKS_PER_NODE, (node + 1) * RANKS_PER_NODE):
             model, summary = models[rank % 4]
             receipt.records.append(record := replace(model.records[0], rank=rank, node_rank=node))
-            publish(Location.of(run), f"rank_{rank}/summary.json", encode(summary | {"rank": rank}), receipt.files)
+            publish(Location.of(run), f"rank_{rank}/summary.json", encode(moved(summary, rank)), receipt.files)
             for name in [name for name in model.files if not name.endswith("summary.json")]:
                 link = f"{stored_folder(record)}/{Path(name).name}"
                 os.link(scratch / f"{size}" / name, run / link)
                 receipt.files[link] = model.files[name]
         Location.of(run / receipt.name).write(encode(receipt))
     return run
+
+
+def moved(summary, rank):
+    """To another rank, with that rank's own tensor-parallel group."""
+    first = rank - rank % TENSOR_PARALLEL
+
+    def renamed(each):
+        is_tensor = each["size"] == TENSOR_PARALLEL
+        return each | {"group": f"{each['group'].partition('@')[0]}@{first}"} if is_tensor else each
+
+    steps = [step | {"exchanges": list(map(renamed, step["exchanges"]))} for step in summary["steps"]]
+    place = {
+        axis: at if axis in ("mp", "sp") else rank // TENSOR_PARALLEL for axis, at in summary["coordinates"].items()
+    }
+    return summary | {"rank": rank, "steps": steps, "coordinates": place}
 
 
 def merging(seed, scratch):
@@ -98,7 +113,6 @@ parser.add_argument("--seed", type=Path, help="a run of tensor_parallel.py on fo
 parser.add_argument("--only", choices=("merge", "upload"))
 args = parser.parse_args()
 with tempfile.TemporaryDirectory() as name:
-    # First, while this process is small: a child's peak memory starts from its parent's.
     if args.only != "upload":
         merging(args.seed or record_seed(Path(name, "seed")), Path(name))
     if args.only != "merge":

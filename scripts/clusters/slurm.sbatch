@@ -9,6 +9,9 @@
 #SBATCH --exclusive
 set -euo pipefail
 
+# If one node alone refused to start, the others would wait ten minutes for it.
+srun --ntasks-per-node=1 --label proflaunch doctor --nproc-per-node=auto "$@" | sed -n '/FAILED/p'
+
 # One proflaunch on each node, which starts one rank for each accelerator. Slurm tells it the rest.
 # With --kill-on-bad-exit, one node's failure would cut short the others' uploads.
 exec srun --ntasks-per-node=1 --kill-on-bad-exit=0 proflaunch --nproc-per-node=auto "$@"

@@ -33,7 +33,7 @@ def test_the_template_runs_two_nodes_into_one_run_in_s3(tmp_path, slurm, s3):
 
     assert result.status == 0, result.stderr + (tmp_path / "log").read_text()
     (folder,) = s3.fs.ls(f"{BUCKET}/slurm")
-    assert folder.endswith(f"/cluster_job-{result.stdout.strip()}.0")
+    assert folder.endswith(f"/cluster_job-{result.stdout.strip()}.1")
     files = s3.read_folder(folder)
     assert checked_manifest(files)["status"] == "complete"
     assert [rank["rank"] for rank in json.loads(files["summary.json"])["ranks"]] == [0, 1, 2, 3]

@@ -30,7 +30,7 @@ _STDOUT = "-"
 
 def main(arguments: list[str]) -> int:
     parsed = _parser().read(arguments)
-    options = _options(parsed)
+    options = read_options(parsed)
     if parsed.out and (Location.of(parsed.out) / MANIFEST_FILE).exists():
         raise UsageError(f"--out {parsed.out} is a stored run, which is never changed. Choose another folder.")
     job = analyse_paths(parsed.paths, options, progress_bar, parsed.dask, parsed.from_traces)
@@ -73,7 +73,7 @@ def _parser() -> Parser:
     return parser
 
 
-def _options(parsed: Namespace) -> Options:
+def read_options(parsed: Namespace) -> Options:
     if parsed.steps is not None:
         check_ranges("--steps ", parsed.steps)
     options = Options(dims=parse_dims(parsed.dims), steps=parsed.steps)
@@ -90,17 +90,17 @@ def _write(job: JobSummary, parsed: Namespace) -> list[str]:
         if (path := getattr(parsed, option)) == _STDOUT:
             sys.stdout.buffer.write(render(job))
         elif path:
-            _save(Location.of(path), render(job))
+            save(Location.of(path), render(job))
             written.append(path)
     if parsed.out:
         folder, files = Location.of(parsed.out), result_files(job)
         for name, content in files.items():
-            _save(folder / name, content)
+            save(folder / name, content)
         written.append(f"{folder}/ ({', '.join(files)})")
     return written
 
 
-def _save(file: Location, content: bytes) -> None:
+def save(file: Location, content: bytes) -> None:
     try:
         file.write(content)
     except StorageError:

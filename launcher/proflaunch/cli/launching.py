@@ -2,28 +2,25 @@
 
 import os
 import secrets
-import signal
-import sys
 from collections.abc import Callable
-from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from proflaunch.analysis.options import Options
-from proflaunch.cli.console import Warner, progress_bar, say, show_summary
+from proflaunch.cli.console import Warner, say
+from proflaunch.cli.storing import Stored, store_run
 from proflaunch.config.compose import to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
-from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError, is_partial
+from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError
 from proflaunch.flows.rules_file import with_rules_file
-from proflaunch.flows.upload import claim_run_folder, uploading_meanwhile
+from proflaunch.flows.upload import Uploader
 from proflaunch.hook.plan import PLAN_FILE, Plan
 from proflaunch.launch.checks import check_back_end, check_ranks, check_target
-from proflaunch.launch.signals import WARNING_SIGNALS, handling
 from proflaunch.launch.space import check_spool, check_storage
 from proflaunch.launch.supervisor import Command, supervise
 from proflaunch.launch.topology import Topology, check_topology, find_topology
@@ -41,9 +38,6 @@ from proflaunch.runs.storage import Location
 
 if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
-
-# A scheduler's SIGKILL follows its SIGTERM by 30 s, and the ranks have had their share of that.
-_HURRIED_WAIT_S = 8.0
 
 
 @dataclass
@@ -63,6 +57,7 @@ class Launched:
     status: int  # to exit with
     job: "JobSummary | None" = None  # on the node that merged the run, if anything was profiled
     folder: Location | None = None
+    signalled: bool = False  # we were told to stop, or warned of it: start nothing more
 
 
 def launch(config: Config, target: Target, command: list[str]) -> Launched:
@@ -108,33 +103,13 @@ def run_job(prepared: Prepared, starter: Callable[[Path], Command], command: lis
         say(f"this is {place} of {topology.get('nnodes')} nodes, which meet at {topology.meeting_point}")
     elif config.profile.enabled:
         announce(prepared.folder)
-    beside = uploading_meanwhile(spool, announce if topology.nodes > 1 else lambda _folder: None)
-    with spool.held(), _Pressure() as pressure:
-        with beside if config.profile.enabled else nullcontext():
-            end = supervise(starter(spool.path), spool, show_warnings)
-            spool.note_end(end)
-            if end.signalled and config.profile.enabled and not prepared.folder.is_local:
-                say(f"storing the run. If that is cut short, finish it here with: {collect_command(spool.path)}")
-        pressure.felt |= end.signalled
-        return _finish(prepared, spool, end, pressure)
-
-
-class _Pressure:
-    """Once the job is over, a scheduler's signal only hurries us: the traces are worth the moment that they take."""
-
-    def __init__(self) -> None:
-        self.felt = False
-        self._handling = handling((signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS), self._note)
-
-    def __enter__(self) -> "_Pressure":
-        self._handling.__enter__()
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._handling.__exit__(*error)
-
-    def _note(self, _number: int, _frame: Any) -> None:
-        self.felt = True
+    uploader = Uploader(spool, announce if topology.nodes > 1 else lambda _folder: None)
+    with spool.held():
+        if config.profile.enabled:
+            uploader.start()
+        end = supervise(starter(spool.path), spool, show_warnings)
+        spool.note_end(end)
+        return _finish(prepared, spool, uploader, end)
 
 
 def _choose_name(config: Config, topology: Topology, parent: Location, script: str, token: str) -> tuple[str, str]:
@@ -142,8 +117,8 @@ def _choose_name(config: Config, topology: Topology, parent: Location, script: s
     if topology.job_id:
         token = name_of_job("job", topology.job_id)
     if name := config.output.name:
-        # A node that joins an elastic job finds its run already begun.
-        if (parent / name / MANIFEST_FILE).exists() if topology.is_elastic else is_used(parent / name):
+        # A node that joins a running job finds its run begun, and the claim then tells whose it is.
+        if (parent / name / MANIFEST_FILE).exists() if topology.nodes_may_join else is_used(parent / name):
             raise already_used(parent / name)
         return name, token
     if topology.job_id and not is_used(parent / (derived := name_of_job(script, topology.job_id))):
@@ -175,43 +150,22 @@ def _new_spool(prepared: Prepared, command: list[str]) -> Spool:
     return spool
 
 
-def _finish(prepared: Prepared, spool: Spool, end: JobEnd, pressure: _Pressure) -> Launched:
+def _finish(prepared: Prepared, spool: Spool, uploader: Uploader, end: JobEnd) -> Launched:
     """Nothing that goes wrong here may change the job's status."""
     config = prepared.config
-    launched, complete = Launched(0), not config.profile.enabled
+    stored = Stored(end, complete=not config.profile.enabled)
     try:
+        # Nodes that never met have no run.
         if config.profile.enabled and (prepared.topology.nodes == 1 or spool.ranks()):
-            end, complete = _collect(prepared, spool, end, pressure, launched)
+            stored = store_run(spool, uploader, end, config.output.merge_wait_s, prepared.warn)
         else:
+            uploader.finish()
             spool.remove()
     except (Exception, KeyboardInterrupt) as error:
-        reason = describe(error) if isinstance(error, ProflaunchError | OSError) else scrub(repr(error))
+        reason = describe(error) if isinstance(error, ProflaunchError | OSError) else repr(error)
         advice = f"This node's traces are kept. To finish, run on {os.uname().nodename}: {collect_command(spool.path)}"
         prepared.warn([Notice("collection_failed", f"the run is unfinished: {reason}. {advice}", partial=True)])
-    if end.status:
-        say(end.reason)
-    launched.status = end.status or (STRICT_STATUS if config.output.strict and not complete else 0)
-    return launched
-
-
-def _collect(
-    prepared: Prepared, spool: Spool, end: JobEnd, pressure: _Pressure, launched: Launched
-) -> tuple[JobEnd, bool]:
-    from proflaunch.flows.collect import deliver, merge_if_ours  # NumPy is not needed before launch
-
-    def wait_s() -> float:
-        return min(prepared.config.output.merge_wait_s, _HURRIED_WAIT_S if pressure.felt else float("inf"))
-
-    delivered = deliver(spool, claim_run_folder(spool), progress_bar, end)
-    launched.folder = delivered.run
-    merged = merge_if_ours(delivered, spool.meeting().nodes, wait_s, say)
-    if not delivered.keep_spool:
-        spool.remove()
-    if merged is None:
-        prepared.warn(delivered.warnings)
-        return end, not is_partial(delivered.warnings)
-    launched.job = merged.job
-    prepared.warn(merged.warnings)
-    if merged.job:
-        show_summary(merged.job, f"{delivered.run}/ ({', '.join(merged.files)})", sys.stderr)
-    return merged.end if merged.end.status and not end.signalled else end, merged.complete
+    if stored.end.status:
+        say(stored.end.reason)
+    status = stored.end.status or (STRICT_STATUS if config.output.strict and not stored.complete else 0)
+    return Launched(status, stored.job, stored.folder, stored.end.signalled)

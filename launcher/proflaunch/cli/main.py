@@ -14,6 +14,8 @@ COMMANDS = {
     "run": "profile a training script (the default command)",
     "analyze": "split the steps of a stored run, or of any profiler trace",
     "collect": "finish an interrupted parse, upload or merge",
+    "compare": "set runs side by side; gate on a slowdown; write one ND row for each",
+    "timeline": "merge chosen ranks into one timeline for Perfetto",
     "doctor": "make the checks that precede a launch, and show what was found",
 }
 _EXAMPLES = """
@@ -56,7 +58,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _help() -> str:
-    commands = "".join(f"\n  {name:<9}{purpose}" for name, purpose in COMMANDS.items())
+    commands = "".join(f"\n  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
     return (
         "usage: proflaunch [COMMAND] ...\n\n"
         "Profiles an unmodified PyTorch training script, and shows where each step goes.\n\n"

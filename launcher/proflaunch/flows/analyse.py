@@ -38,7 +38,7 @@ def analyse_paths(
     if folder and not inputs.is_run and (folder / RUN_FILE).exists() and (folder / CONFIG_FILE).exists():
         message = f"no rank of {folder} has been stored in full. Finish it with: {collect_command(folder)}"
         inputs.warnings.append(Notice("run_incomplete", message, partial=True))
-    options = _over_stored(given, inputs.manifest.analysis) if inputs.manifest else given
+    options = over_stored(given, inputs.manifest.analysis) if inputs.manifest else given
     with progress("Reading traces", sum(source.size for source in inputs.sources)) as show:
         ranks, warnings = summarise_sources(inputs.sources, options, show, dask_address)
     warnings = inputs.warnings + warnings
@@ -55,8 +55,8 @@ def _from_summaries(run: Location, given: Options) -> JobSummary | None:
     manifest = read_manifest(run)
     if manifest is None or not manifest.summaries or manifest.versions.get("proflaunch") != version("proflaunch"):
         return None
-    options = _over_stored(given, manifest.analysis)
-    if msgspec.structs.replace(options, steps=None) != _over_stored(Options(), manifest.analysis | {"steps": None}):
+    options = over_stored(given, manifest.analysis)
+    if msgspec.structs.replace(options, steps=None) != over_stored(Options(), manifest.analysis | {"steps": None}):
         return None  # degrees and rules bear on each wait's axis; the choice of steps does not
     present = run.files()
     if any(present.get(name) != stored.size for name, stored in manifest.files.items()):
@@ -67,7 +67,7 @@ def _from_summaries(run: Location, given: Options) -> JobSummary | None:
     return summarise_job(list(summaries.values()), options, manifest.warnings + manifest.unreadable)
 
 
-def _over_stored(given: Options, stored: dict[str, object]) -> Options:
+def over_stored(given: Options, stored: dict[str, object]) -> Options:
     try:
         base = msgspec.convert(stored, Options)
     except msgspec.ValidationError as error:

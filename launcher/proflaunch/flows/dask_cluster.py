@@ -1,10 +1,12 @@
 """Spreads the reading of traces over a Dask cluster. Only summaries come back."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib.metadata import version
 from importlib.util import find_spec
 
 from proflaunch.analysis.options import Options
-from proflaunch.errors import ProflaunchError, UsageError
+from proflaunch.errors import Notice, ProflaunchError, UsageError
 from proflaunch.flows.gather import Outcome
 from proflaunch.flows.summarise import reduce_source
 from proflaunch.runs.credentials import scrub
@@ -28,9 +30,9 @@ def reduce_on_cluster(
         raise UsageError(f"--dask {scrub(address)}: no Dask scheduler answers there ({describe(error)}).") from error
     with client:
         try:
-            # One that cannot import us would fail each task with a far less telling error.
             client.wait_for_workers(1, timeout=_FIRST_WORKER_TIMEOUT_S)
-            client.run(_import_readers)
+            if others := set(client.run(_version).values()) - {_version()}:
+                raise ProflaunchError(f"the Dask workers have proflaunch {min(others)}, and this is {_version()}.")
             futures = [client.submit(_reduce, _Task(source, options), pure=False) for source in sources]
             sizes, done = {future: source.size for future, source in zip(futures, sources, strict=True)}, 0
             for future in as_completed(futures, loop=client.loop):
@@ -51,11 +53,16 @@ class _Task:
     def __init__(self, source: TraceSource, options: Options) -> None:
         self.source = source
         self.options = options
+        self.name = str(source.location)
 
 
-def _import_readers() -> None:
-    """Unpickling this function is the test."""
+def _version() -> str:
+    return version("proflaunch")
 
 
 def _reduce(task: _Task) -> Outcome:
-    return reduce_source(task.source, task.options)
+    outcome = reduce_source(task.source, task.options)
+    # A local path is shown from the working folder, and the worker's is not the user's.
+    if isinstance(outcome, Notice):
+        return replace(outcome, message=outcome.message.replace(str(task.source.location), task.name, 1))
+    return outcome and replace(outcome, name=task.name)

@@ -3,8 +3,9 @@
 import hashlib
 import shutil
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from proflaunch.errors import ProflaunchError
@@ -32,17 +33,20 @@ def claim_run_folder(spool: Spool) -> Location:
     raise ProflaunchError(f"{folder} belongs to another job. Move it away.")
 
 
-@contextmanager
-def uploading_meanwhile(spool: Spool, announce: Callable[[Location], None]) -> Iterator[None]:
+class Uploader:
     """Uploads each trace once it is finished, so that a node that vanishes later has not taken it along."""
-    ended = threading.Event()
-    thread = threading.Thread(target=_upload_until, args=(ended, spool, announce), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-    thread.join()
+
+    def __init__(self, spool: Spool, announce: Callable[[Location], None]) -> None:
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=_upload_until, args=(self._ended, spool, announce), daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def finish(self) -> None:
+        self._ended.set()
+        if self._thread.is_alive():
+            self._thread.join()
 
 
 def compress_traces(rank: SpooledRank) -> None:
@@ -96,7 +100,7 @@ def _upload_until(ended: threading.Event, spool: Spool, announce: Callable[[Loca
                 announce(folder := claim_run_folder(spool))
                 if folder.is_local and meeting.nodes > 1:
                     started_file(folder, meeting.node_rank).write(b"")
-            for rank in spool.ranks():
+            for rank in takewhile(lambda _: not ended.is_set(), spool.ranks()):
                 finished = [capture.path for capture in rank.record.captures if capture.path]
                 # An Ascend capture is a folder, which is parsed and stored after the job.
                 if finished != uploaded.get(rank.folder, []) and all(path.endswith(".json") for path in finished):

@@ -40,6 +40,11 @@ class Topology:
         return self.node_range[0] != self.nodes
 
     @property
+    def nodes_may_join(self) -> bool:
+        replaces_nodes = self.nodes > 1 and not self.is_static and self.get("max_restarts") not in (None, "0")
+        return self.is_elastic or replaces_nodes
+
+    @property
     def node_rank(self) -> int:
         return _number("node_rank", self.get("node_rank") or "0")
 
