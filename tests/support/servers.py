@@ -93,7 +93,9 @@ class S3Server:
         options = ["-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-volume.max=100"]
         options += ["-master.volumeSizeLimitMB=1024", "-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"]
         options += [f"-{name}={port}" for name, port in self._ports.items()]
-        self._process = _start([self._weed, "server", *options], self._folder / "weed.log")
+        # By default it makes seven volumes at the first write, and holds up the next writes for 15 s meanwhile.
+        one_volume = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        self._process = _start([self._weed, "server", *options], self._folder / "weed.log", one_volume)
         try:
             wait_until(self._takes_writes)
         except BaseException:
@@ -116,7 +118,8 @@ class S3Server:
         assert self._process.poll() is None, (self._folder / "weed.log").read_text()[-2000:]
         try:
             socket.create_connection(("127.0.0.1", self._ports["s3.port"])).close()
-            self.fs.pipe_file(f"{BUCKET}/ready", b"yes")
+            for _ in range(2):
+                self.fs.pipe_file(f"{BUCKET}/ready", b"yes")
         except OSError:
             return False
         return True

@@ -30,7 +30,7 @@ def check_storage(output: OutputConfig, may_write: bool = True) -> None:
             bucket = folder.path.partition("/")[0]
             raise UsageError(f"output.dir={folder}: the bucket {bucket} does not exist. Mend its name, or create it.")
         if may_write:
-            probe.write(b"")
+            probe.write(b"?")
     except OSError as error:
         cause = error.__cause__ if isinstance(error, StorageError) else error
         reason = describe(cause) if cause else f"no answer in {folder.timeout_s:g} s"
