@@ -50,6 +50,15 @@ def test_a_warning_signal_reaches_the_scripts_handler_or_else_saves_the_window(t
     assert_nothing_left(node)
 
 
+def test_a_script_that_checkpoints_and_raises_the_signal_again_keeps_its_window(tmp_path):
+    with Node(tmp_path, JOB, "output.name=run", "--", "--pause-at=11", "--handle-term") as node:
+        node.wait_until_paused(1)
+        node.process.send_signal(signal.SIGTERM)
+        result = node.finish()
+
+    assert (result.status, node.log.count("checkpointed"), result.summary["steps"]) == (143, 1, [9, 10])
+
+
 def test_a_launcher_killed_in_the_window_takes_the_job_along_and_collect_saves_it(tmp_path):
     with Node(tmp_path, JOB, "output.name=run", "--", "--pause-at=11") as node:
         node.wait_until_paused(1)

@@ -17,21 +17,23 @@ KILLED = SCRIPTS / "killed_launcher.py"
 
 
 @pytest.mark.parametrize(("harm", "cure"), [(S3Server.kill, S3Server.start), (S3Server.freeze, S3Server.thaw)])
-def test_a_store_that_fails_during_an_upload(tmp_path, harm, cure):
-    job = [JOB, f"output.dir=s3://{BUCKET}", "output.name=run", "output.timeout_s=6", "--", "--large-file-mb=200"]
-    with S3Server(tmp_path) as s3:
-        with Node(tmp_path / "node", *job, env=s3.env) as node:
-            node.wait_for(lambda: s3.fs.list_multipart_uploads(BUCKET))
-            harm(s3)
+def test_a_store_that_fails_during_an_upload(tmp_path, s3, harm, cure):
+    name = harm.__name__
+    job = [JOB, f"output.dir=s3://{BUCKET}", f"output.name={name}", "output.timeout_s=6", "--", "--large-file-mb=200"]
+    with Node(tmp_path, *job, env=s3.env) as node:
+        node.wait_for(lambda: any(each["Key"].startswith(name) for each in s3.fs.list_multipart_uploads(BUCKET)))
+        harm(s3)
+        try:
             result = node.finish()
-        assert (result.status, "[collection_failed]" in node.log, "Traceback" in node.log) == (0, True, False), node.log
+        finally:
+            cure(s3)
+    assert (result.status, "[collection_failed]" in node.log, "Traceback" in node.log) == (0, True, False), node.log
+    assert proflaunch("analyze", f"s3://{BUCKET}/{name}", "--strict", env=s3.env).status in (1, 3)
 
-        cure(s3)
-        assert proflaunch("analyze", f"s3://{BUCKET}/run", "--strict", env=s3.env).status in (1, 3)
-        collected = proflaunch(*advised_command(node.log), "--strict", env=s3.env)
+    collected = proflaunch(*advised_command(node.log), "--strict", env=s3.env)
 
-        assert collected.status == 0, collected.stderr
-        files = s3.read_folder(f"{BUCKET}/run")
+    assert collected.status == 0, collected.stderr
+    files = s3.read_folder(f"{BUCKET}/{name}")
     assert (checked_manifest(files)["status"], len(files["rank_0/large.bin"])) == ("complete", 200 << 20)
     assert node.spools == []
 

@@ -116,3 +116,18 @@ def test_collect_refuses_what_is_no_run(tmp_path, capsys):
     assert main(["collect", str(tmp_path)]) == 1
     assert "neither a run folder" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("option", "path"),
+    [("--json", "copy.json.gz"), ("--csv", "run/detail.csv"), ("--csv", "run/manifest.json"), ("--out", "run/rank_0")],
+)
+def test_analyze_overwrites_no_trace_and_no_stored_file(tmp_path, capsys, option, path):
+    finish(node(tmp_path, 0, nodes=1))
+    shutil.copy(tmp_path / "run" / "rank_0" / "trace.json.gz", tmp_path / "copy.json.gz")
+    before = read_folder(tmp_path)
+
+    assert main(["analyze", option, str(tmp_path / path), str(tmp_path / "run")]) == 2
+    assert ("would overwrite" in capsys.readouterr().err, read_folder(tmp_path)) == (True, before)
+    for _ in range(2):
+        assert main(["analyze", "--csv", str(tmp_path / "run" / "mine.csv"), str(tmp_path / "run")]) == 0

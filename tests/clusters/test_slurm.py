@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -23,17 +25,25 @@ def slurm():
 
 
 def sbatch(folder, env, *arguments):
-    return run(["sbatch", "--parsable", "--output=log", *arguments], folder, env)
+    result = run(["sbatch", "--parsable", "--output=log", *arguments], folder, env)
+    assert result.status == 0, result.stderr
+    return result.stdout.strip()
+
+
+def status_of(job_id, env):
+    """sbatch --wait looks only after 2, 10 and 42 s."""
+    wait_until(lambda: time.sleep(0.3) or not run(["squeue", "-h"], env=env).stdout)
+    return int(re.search(r" ExitCode=(\d+)", run(["scontrol", "show", "job", job_id], env=env).stdout)[1])
 
 
 def test_the_template_runs_two_nodes_into_one_run_in_s3(tmp_path, slurm, s3):
     job = [JOB, "launch.nproc_per_node=2", f"output.dir=s3://{BUCKET}/slurm"]
 
-    result = sbatch(tmp_path, slurm | s3.env, "--wait", TEMPLATE, *job)
+    job_id = sbatch(tmp_path, slurm | s3.env, TEMPLATE, *job)
 
-    assert result.status == 0, result.stderr + (tmp_path / "log").read_text()
+    assert status_of(job_id, slurm) == 0, (tmp_path / "log").read_text()
     (folder,) = s3.fs.ls(f"{BUCKET}/slurm")
-    assert folder.endswith(f"/cluster_job-{result.stdout.strip()}.1")
+    assert folder.endswith(f"/cluster_job-{job_id}.1")
     files = s3.read_folder(folder)
     assert checked_manifest(files)["status"] == "complete"
     assert [rank["rank"] for rank in json.loads(files["summary.json"])["ranks"]] == [0, 1, 2, 3]
@@ -44,20 +54,20 @@ def test_the_template_runs_two_nodes_into_one_run_in_s3(tmp_path, slurm, s3):
     [("", "started without srun"), ("srun --ntasks-per-node=2", "Slurm started 2 copies of proflaunch on a node")],
 )
 def test_a_start_that_would_hang_is_refused(tmp_path, slurm, start, said):
-    result = sbatch(tmp_path, slurm, "--wait", "--nodes=2", "--exclusive", f"--wrap={start} proflaunch {JOB}")
+    job_id = sbatch(tmp_path, slurm, "--nodes=2", "--exclusive", f"--wrap={start} proflaunch {JOB}")
 
-    assert (result.status, said in (tmp_path / "log").read_text()) == (2, True)
+    assert (status_of(job_id, slurm), said in (tmp_path / "log").read_text()) == (2, True)
     assert not list(tmp_path.glob("*.pid"))
 
 
 def test_scancel_in_the_window_leaves_the_whole_steps_of_both_nodes(tmp_path, slurm):
     job = [JOB, "launch.nproc_per_node=1", "output.name=run", "--", "--deadlock-at=11"]
-    job_id = sbatch(tmp_path, slurm, TEMPLATE, *job).stdout.strip()
+    job_id = sbatch(tmp_path, slurm, TEMPLATE, *job)
     wait_until(lambda: len(list(tmp_path.glob("paused_*"))) == 2)
 
     run(["scancel", job_id], env=slurm)
 
-    wait_until(lambda: not run(["squeue", "-h"], env=slurm).stdout)
+    status_of(job_id, slurm)
     files = read_folder(tmp_path / "profiles" / "run")
     assert checked_manifest(files)["job_status"] == 143, (tmp_path / "log").read_text()
     summary = json.loads(files["summary.json"])

@@ -20,6 +20,7 @@ parser.add_argument("--deadlock-at", type=int, help="each rank waits for a messa
 parser.add_argument("--fail", help="RANK:STEP:STATUS, in the first attempt only")
 parser.add_argument("--child", action="store_true", help="start a process that ignores SIGTERM")
 parser.add_argument("--handle-usr1", action="store_true")
+parser.add_argument("--handle-term", action="store_true", help="checkpoint, then die of the signal")
 parser.add_argument("--large-file-mb", type=int, help="put it beside the rank's trace, at the end")
 parser.add_argument("--slow-profiler", action="store_true", help="on rank 0, stopping takes 1 s and exporting 8 s")
 parser.add_argument("--hf-token")
@@ -33,6 +34,16 @@ if args.child:
     Path(f"child_{rank}.pid").write_text(str(subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 300"]).pid))
 if args.handle_usr1:
     signal.signal(signal.SIGUSR1, lambda *_: print(f"rank {rank} checkpoints", flush=True))
+
+
+def checkpoint_and_die(number, _frame):
+    signal.signal(number, signal.SIG_DFL)
+    print("checkpointed", flush=True)
+    os.kill(os.getpid(), number)
+
+
+if args.handle_term:
+    signal.signal(signal.SIGTERM, checkpoint_and_die)
 
 
 def slowed(method, seconds):

@@ -7,16 +7,18 @@ from proflaunch.analysis.dimensions import DIMENSIONS
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.cli.console import Warner, progress_bar, show_summary
+from proflaunch.cli.outputs import check_replaceable
 from proflaunch.cli.parser import Parser
 from proflaunch.config.overrides import dimension_name
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, is_partial, printable
 from proflaunch.flows.analyse import analyse_paths
+from proflaunch.flows.describe import describe_paths
 from proflaunch.reports.files import result_files
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.summary_json import summary_json
-from proflaunch.runs.manifest import MANIFEST_FILE
+from proflaunch.runs.manifest import MANIFEST_FILE, RANK_SUMMARY_FILE
 from proflaunch.runs.patience import StorageError
 from proflaunch.runs.storage import Location
 
@@ -33,6 +35,11 @@ def main(arguments: list[str]) -> int:
     options = read_options(parsed)
     if parsed.out and (Location.of(parsed.out) / MANIFEST_FILE).exists():
         raise UsageError(f"--out {parsed.out} is a stored run, which is never changed. Choose another folder.")
+    for option in _WRITERS:
+        if (path := getattr(parsed, option)) and path != _STDOUT:
+            check_replaceable(f"--{option.replace('_', '-')}", Location.of(path), parsed.paths)
+    if parsed.out:
+        check_replaceable("--out", Location.of(parsed.out) / RANK_SUMMARY_FILE)  # the one name that results share
     job = analyse_paths(parsed.paths, options, progress_bar, parsed.dask, parsed.from_traces)
     Warner()(job.warnings)
     written = _write(job, parsed)
@@ -93,7 +100,7 @@ def _write(job: JobSummary, parsed: Namespace) -> list[str]:
             save(Location.of(path), render(job))
             written.append(path)
     if parsed.out:
-        folder, files = Location.of(parsed.out), result_files(job)
+        folder, files = Location.of(parsed.out), result_files(job, *describe_paths(parsed.paths))
         for name, content in files.items():
             save(folder / name, content)
         written.append(f"{folder}/ ({', '.join(files)})")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from proflaunch.config.npu import NPU_CHOICES, NPU_MINIMUMS, check_npu
+from proflaunch.config.schedule import describe_kept_steps, upcoming_cycle
 from proflaunch.config.schema import Config, ProfileConfig
 from proflaunch.errors import UsageError, did_you_mean
 from proflaunch.ranges import parse_ranges
@@ -69,6 +70,7 @@ def validate(config: Config) -> None:
         raise UsageError(f"launch.master_port={config.launch.master_port}: must be a port, up to 65535.")
     if config.analysis.steps is not None:
         check_ranges("analysis.steps=", config.analysis.steps)
+        _check_steps_are_kept(config.analysis.steps, config.profile)
     _check_profile(config.profile)
     check_npu(config.profile.npu)
 
@@ -78,6 +80,13 @@ def check_ranges(setting: str, text: str, hint: str = "") -> None:
         parse_ranges(text)
     except ValueError as error:
         raise UsageError(f"{setting}{text}: {error}.{hint}") from error
+
+
+def _check_steps_are_kept(steps: str, profile: ProfileConfig) -> None:
+    for wanted in parse_ranges(steps):
+        if (cycle := upcoming_cycle(profile, wanted[0])) and cycle.first_kept <= wanted[-1]:
+            return
+    raise UsageError(f"analysis.steps={steps} names none of the steps that are kept: {describe_kept_steps(profile)}.")
 
 
 def _check_choice(key: str, value: str | None, choices: Sequence[str]) -> None:

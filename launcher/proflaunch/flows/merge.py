@@ -78,7 +78,7 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     warnings += _damage(run, files, wanted.keys() - summaries.keys())
 
     job = _summarise(list(summaries.values()), info, warnings + unreadable)
-    results = result_files(job) if job else {}
+    results = result_files(job, run.name, info.config_yaml) if job else {}
     for name, content in results.items():
         publish(run, name, content, files)
     merged = Merged(job, job.warnings if job else warnings + unreadable, end, list(results))

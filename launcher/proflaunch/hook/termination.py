@@ -1,5 +1,6 @@
 """Saves an open window when the rank is told to end, and then lets it end as it would have."""
 
+import importlib
 import os
 import signal
 import socket
@@ -10,6 +11,8 @@ from typing import Any
 
 import torch.distributed as dist
 
+_signal: Any = importlib.import_module("_signal")  # what signal.signal calls, however a script has imported that
+
 # A scheduler's warnings end a script that has no handler for them, just as SIGTERM does.
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 # How long the main thread gets to reach the handler, before and after its collectives are broken.
@@ -18,7 +21,11 @@ _LAST_CHANCE_S = 10.0
 
 
 class Termination:
-    """Handles the signals while armed. A script with a handler of its own keeps it, and we save at its exit."""
+    """Handles the signals while armed. A script with a handler of its own keeps it, and we save at its exit.
+
+    Such a handler often ends by restoring the default action and raising the signal again, which skips atexit.
+    So while armed, we also stand in for a default action that the script restores.
+    """
 
     def __init__(self, save: Callable[[], object]) -> None:
         self._save = save
@@ -27,6 +34,8 @@ class Termination:
         self._received: int | None = None
         self._handled = threading.Event()
         self._wakeup_fd: int | None = None
+        self._set_handler: Any = None  # the interpreter's own, while we are in its place
+        self._scripts_own: set[int] = set()
         os.register_at_fork(after_in_child=self._restore)
 
     def arm(self) -> None:
@@ -35,6 +44,8 @@ class Termination:
         for number in _SIGNALS:
             if signal.getsignal(number) is signal.SIG_DFL:
                 signal.signal(number, self._handler)
+        if self._set_handler is None:
+            self._set_handler, _signal.signal = _signal.signal, self._stand_in_for_default
         if self._wakeup_fd is None:
             reader, self._wakeup_fd = os.pipe()
             os.set_blocking(self._wakeup_fd, False)
@@ -61,10 +72,18 @@ class Termination:
     def _restore(self) -> None:
         if self._wakeup_fd is None or not _on_main_thread():
             return
+        if self._set_handler:
+            _signal.signal, self._set_handler = self._set_handler, None
         for number in filter(self._is_armed, _SIGNALS):
             signal.signal(number, signal.SIG_DFL)
         if (current := signal.set_wakeup_fd(-1)) != self._wakeup_fd:
             signal.set_wakeup_fd(current)
+
+    def _stand_in_for_default(self, number: int, handler: Any) -> Any:
+        if number in _SIGNALS and handler == signal.SIG_DFL:
+            self._scripts_own.add(number)
+            handler = self._handler
+        return self._set_handler(number, handler)
 
     def _is_armed(self, number: int) -> bool:
         return signal.getsignal(number) is self._handler
@@ -83,14 +102,14 @@ class Termination:
             self._save()
         finally:
             if _on_main_thread():
-                signal.signal(number, signal.SIG_DFL)
+                self._restore()
                 os.kill(os.getpid(), number)
             os._exit(128 + number)
 
     def _watch(self, reader: int) -> None:
         """Python runs a handler only on the main thread, which may be stuck in a collective for good."""
-        while not self._is_armed(number := os.read(reader, 1)[0]):
-            pass
+        while not self._is_armed(number := os.read(reader, 1)[0]) or number in self._scripts_own:
+            pass  # a script that handles the signal needs its collectives for the checkpoint
         if self._handled.wait(_PATIENCE_S) or self._postponing:
             return
         threading.Thread(target=_break_collectives, daemon=True).start()

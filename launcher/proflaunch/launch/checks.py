@@ -1,5 +1,6 @@
 """Checks of the script and the back end, made before any rank starts."""
 
+import math
 import os
 import subprocess
 import sys
@@ -69,6 +70,10 @@ def check_ranks(config: Config) -> None:
             f"profile.ranks={ranks} names rank {highest}, but with launch.nproc_per_node={size} "
             f"the last rank is {size - 1}."
         )
+    degrees = {name: value for name, value in config.dims.given().items() if name in ("DP", "MP", "PP", "CP")}
+    if size and size % math.prod(degrees.values()):
+        given = " x ".join(f"dims.{name}={value}" for name, value in degrees.items())
+        raise UsageError(f"{given} does not fit launch.nproc_per_node={size}: DP x MP x PP x CP must equal it.")
 
 
 def _check_device(config: Config) -> None:
