@@ -8,7 +8,7 @@ import signal
 import pytest
 import yaml
 
-from support.commands import EXAMPLES, ROOT, Result, analyze, free_port, proflaunch, wait_until
+from support.commands import ROOT, Result, analyze, free_port, proflaunch, wait_until
 from support.nodes import JOB, RESULTS, Node, advised_command, checked_manifest, processes_naming, read_folder
 from support.servers import BUCKET, SECRET, dask_cluster
 
@@ -72,13 +72,13 @@ def test_c10d_nodes_with_disks_of_their_own_are_copied_together_and_collected(tm
 
 def test_per_stage_takes_the_first_rank_of_each_stage_across_nodes(tmp_path):
     output = [f"output.dir={tmp_path}", "output.name=run"]
-    job = [EXAMPLES / "pipeline.py", "--nproc-per-node=2", "profile.ranks=per_stage", *output, "--", "--width=32"]
+    job = [JOB, "--nproc-per-node=2", "profile.ranks=per_stage", *output, "--", "--stages=2"]
     first, second = static_nodes(tmp_path, *job)
     with first, second:
         result = first.finish(tmp_path / "run")
 
     assert result.manifest["status"] == "complete", result.stderr
-    assert [rank["stage"] for rank in result.summary["ranks"]] == list(range(result.summary["dims"]["PP"]))
+    assert [(rank["rank"], rank["stage"]) for rank in result.summary["ranks"]] == [(0, 0), (1, 1)]
 
 
 def test_a_failure_on_another_node_is_the_first_nodes_status_too(tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=13)
@@ -23,6 +24,7 @@ parser.add_argument("--handle-usr1", action="store_true")
 parser.add_argument("--handle-term", action="store_true", help="checkpoint, then die of the signal")
 parser.add_argument("--large-file-mb", type=int, help="put it beside the rank's trace, at the end")
 parser.add_argument("--slow-profiler", action="store_true", help="on rank 0, stopping takes 1 s and exporting 8 s")
+parser.add_argument("--stages", type=int, help="declare a mesh whose pipelines are runs of neighbouring ranks")
 parser.add_argument("--hf-token")
 args = parser.parse_args()
 
@@ -30,6 +32,8 @@ dist.init_process_group("gloo")
 rank, size = dist.get_rank(), dist.get_world_size()
 group = dist.new_group(timeout=timedelta(seconds=6)) if args.slow_profiler else None
 Path(f"rank_{rank}.pid").write_text(str(os.getpid()))
+if args.stages:
+    mesh = init_device_mesh("cpu", (size // args.stages, args.stages), mesh_dim_names=("dp", "pp"))
 if args.child:
     Path(f"child_{rank}.pid").write_text(str(subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 300"]).pid))
 if args.handle_usr1:
