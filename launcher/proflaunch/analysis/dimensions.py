@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 from proflaunch.analysis.axes import INFERRED, Verdict
 from proflaunch.analysis.calls import Call
-from proflaunch.analysis.parts import UNCLASSIFIED
+from proflaunch.analysis.parts import DIMENSIONS, UNCLASSIFIED
 from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, REDUCTIONS, SHARDING, group_names
 from proflaunch.analysis.summaries import RankLayout, RankSummary
 from proflaunch.errors import Notice
 from proflaunch.traces.timeline import Timeline
 
-DIMENSIONS = ("DP", "MP", "PP", "CP", "EP", "MB", "MBS", "OP", "VPP")
 _DEGREE_OF_COLUMN = {
     "mp_wait": "MP",
     "sp_wait": "MP",
@@ -75,6 +74,7 @@ class JobLayout:
 def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str, int], exactly: bool) -> JobLayout:
     """With `exactly`, the given dimensions are the columns, in their order; otherwise they override those found."""
     layout = _combine(ranks)
+    stated = {name: value for name, value in layout.dims.items() if name not in layout.inferred}
     if "PP" in layout.inferred:
         _follow_pipeline_peers(layout, ranks, world_size)
     dims = layout.dims
@@ -94,6 +94,11 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
     layout.dims = dict(given) if exactly else {name: dims[name] for name in DIMENSIONS if name in dims}
     layout.inferred &= set(layout.dims)
     _warn(layout, dims, world_size, exactly)
+    layout.warnings += [
+        Notice("dims_mismatch", f"{name}={value} was given, but the traces show {name}={stated[name]}.")
+        for name, value in given.items()
+        if stated.get(name, value) != value
+    ]
     return layout
 
 
@@ -106,7 +111,7 @@ def _combine(ranks: list[RankSummary]) -> JobLayout:
             layout.dims[name] = max(stated)
         elif inferred:
             # Only the first stage sees the batch itself.
-            layout.dims[name] = inferred[0] if name in ("MB", "MBS") else max(inferred)
+            layout.dims[name] = inferred[0] if name == "MBS" else max(inferred)
             layout.inferred.add(name)
     layout.stages = {rank.rank: rank.layout.stage for rank in ranks if rank.layout.stage is not None}
     return layout
@@ -142,6 +147,9 @@ def _warn(layout: JobLayout, dims: dict[str, int], world_size: int | None, exact
         )
         layout.warnings.append(Notice("dims_unknown", message))
     shown = layout.dims
+    if {"DP", "OP"} <= set(shown) and shown["DP"] * shown.get("CP", 1) % shown["OP"]:
+        message = f"OP {shown['OP']} does not divide DP {shown['DP']}, as it must. Check the dimensions."
+        layout.warnings.append(Notice("dims_mismatch", message))
     factors = [name for name in ("DP", "MP", "PP", "CP") if name in shown]
     devices = math.prod(shown[name] for name in factors)
     if world_size and (world_size % devices or (len(factors) == 4 and devices != world_size)):

@@ -76,3 +76,9 @@ def outermost(start: Ints, end: Ints) -> Ints:
 
 def count_within(sorted_points: Ints, start: Ints, end: Ints) -> Ints:
     return np.searchsorted(sorted_points, end) - np.searchsorted(sorted_points, start)
+
+
+def length_within(covered: Cover, start: Ints, end: Ints) -> Ints:
+    """How much of each interval the cover holds."""
+    piece_start, piece_end, interval, _ = overlaps(start, end, *covered)
+    return np.bincount(interval, piece_end - piece_start, len(start)).astype(np.int64)

@@ -10,6 +10,7 @@ from proflaunch.analysis.findings import diagnose
 from proflaunch.analysis.matching import match_exchanges
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import COMPUTE, PARTS, UNCLASSIFIED
+from proflaunch.analysis.structure.stages import stage_figures
 from proflaunch.analysis.summaries import JobSummary, RankSummary, Source, Step
 from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
@@ -52,7 +53,8 @@ def summarise_job(
         ],
     )
     matched = match_exchanges(job)
-    job.transfers = matched.transfers
+    job.transfers, job.stage_figures = matched.transfers, stage_figures(job)
+    job.warnings += matched.warnings
     job.findings, job.slowdown = diagnose(job, matched)
     return job
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from proflaunch.analysis.summaries import AxisTransfer, Exchanges, JobSummary
+from proflaunch.errors import Notice
 
 
 @dataclass
@@ -19,6 +20,7 @@ class Delay:
 @dataclass
 class Matched:
     transfers: list[AxisTransfer] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
     delays: dict[int, dict[str, Delay]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(Delay)))
 
 
@@ -40,9 +42,14 @@ def match_exchanges(job: JobSummary) -> Matched:
     matched = Matched()
     totals: dict[str, _Totals] = defaultdict(_Totals)
     rank_steps: dict[str, set[tuple[int, int]]] = defaultdict(set)
-    for (number, _), by_rank in members.items():
+    agreed: dict[str, bool] = defaultdict(bool)
+    for (number, group), by_rank in members.items():
+        if len(by_rank) < 2:
+            continue
         # If the counts differ, a collective crossed the step's edge on some ranks, and order tells nothing.
-        if len(by_rank) > 1 and len({len(each.ms) for each in by_rank.values()}) == 1:
+        agrees = len({len(each.ms) for each in by_rank.values()}) == 1
+        agreed[group] |= agrees
+        if agrees:
             for column in _match_group(by_rank, totals, matched):
                 rank_steps[column].update((rank, number) for rank in by_rank)
     for column, total in sorted(totals.items()):
@@ -51,6 +58,12 @@ def match_exchanges(job: JobSummary) -> Matched:
         matched.transfers.append(
             AxisTransfer(column, total.waiting_ms / count, total.transfer_ms / count, rate, total.is_lower_bound)
         )
+    if never := sum(not agrees for agrees in agreed.values()):
+        message = (
+            f"in {never} of the groups the ranks' collectives differ in every step, so waiting and transfer are not "
+            "told apart there. If these traces come from different runs, analyse each alone."
+        )
+        matched.warnings.append(Notice("collectives_unmatched", message))
     return matched
 
 

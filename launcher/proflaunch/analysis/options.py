@@ -1,8 +1,12 @@
 """What the user tells the analysis."""
 
+from collections.abc import Iterable
+
 import msgspec
 
+from proflaunch.analysis.parts import DIMENSIONS
 from proflaunch.analysis.rules import SiteRule
+from proflaunch.errors import UsageError
 
 
 class Options(msgspec.Struct):
@@ -10,3 +14,17 @@ class Options(msgspec.Struct):
     steps: str | None = None  # the step numbers to average, such as `9,11-13`
     groups: dict[str, str] = {}  # a group's name or label, to its purpose
     site_rules: list[SiteRule] = []
+
+
+def checked_dims(given: Iterable[tuple[str, int | str]]) -> dict[str, int]:
+    """Names in any case, and TP for MP."""
+    dims: dict[str, int] = {}
+    for typed, value in given:
+        name, digits = typed.strip().upper().replace("TP", "MP"), str(value).strip()
+        if name not in DIMENSIONS:
+            raise UsageError(f"dims {typed}={value}: the dimensions are {', '.join(DIMENSIONS)}, and TP for MP.")
+        if not digits.isdecimal() or len(digits) > 15 or int(digits) < 1:
+            raise UsageError(f"dims {typed}={value}: give a whole number from 1, as in {name}=4.")
+        if dims.setdefault(name, int(digits)) != int(digits):
+            raise UsageError(f"dims: {name} is given as both {dims[name]} and {digits}. Drop one.")
+    return dims

@@ -1,12 +1,12 @@
 """Reduces one Timeline to a rank summary."""
 
-import re
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from proflaunch.analysis.axes import classify
+from proflaunch.analysis.blind_spots import check_host_waits, notice_unseen_waits, notice_unused_rules
 from proflaunch.analysis.calls import Call
 from proflaunch.analysis.device_calls import find_device_calls
 from proflaunch.analysis.dimensions import rank_layout
@@ -18,16 +18,15 @@ from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, UNCLASSIFIED, Pass
 from proflaunch.analysis.passes import Passes, kernel_passes
 from proflaunch.analysis.step_parts import Judged, Layer, communication_layer, split_steps
+from proflaunch.analysis.structure.summary import find_structure
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.analysis.windows import device_windows, host_windows
-from proflaunch.errors import Notice
 from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark, Timeline
 
 _DATA_LOADER = r"^enumerate\(DataLoader\)#"
 _COMPILED_CODE = "^## Call CompiledFxGraph"  # Inductor's CPU kernels have no events of their own
 # Files from before 2022 call these operators.
 _ANNOTATIONS = r"^(ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|gloo:|nccl:)"
-_DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
 
 
 class Examined(NamedTuple):
@@ -54,6 +53,7 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
     else:
         windows = host_windows(timeline)
         calls, compute = _host_work(host, passes, windows)
+    calls = [call for call in calls if call.time < windows[-1].end]  # not those of an unfinished step
     verdicts = classify(calls, timeline, options, trains=len(passes.nodes.start) > 0)
     # A query such as get_rank() is communication only where a rule claims it.
     judged = [
@@ -61,6 +61,9 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
         for call, verdict in zip(calls, verdicts, strict=True)
         if call.issued or call.waits or verdict.column != UNCLASSIFIED
     ]
+    notice_unused_rules(timeline, options, judged)
+    if host.has_hook_ranges and not on_device:
+        notice_unseen_waits(timeline, judged, windows)
     communication = communication_layer(judged)
     if on_device:
         copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
@@ -80,12 +83,16 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
         clock="device" if on_device else "host",
         world_size=timeline.world_size,
         device=record.device if record else None,
-        waits_are_visible=on_device or _check_host_waits(host),
+        waits_are_visible=on_device or check_host_waits(host),
         layout=rank_layout(timeline, judged),
         unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
         warnings=timeline.warnings,
         coordinates=coordinates(timeline, judged),
     )
+    if timeline.detailed:
+        summary.structure = find_structure(host, passes, windows, judged, compute, loading, summary.layout)
+    elif timeline.apportioned:
+        summary.no_structure = "it has no kernel list"
     return Examined(summary, windows, judged, compute | loading)
 
 
@@ -106,26 +113,3 @@ def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[lis
 def _device_compute(host: Host, passes: Passes) -> Layer:
     kernels, which = kernel_passes(host, passes)
     return {COMPUTE[each]: cover(kernels.start[which == each], kernels.end[which == each]) for each in Pass}
-
-
-def _check_host_waits(host: Host) -> bool:
-    """Whether a trace with no device records shows the time spent waiting. Warns if not."""
-    timeline = host.timeline
-    used = {name.partition(":")[0] for name in timeline.names if name.startswith(("gloo:", "nccl:", "c10d::"))}
-    on_accelerator = _DEVICE_BACKEND.search(timeline.backend or "") and "gloo" not in used
-    if "nccl" in used or on_accelerator:
-        code = "host_only_trace"
-        message = (
-            "the job communicates on an accelerator, but the trace has no device records, so it shows neither "
-            "the waits nor the device's compute and idle time. Record device activity too."
-        )
-    elif used and not (host.has_hook_ranges or host.has_frames):
-        code = "waits_invisible"
-        message = (
-            "on gloo a wait leaves no event unless stacks are on, so waiting counts as idle here. "
-            "Record with with_stack=True, or run the job through proflaunch."
-        )
-    else:
-        return True
-    timeline.warnings.append(Notice(code, message, partial=True))
-    return False

@@ -25,6 +25,9 @@ def split(
     free = Cover(step_start, step_end)
     for layer in layers:
         covers = list(layer.values())
+        if not any(len(each.start) for each in covers):
+            totals.update({label: np.zeros(len(step_start)) for label in layer})
+            continue
         start, end = joined([each.start for each in covers]), joined([each.end for each in covers])
         label = np.repeat(np.arange(len(covers)), [len(each.start) for each in covers])
         start, end, source, _ = overlaps(start, end, *free)
@@ -39,6 +42,8 @@ def split(
 
 def _shares(start: Ints, end: Ints) -> PerStep:
     """Each interval's length, with the instants that several hold divided among them."""
+    if (start[1:] >= end[:-1]).all():
+        return (end - start).astype(np.float64)
     edges = np.concatenate((start, end))
     order = np.argsort(edges, kind="stable")
     busy = np.cumsum(np.where(order < len(start), 1, -1))[:-1]

@@ -54,12 +54,20 @@ def purpose_by_usage(call: Call, usage: Usage, trains: bool) -> str | None:
         return "cp" if any(map(_ATTENTION.search, call.frames)) else "ep"
     if call.kind not in REDUCTIONS + SHARDING:
         return None
+    if known_group and usage.averages_gradients and not usage.scatters:
+        return "dp"  # DDP's ranks are replicas, and shard nothing
     is_tensor_group = usage.reduces_activations or usage.has_tensor_parallel_style
     if is_tensor_group and known_group and not usage.averages_gradients:
         return "tensor"
     if usage.has_tensor_parallel_style and call.around in _IN_MODEL and any(_DTENSOR in f for f in call.frames):
         return "tensor"
-    if call.kind == "all_reduce" and call.around == Pass.FORWARD and call.nbytes and not call.is_small:
+    if (
+        not known_group
+        and call.kind == "all_reduce"
+        and _reduces_activations(call)
+        and call.nbytes
+        and not call.is_small
+    ):
         return "tensor"
     if call.is_small:
         return "dp"
@@ -72,7 +80,8 @@ def purpose_by_usage(call: Call, usage: Usage, trains: bool) -> str | None:
 
 
 def _reduces_activations(call: Call) -> bool:
-    return call.kind in ("all_reduce", "reduce_scatter") and call.around == Pass.FORWARD
+    """Within the model itself: between it and the loss, scripts reduce their statistics."""
+    return call.kind in ("all_reduce", "reduce_scatter") and call.within == Pass.FORWARD
 
 
 def axis_by_kind(kind: str | None, dims: dict[str, int]) -> tuple[str | None, str]:

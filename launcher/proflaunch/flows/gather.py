@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proflaunch.analysis.summaries import RankSummary
+from proflaunch.analysis.summaries import RankSummary, Structure
 from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.traces.timeline import WHOLE_TRACE
 
@@ -76,7 +76,18 @@ def _join_cycles(cycles: list[RankSummary]) -> RankSummary:
     for cycle in later:
         if cycle.steps[0].label == WHOLE_TRACE:
             cycle.steps[0].number = joined.steps[-1].number + 1
+        if joined.structure and cycle.structure:
+            _join_structure(joined.structure, cycle.structure, len(cycle.steps) / len(joined.steps + cycle.steps))
         joined.steps += cycle.steps
         joined.warnings += [notice for notice in cycle.warnings if notice not in joined.warnings]
         joined.waits_are_visible &= cycle.waits_are_visible
     return joined
+
+
+def _join_structure(joined: Structure, later: Structure, share_of_steps: float) -> None:
+    joined.rows += later.rows
+    joined.operators += later.operators
+    joined.matmul_ms += (later.matmul_ms - joined.matmul_ms) * share_of_steps
+    joined.fused_matmul_ms += (later.fused_matmul_ms - joined.fused_matmul_ms) * share_of_steps
+    for peak in ("peak_allocated_mib", "peak_reserved_mib"):
+        setattr(joined, peak, max(filter(None, (getattr(joined, peak), getattr(later, peak))), default=None))

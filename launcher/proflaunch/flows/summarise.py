@@ -3,9 +3,10 @@
 import gc
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank import summarise_rank
@@ -32,7 +33,7 @@ def summarise_sources(
         from proflaunch.flows.dask_cluster import reduce_on_cluster
 
         outcomes = reduce_on_cluster(dask_address, sources, options, show_progress)
-    elif workers > 1 and sum(source.size for source in sources) > _WORTH_A_PROCESS_BYTES:
+    elif workers > 1 and sum(source.size for source in sources) > _WORTH_A_PROCESS_BYTES and _start_method():
         outcomes = _in_processes(sources, options, workers, show_progress)
     else:
         outcomes = _in_turn(sources, options, show_progress)
@@ -67,14 +68,23 @@ def _in_turn(sources: Sequence[TraceSource], options: Options, show_progress: Ca
     return [reduce_source(source, options, count) for source in sources]
 
 
+def _start_method() -> Literal["fork", "spawn"] | None:
+    """None where workers cannot be started safely."""
+    # Forking saves each worker its imports, but fsspec's remote file systems have threads that it would break.
+    if threading.active_count() == 1:
+        return "fork"
+    # A spawned worker runs the main file again, which only our own is sure to bear.
+    main = getattr(sys.modules["__main__"], "__file__", None)
+    return "spawn" if not main or main.endswith(("/proflaunch", "/proflaunch/__main__.py")) else None
+
+
 def _in_processes(
     sources: Sequence[TraceSource], options: Options, workers: int, show_progress: Callable[[int], None]
 ) -> list[Outcome]:
     import multiprocessing
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
 
-    # Forking saves each worker its imports, but fsspec's remote file systems have threads that it would break.
-    context = multiprocessing.get_context("fork" if threading.active_count() == 1 else "spawn")
+    context = multiprocessing.get_context(_start_method())
     counter = context.Value("q", 0)
     with ProcessPoolExecutor(workers, context, _start_worker, (counter,)) as pool:
         futures = [pool.submit(_reduce_in_worker, source, options) for source in sources]

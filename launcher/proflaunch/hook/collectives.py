@@ -97,6 +97,7 @@ class CollectiveRanges:
         around(work, "wait", functools.partial(self._enter_wait, "unknown"), close_range)
         around(work, "get_future", lambda args, _: self._awaited.get(args[0]), self._note_awaitable)
         around(torch._C.Future, "then", lambda args, _: self._awaited.get(args[0]), self._note_awaitable)
+        around(torch._C, "_collect_all", self._last_awaited, self._note_awaitable)  # under futures.wait_all
         around(torch._C.Future, "wait", functools.partial(self._enter_wait, None), close_range)
 
     def _watch_functional(self) -> None:
@@ -134,6 +135,9 @@ class CollectiveRanges:
     def _note_awaitable(self, text: str, awaitable: Any) -> None:
         if awaitable is not None and awaitable is not FAILED:
             self._awaited[awaitable] = text
+
+    def _last_awaited(self, args: tuple[Any, ...], _kwargs: Any) -> str | None:
+        return next(filter(None, map(self._awaited.get, reversed(args[0]))), None)
 
     def _enter_wait(self, if_unknown: str | None, args: tuple[Any, ...], _kwargs: Any) -> Any:
         text = self._awaited.get(args[0], if_unknown)

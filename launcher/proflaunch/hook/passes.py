@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from proflaunch.hook.layers import Blocks
 from proflaunch.hook.patches import Patches, close_range, open_range
 from proflaunch.runs import marks
 
@@ -17,9 +18,14 @@ _GRADIENT_CLIPPING = ("_get_total_norm", "_clip_grads_with_norm_")
 class PassRanges:
     def __init__(self, patches: Patches, engine_type: type) -> None:
         self._record = patches.guest.record
+        self._guest = patches.guest
+        pattern = self._guest.plan.profile.layers
+        self._blocks = Blocks(pattern) if pattern else None
+        self._record.marks_layers = bool(pattern)
+        self._marked_a_layer = False
         self._thread = threading.local()
         self._micro_batch_size: int | None = None
-        self._in_backward = 0
+        self._backward_ranges: list[Any] = []
         self._backward_passes = 0
         self._backward_passes_per_step: list[int] = []
         patches.around(torch.nn.Module, "__call__", self._enter_module, self._leave_module)
@@ -34,34 +40,55 @@ class PassRanges:
             )
 
     def note_step_end(self) -> None:
+        self._leave_backward()  # a step may end as backward returns, and torch_npu loses steps that a range straddles
         self._backward_passes_per_step.append(self._backward_passes)
         self._backward_passes = 0
         found = {"MB": mode(self._backward_passes_per_step), "MBS": self._micro_batch_size}
         self._record.inferred_dims = {name: value for name, value in found.items() if value}
+        if self._blocks and not self._marked_a_layer:
+            cause = (
+                "the model is compiled as a whole, so its layers cannot be marked. Compile it block by block"
+                if self._blocks.numbers
+                else "no repeated blocks were found outside compiled code. Name them, as in profile.layers='blocks.*'"
+            )
+            self._guest.warn("layers_unmarked", f"{cause}.")
 
     def _enter_module(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if getattr(self._thread, "in_module", False):
-            return None
         module, *inputs = args
+        if getattr(self._thread, "in_module", False):
+            return (ranges, False) if (ranges := self._open_block(module)) else None
+        if self._blocks and id(module) not in self._blocks.numbers:
+            self._blocks.search(module)
         if self._micro_batch_size is None and torch.is_grad_enabled() and _has_parameters(module):
             self._micro_batch_size = _leading_size([inputs, kwargs])
         self._thread.in_module = True
-        return open_range(marks.FORWARD)
+        # In recomputation a block is itself the outermost call.
+        return [open_range(marks.FORWARD), *self._open_block(module)], True
 
-    def _leave_module(self, handle: Any, _result: Any) -> None:
-        self._thread.in_module = False
-        close_range(handle)
+    def _open_block(self, module: Any) -> list[Any]:
+        number = self._blocks.numbers.get(id(module)) if self._blocks else None
+        if number is None:
+            return []
+        self._marked_a_layer = True
+        return [open_range(f"{marks.LAYER}{number}")]
+
+    def _leave_module(self, entered: tuple[list[Any], bool], _result: Any) -> None:
+        ranges, is_outermost = entered
+        self._thread.in_module = not is_outermost
+        for handle in reversed(ranges):
+            close_range(handle)
 
     def _enter_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # With create_graph this is no micro-batch's backward, and its operators would look like recomputation.
+        # With create_graph, its operators would look like recomputation.
         builds_graph = args[4] if len(args) > 4 else kwargs.get("create_graph")
-        self._backward_passes += not (builds_graph or self._in_backward)
-        self._in_backward += 1
-        return open_range(marks.GRAPH_BUILDING_BACKWARD if builds_graph else marks.BACKWARD)
+        # autograd.grad serves penalties and diagnostics, not micro-batches.
+        self._backward_passes += bool(kwargs.get("accumulate_grad", True)) and not self._backward_ranges
+        self._backward_ranges.append(open_range(marks.GRAPH_BUILDING_BACKWARD if builds_graph else marks.BACKWARD))
+        return True
 
-    def _leave_backward(self, handle: Any, _result: Any) -> None:
-        self._in_backward -= 1
-        close_range(handle)
+    def _leave_backward(self, *_: Any) -> None:
+        if self._backward_ranges:
+            close_range(self._backward_ranges.pop())
 
 
 def _has_parameters(module: Any) -> bool:

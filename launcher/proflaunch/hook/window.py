@@ -44,13 +44,13 @@ class Window:
             self._step_range = open_range(f"{marks.STEP}{step}")
 
     def end_step(self) -> None:
+        if self._passes:
+            self._guest.attempt("counting micro-batches", self._passes.note_step_end)
         if self._step_range is not None:
             close_range(self._step_range)
             self._step_range = None
             self.capture.whole_steps += 1
             self.capture.starved_ms.append((_starved_ns() - self._starved_before_ns) / 1e6)
-        if self._passes:
-            self._guest.attempt("counting micro-batches", self._passes.note_step_end)
 
     def stop(self) -> None:
         started = time.monotonic()

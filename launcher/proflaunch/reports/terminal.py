@@ -11,6 +11,7 @@ from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import printable
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.reports.structure_text import structure_report
 
 _BAR_WIDTH = 20
 _FINDINGS_SHOWN = 3
@@ -27,7 +28,8 @@ def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> Re
     )
     facts = {"Layout": _layout(job), "Profiler": _overhead(job), "Files": files}
     lines = [Text.assemble((f"{name:<10}", "bold"), printable(text)) for name, text in facts.items() if text]
-    return Group(Text(), heading, *_bars(job, ascii_only), *_findings(job), *lines)
+    structure = map(Text, structure_report(job))
+    return Group(Text(), *structure, heading, *_bars(job, ascii_only), *_findings(job), *lines)
 
 
 def _findings(job: JobSummary) -> Iterator[Text]:

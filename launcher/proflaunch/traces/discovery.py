@@ -16,6 +16,7 @@ from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, captur
 from proflaunch.traces.sources import TraceSource, trace_size
 
 _TRACE_FILE = re.compile(r"\.json(\.gz)?(\.tmp)?$|trace\.gz$")
+_NAMED_AS_TRACE = re.compile(r"trace|rank|_ascend_pt$")
 _RANK_RECORD = re.compile(rf"(?:^|(?<=/))rank_\d+/{RECORD_FILE}$")
 
 
@@ -40,10 +41,13 @@ def discover(paths: Sequence[str]) -> Inputs:
             run = (location / name).parent.parent
             folders_of_runs[run.path] = run
             _add_rank(inputs, location, name, files)
-        if not records:
-            _add_folder(inputs, location, files)
-    if len(folders_of_runs) > 1:
-        listing = "".join(f"\n  {run}" for run in folders_of_runs.values())
+        if RECORD_FILE not in records:
+            runs = tuple(_RANK_RECORD.sub("", name) for name in records)
+            _add_folder(inputs, location, {name: size for name, size in files.items() if not name.startswith(runs)})
+    # Beside a run there may be other JSON files, so only those named as traces count.
+    loose = [each.location for each in inputs.sources if not each.record and _NAMED_AS_TRACE.search(each.location.name)]
+    if len(folders_of_runs) > 1 or (folders_of_runs and loose):
+        listing = "".join(f"\n  {run}" for run in (*folders_of_runs.values(), *loose))
         raise ProflaunchError(f"these are different runs; analyse one at a time:{listing}")
     for run in folders_of_runs.values():
         _add_manifest(inputs, run)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import IO, NamedTuple
 
@@ -14,6 +15,7 @@ from proflaunch.traces.collective_names import C10D_OPERATOR, COMMUNICATION_KERN
 from proflaunch.traces.event_stream import CHUNK_BYTES, EventStream
 from proflaunch.traces.kineto_devices import Launches, RawDeviceRecords, link_launches
 from proflaunch.traces.kineto_events import Event, decode_events, largest_input, type_width
+from proflaunch.traces.kineto_memory import MEMORY_CATEGORY, MemoryEvents
 from proflaunch.traces.kineto_metadata import add_group, read_metadata
 from proflaunch.traces.kineto_table import EventTable
 from proflaunch.traces.step_marks import find_step_marks
@@ -50,9 +52,10 @@ _DESCRIBES_COLLECTIVE = re.compile(
 )
 
 
-def read_kineto(file: IO[bytes], chunk_bytes: int = CHUNK_BYTES) -> Timeline:
-    stream = EventStream(file, decode_events, chunk_bytes)
-    builder = _Builder()
+def read_kineto(file: IO[bytes], chunk_bytes: int = CHUNK_BYTES, detailed: bool = False) -> Timeline:
+    """`detailed` also reads what the model's structure needs: shapes, sequence numbers and memory."""
+    stream = EventStream(file, partial(decode_events, detailed=detailed), chunk_bytes)
+    builder = _Builder(detailed)
     try:
         for events in stream:
             builder.add(events)
@@ -79,8 +82,10 @@ class _Message(NamedTuple):
 
 
 class _Builder:
-    def __init__(self) -> None:
-        self.timeline = Timeline()
+    def __init__(self, detailed: bool) -> None:
+        self.timeline = Timeline(detailed=detailed)
+        self._shapes = Interner({b"null": 0})
+        self._memory = MemoryEvents()
         self._names, self._threads, self._devices = Interner(), Interner(), Interner()
         self._collective_names: set[int] = set()
         self._messages = Interner({_Message(): 0})
@@ -94,6 +99,8 @@ class _Builder:
         for category, members in by_category.items():
             if category in _CATEGORIES:
                 self._add_category(category, members)
+            elif category == MEMORY_CATEGORY and self.timeline.detailed:
+                self._memory.add(members)
 
     def finish(self) -> Timeline:
         timeline = self.timeline
@@ -107,6 +114,8 @@ class _Builder:
         )
         timeline.device = link_launches(self._device_records(), launches, timeline)
         timeline.steps = find_step_marks(timeline)
+        timeline.texts += [b"".join(shapes.split()).decode(errors="replace") for shapes in list(self._shapes)[1:]]
+        timeline.memory = self._memory.memory(on_device=len(timeline.device) > 0)
         if self._timeless:
             message = f"{self._timeless} events had no usable timestamp, and are left out."
             timeline.warnings.append(Notice("events_without_time", message))
@@ -125,6 +134,8 @@ class _Builder:
         if kind is SpanKind.OPERATOR:
             table.extend("sequence", [event.args.sequence for event in events])
             table.extend("forward_thread", [event.args.forward_thread for event in events])
+            if self.timeline.detailed:
+                table.extend("shapes", [self._shapes[bytes(event.args.input_dims)] for event in events])
         elif category in _DEVICE_CATEGORIES:
             table.extend("device", [self._devices[event.pid] for event in events])
         if kind is not SpanKind.FRAME and not self._collective_names.isdisjoint(names):
@@ -150,6 +161,8 @@ class _Builder:
             spans = HostSpans(*table.times(), name, thread, kind, autograd, table.collective_column())
             if _HOST_CATEGORIES[category] is SpanKind.OPERATOR:
                 mark_autograd(spans, table.column("sequence"), table.column("forward_thread"))
+                if self.timeline.detailed:
+                    spans.sequence, spans.shapes = table.column("sequence"), table.column("shapes")
             pieces.append(self._timed(spans))
         return HostSpans.joined(pieces)
 

@@ -43,6 +43,15 @@ class Arguments(msgspec.Struct, gc=False, frozen=True):
     group_description: str | None = msgspec.field(name="Process Group Description", default=None)
 
 
+class DetailedArguments(Arguments, gc=False, frozen=True):
+    """With those of `[memory]` events. Each field slows the decoding of every event, so these are apart."""
+
+    allocated: int = msgspec.field(name="Total Allocated", default=0)
+    reserved: int = msgspec.field(name="Total Reserved", default=0)
+    change: int = msgspec.field(name="Bytes", default=0)
+    device_type: int = msgspec.field(name="Device Type", default=0)
+
+
 class Event(msgspec.Struct, gc=False):
     cat: str = ""
     name: str = ""
@@ -53,22 +62,27 @@ class Event(msgspec.Struct, gc=False):
     args: Arguments = Arguments()
 
 
+class DetailedEvent(Event, gc=False):
+    args: DetailedArguments = DetailedArguments()
+
+
 class _ExactTime(msgspec.Struct, gc=False):
     ts: Decimal = Decimal(0)
 
 
 _decode_events = msgspec.json.Decoder(list[Event], strict=False).decode
+_decode_detailed = msgspec.json.Decoder(list[DetailedEvent], strict=False).decode
 _decode_exact_times = msgspec.json.Decoder(list[_ExactTime]).decode
 
 
-def decode_events(piece: bytes) -> list[Event]:
-    events = _decode_events(piece)
+def decode_events(piece: bytes, detailed: bool = False) -> list[Event]:
+    events: list[Any] = (_decode_detailed if detailed else _decode_events)(piece)
     if any(event.ts >= _EXACT_FLOAT_US for event in events[:8] + events[-8:]) and (
         _EPOCH_TIME_WITH_DECIMALS.search(piece)
     ):
         # Files of April and May 2024 have epoch times with decimals, which only a Decimal holds.
         for event, exact in zip(events, _decode_exact_times(piece), strict=True):
-            event.ts = exact.ts  # type: ignore[assignment]
+            event.ts = exact.ts
     return events
 
 

@@ -66,7 +66,7 @@ def rank_in_path(path: str) -> int | None:
 
 def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
     if source.rank is None and not source.location.is_folder():
-        timeline = _read_file(source.location, on_progress)
+        timeline = _read_file(source.location, on_progress, detailed=bool(source.record and source.record.marks_layers))
         if not source.record:
             _notice_ascend_host(timeline)
         return timeline
@@ -93,12 +93,13 @@ def _notice_ascend_host(timeline: Timeline) -> None:
         timeline.warnings.append(Notice("ascend_trace_alone", message, partial=True))
 
 
-def _read_file(location: Location, on_progress: OnProgress) -> Timeline:
+def _read_file(location: Location, on_progress: OnProgress, detailed: bool) -> Timeline:
     with location.open() as file:
         is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
         file.seek(0)
         counted = cast(IO[bytes], _Counted(file, on_progress))
-        return read_kineto(cast(IO[bytes], igzip.IGzipFile(fileobj=counted, mode="rb")) if is_gzip else counted)
+        plain = cast(IO[bytes], igzip.IGzipFile(fileobj=counted, mode="rb")) if is_gzip else counted
+        return read_kineto(plain, detailed=detailed)
 
 
 class _Counted(RawIOBase):

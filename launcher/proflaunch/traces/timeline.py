@@ -44,6 +44,8 @@ def column() -> Any:
 
 @dataclass
 class Columns:
+    """A column that was not read is empty."""
+
     start: Ints = column()
     end: Ints = column()
     name: Ints = column()
@@ -52,13 +54,23 @@ class Columns:
         return len(self.start)
 
     def rows(self: ColumnsT, which: Mask | Ints) -> ColumnsT:
-        return type(self)(*(getattr(self, each.name)[which] for each in fields(self)))
+        return type(self)(*(values[which] if len(values) else values for values in self._columns()))
 
     @classmethod
     def joined(cls: type[ColumnsT], pieces: list[ColumnsT]) -> ColumnsT:
         if not pieces:
             return cls()
-        return cls(*(np.concatenate([getattr(piece, each.name) for piece in pieces]) for each in fields(cls)))
+        sizes = list(map(len, pieces))
+        return cls(*(_end_to_end(parts, sizes) for parts in zip(*map(cls._columns, pieces), strict=True)))
+
+    def _columns(self) -> list[Ints]:
+        return [getattr(self, each.name) for each in fields(self)]
+
+
+def _end_to_end(parts: tuple[Ints, ...], sizes: list[int]) -> Ints:
+    if any(map(len, parts)):
+        parts = tuple(part if len(part) else np.zeros(size, np.int8) for part, size in zip(parts, sizes, strict=True))
+    return np.concatenate(parts)
 
 
 @dataclass
@@ -67,6 +79,8 @@ class HostSpans(Columns):
     kind: Ints = column()
     autograd: Ints = column()
     collective: Ints = column()
+    sequence: Ints = column()  # autograd's number
+    shapes: Ints = column()  # indexes `Timeline.texts`
 
 
 @dataclass
@@ -78,6 +92,21 @@ class DeviceRecords(Columns):
     launch_thread: Ints = column()
     in_graph: Ints = column()
     collective: Ints = column()
+    type: Ints = column()  # these two index `Timeline.texts`
+    shapes: Ints = column()
+
+
+@dataclass
+class Memory:
+    """The allocator's total after each allocation or release, on the host's clock."""
+
+    time: Ints
+    allocated_mib: NDArray[np.float64]
+    first_level_mib: float
+    peak_reserved_mib: float | None
+    outside_allocator_mib: float | None = None
+    norm_allocations: Ints = column()  # when norm operators allocated, in order
+    norm_gradient_allocations: Ints = column()
 
 
 @dataclass(frozen=True)
@@ -116,6 +145,9 @@ class Timeline:
     process: str | None = None  # tells a rank's later cycles from another run's
     record: RankRecord | None = None  # only in our own runs
     warnings: list[Notice] = field(default_factory=list)
+    detailed: bool = False  # read with what the model's structure needs
+    texts: list[str] = field(default_factory=lambda: [""])
+    memory: Memory | None = None
     steps_are_device_spans: bool = False  # rather than the host's marks
     apportioned: bool = False  # the device records were laid out from totals: only their sums mean anything
     axes_by_kind: bool = False  # an Ascend capture with no table of groups

@@ -11,12 +11,20 @@ from proflaunch.runs import ascend as layout
 from proflaunch.runs.record import Group
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend import database
+from proflaunch.traces.ascend.details import (
+    ALLOCATIONS_FILE,
+    MEMORY_FILE,
+    read_described_kernels,
+    read_memory,
+    read_norm_allocations,
+)
 from proflaunch.traces.ascend.folders import INFO_FILE, OPERATORS_FILE, RAW_DATA, TRACE_FILE
 from proflaunch.traces.ascend.groups import Metadata
 from proflaunch.traces.ascend.host import HostSide, read_trace_view
-from proflaunch.traces.ascend.kernels import KernelTable, read_kernel_table
+from proflaunch.traces.ascend.kernels import KernelTable
 from proflaunch.traces.ascend.operators import Operator, read_operators
 from proflaunch.traces.ascend.step_totals import StepTotals, read_step_totals
+from proflaunch.traces.timeline import Memory
 
 T = TypeVar("T")
 Opener = Callable[[Location], IO[bytes]]
@@ -95,7 +103,13 @@ class CaptureFiles:
         return (self._json(layout.COMMUNICATORS_FILE, layout.Communicators) or layout.Communicators()).groups
 
     def kernels(self) -> KernelTable | None:
-        return self._read(layout.KERNELS_FILE, read_kernel_table) or self._query(self._main, database.kernels)
+        return self._read(layout.KERNELS_FILE, read_described_kernels) or self._query(self._main, database.kernels)
+
+    def memory(self) -> Memory | None:
+        memory = self._read(MEMORY_FILE, read_memory)
+        if memory and (norms := self._read(ALLOCATIONS_FILE, read_norm_allocations)):
+            memory.norm_allocations, memory.norm_gradient_allocations = norms
+        return memory
 
     def host(self) -> HostSide:
         host = self._read(TRACE_FILE, read_trace_view) or self._query(self._main, database.host_side) or HostSide()

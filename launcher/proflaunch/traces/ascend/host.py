@@ -53,7 +53,7 @@ class HostSide:
         is_range = matching_names(list(self.names), _RANGES)[raw.name] & (raw.kind == SpanKind.OPERATOR)
         kind = np.where(is_range, SpanKind.ANNOTATION, raw.kind).astype(np.int8)
         autograd, collective = np.zeros((2, len(raw)), np.int8)
-        self.spans = HostSpans(raw.start, raw.end, raw.name, raw.thread, kind, autograd, collective)
+        self.spans = HostSpans(raw.start, raw.end, raw.name, raw.thread, kind, autograd, collective, raw.sequence)
         mark_autograd(self.spans, np.where(is_range, ABSENT, raw.sequence), raw.is_node)
 
 

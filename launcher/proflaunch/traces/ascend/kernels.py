@@ -103,4 +103,7 @@ def _repeated(kernels: Kernels) -> Ints:
 
 
 def _interned(interner: Interner, cells: Cells) -> Ints:
-    return np.fromiter(map(interner.__getitem__, cells.tolist()), np.int32, len(cells))
+    listed = cells.tolist()
+    if listed[0] == listed[-1] and listed.count(listed[0]) == len(listed):  # as the step is, in most blocks
+        return np.full(len(listed), interner[listed[0]], np.int32)
+    return np.fromiter(map(interner.__getitem__, listed), np.int32, len(listed))

@@ -2,9 +2,11 @@
 
 from proflaunch.errors import Notice
 from proflaunch.runs.ascend import KERNELS_FILE, STEPS_FILE
+from proflaunch.runs.marks import LAYER
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.apportion import lay_out_totals
 from proflaunch.traces.ascend.capture import CaptureFiles, Opener
+from proflaunch.traces.ascend.details import describe_kernels
 from proflaunch.traces.ascend.groups import GroupTable, Metadata
 from proflaunch.traces.ascend.host import HostSide
 from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable
@@ -77,6 +79,8 @@ def _from_kernels(
         message = f"it seems that {_ROUNDED}, so each may be 5 us off. {ORIGINAL}."
         timeline.warnings.append(Notice("ascend_times_rounded", message, partial=not totals))
     timeline.steps = marks
+    describe_kernels(timeline, table, records, any(name.startswith(LAYER) for name in host.names))
+    timeline.memory = files.memory() if timeline.detailed else None
     place_kernels(timeline, table, records, host, operators, groups)
     if not marks:
         timeline.steps, timeline.steps_are_device_spans = device_spans(kernels, totals), True

@@ -37,13 +37,16 @@ class Rows:
 
     def nanoseconds(self, column: str, signed: bool = False) -> Ints:
         """A column of durations in microseconds."""
+        return np.rint(self.numbers(column, signed) * 1000).astype(np.int64)
+
+    def numbers(self, column: str, signed: bool = False) -> NDArray[np.float64]:
         try:
             values = self.cells[column].astype(np.float64)
         except ValueError:
             values = np.array([_number(cell, column) for cell in self._with_points(column)], np.float64)
         if (wrong := ~((signed | (values >= 0)) & (np.abs(values) < MAX_TIME_US))).any():
             raise _not_a_time(self.cells[column][wrong][0], column)
-        return np.rint(values * 1000).astype(np.int64)
+        return values
 
     def timestamps(self, column: str) -> Ints:
         return epoch_nanoseconds(self.cells[column], column)

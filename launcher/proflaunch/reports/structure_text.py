@@ -1,0 +1,60 @@
+"""Each stage's structure, for the terminal."""
+
+from collections.abc import Iterator, Mapping
+
+from proflaunch.analysis.structure.work import LAYER
+from proflaunch.analysis.summaries import JobSummary, StageFigures
+from proflaunch.ranges import format_ranges, name_numbers
+from proflaunch.reports.nd_csv import MIB
+
+_HEAVY_LAYER = 1.5  # times the lower median
+
+
+def structure_report(job: JobSummary) -> Iterator[str]:
+    for stage in job.stage_figures:
+        yield from _stage(stage)
+    for what, reason in dict.fromkeys(item for stage in job.stage_figures for item in stage.missing.items()):
+        yield f"  Not given: {what} ({reason})."
+    for reason in dict.fromkeys(rank.no_structure for rank in job.ranks if rank.no_structure and job.stage_figures):
+        ranks = name_numbers("rank", (rank.rank for rank in job.ranks if rank.no_structure == reason))
+        yield f"  Not given: {ranks} ({reason})."
+
+
+def _stage(stage: StageFigures) -> Iterator[str]:
+    numbers = [int(name.removeprefix(LAYER)) for name in stage.layers]
+    holds = f": {len(numbers)} layers ({format_ranges(numbers)}), {stage.micro_batches} micro-batches" * bool(numbers)
+    yield f"Stage {stage.stage}, on rank {stage.rank}{holds}{'; inferred' * stage.inferred}"
+    yield _row("segment", "ms", "start MiB", "peak MiB")
+    for name, segment in stage.segments.items():
+        if segment.ms is not None:
+            yield _row(name, segment.ms, segment.start_mib, segment.peak_mib)
+    if layer := stage.layer:
+        times = {"forward": layer.forward_ms, "recompute": layer.recompute_ms, "backward": layer.backward_ms}
+        memory = {"keeps": layer.kept_mib, "recomputation takes": layer.recompute_mib}
+        yield f"  One layer, one micro-batch: {', '.join([*_listed(times, 'ms'), *_listed(memory, 'MiB')])}"
+        typical = sorted(stage.layer_ms.values())[(len(numbers) - 1) // 2]
+        if heavy := {name: ms for name, ms in stage.layer_ms.items() if ms > _HEAVY_LAYER * typical}:
+            yield f"  Heavier than the typical {typical:,.2f} ms: {', '.join(_listed(heavy, 'ms'))}"
+    products = {"matmul": stage.matmul_ms, "fused with collectives": stage.fused_matmul_ms or None}
+    peaks = {
+        "peak allocated": stage.peak_allocated_mib,
+        "reserved": stage.peak_reserved_mib,
+        "outside the allocator": stage.outside_allocator_mib,
+    }
+    yield f"  Totals: {', '.join([*_listed(products, 'ms'), *_listed(peaks, 'MiB')])}"
+    if stage.axes:
+        yield _row("axis", "calls", "MiB", "total ms", "exposed", "overlapped", "shortest")
+    for name, axis in stage.axes.items():
+        mebibytes = axis.nbytes and axis.nbytes / MIB
+        yield _row(
+            name, f"{axis.calls:g}", mebibytes, axis.total_ms, axis.exposed_ms, axis.overlapped_ms, axis.shortest_ms
+        )
+
+
+def _row(name: str, *cells: str | float | None) -> str:
+    texts = ("" if cell is None else cell if isinstance(cell, str) else f"{cell:,.2f}" for cell in cells)
+    return f"  {name:<12}{''.join(f'{text:>11}' for text in texts)}".rstrip()
+
+
+def _listed(figures: Mapping[str, float | None], unit: str) -> list[str]:
+    return [f"{name} {value:,.2f} {unit}" for name, value in figures.items() if value is not None]
