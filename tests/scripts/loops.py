@@ -85,6 +85,12 @@ def with_gradient_penalty():
     return step
 
 
+def with_slow_loader():
+    batches = iter(torch.utils.data.DataLoader(range(args.steps), collate_fn=lambda _: time.sleep(0.1)))
+    step = stepping(sgd(parameters))
+    return lambda: (next(batches), step())
+
+
 def sgd(some):
     return torch.optim.SGD(some, lr=0.1)
 
@@ -97,6 +103,7 @@ SHAPES = {
     "closure": with_closure,
     "gradient_penalty": with_gradient_penalty,
     "gan": gan,
+    "slow_loader": with_slow_loader,
     "by_hand": lambda: by_hand,
     "never_steps": lambda: (sgd(parameters), backward)[1],
 }

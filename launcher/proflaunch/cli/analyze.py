@@ -3,13 +3,11 @@
 import sys
 from argparse import Namespace
 
-from proflaunch.analysis.dimensions import DIMENSIONS
-from proflaunch.analysis.options import Options
+from proflaunch.analysis.options import Options, checked_dims
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.cli.console import Warner, progress_bar, show_summary
 from proflaunch.cli.outputs import check_replaceable
 from proflaunch.cli.parser import Parser
-from proflaunch.config.overrides import dimension_name
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, is_partial, printable
 from proflaunch.flows.analyse import analyse_paths
@@ -49,19 +47,6 @@ def main(arguments: list[str]) -> int:
     return STRICT_STATUS if parsed.strict and is_partial(job.warnings) else 0
 
 
-def parse_dims(text: str) -> dict[str, int]:
-    dims = {}
-    for item in filter(None, map(str.strip, text.split(","))):
-        typed, _, value = item.partition("=")
-        name = dimension_name(typed)
-        if name not in DIMENSIONS:
-            raise UsageError(f"--dims {item}: the dimensions are {', '.join(DIMENSIONS)}, and TP for MP.")
-        if not value.strip().isdecimal() or len(value) > 15 or int(value) < 1:
-            raise UsageError(f"--dims {item}: give a whole number from 1, as in {name}=4.")
-        dims[name] = int(value)
-    return dims
-
-
 def _parser() -> Parser:
     parser = Parser("analyze", "Splits each step into compute, waits per parallel axis and idle.", _EXAMPLES)
     add = parser.add_argument
@@ -83,7 +68,8 @@ def _parser() -> Parser:
 def read_options(parsed: Namespace) -> Options:
     if parsed.steps is not None:
         check_ranges("--steps ", parsed.steps)
-    options = Options(dims=parse_dims(parsed.dims), steps=parsed.steps)
+    dims = [item.strip().partition("=")[::2] for item in parsed.dims.split(",") if item.strip()]
+    options = Options(dims=checked_dims(dims), steps=parsed.steps)
     if parsed.rules:
         from proflaunch.flows.rules_file import with_rules_file  # YAML is slow to import
 

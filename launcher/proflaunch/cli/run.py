@@ -3,10 +3,12 @@
 import shlex
 
 from proflaunch.cli.launching import launch, prepare
-from proflaunch.cli.run_arguments import parse_run_arguments
+from proflaunch.cli.run_arguments import RunArguments, parse_run_arguments
+from proflaunch.cli.sweep import plan_sweep, run_sweep
 from proflaunch.config.compose import available_presets, compose_config, to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
+from proflaunch.config.sweep import SWEEP_SECTION
 from proflaunch.errors import UsageError
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.torchrun import Target, torchrun_arguments
@@ -19,6 +21,7 @@ Runs the script under torchrun, profiles some of its steps, and writes a run fol
 
 options:
   --dry-run          show every key's value, what the scheduler said, and the torchrun command
+  --multirun         run every combination of KEY=a,b,c; {{KEY}} in SCRIPT_ARG is that run's value
   --config-dir DIR   also look for presets in DIR/profile/
   --nproc-per-node N, --nnodes N, --master-addr HOST, ...
                      torchrun's own options, which set the launch.* keys
@@ -32,7 +35,8 @@ common keys:
 
 examples:
   proflaunch train.py +profile=npu_level1
-  proflaunch --nproc-per-node 4 train.py profile.ranks=0,2 -- --lr 1e-4"""
+  proflaunch --nproc-per-node 4 train.py profile.ranks=0,2 -- --lr 1e-4
+  proflaunch --multirun --nproc-per-node 8 train.py sweep.tp=1,2,4 -- --tp {{sweep.tp}}"""
 
 
 def main(arguments: list[str]) -> int:
@@ -42,11 +46,25 @@ def main(arguments: list[str]) -> int:
         return 0
     if parsed.target is None:
         raise UsageError("name a script, or a module with -m, before any --. See proflaunch run --help.")
+    if parsed.multirun:
+        return _sweep(parsed, parsed.target, arguments)
+    if swept := next((key for key, _ in parsed.overrides if key.startswith(SWEEP_SECTION)), None):
+        raise UsageError(f"{swept} belongs to a sweep. Add --multirun.")
     config = compose_config(parsed.overrides, parsed.config_dir)
     if parsed.dry_run:
         _show_plan(config, parsed.target)
         return 0
     return launch(config, parsed.target, ["proflaunch", *arguments]).status
+
+
+def _sweep(parsed: RunArguments, target: Target, arguments: list[str]) -> int:
+    folder, runs = plan_sweep(parsed, target)
+    if not parsed.dry_run:
+        return run_sweep(folder, runs, ["proflaunch", *arguments])
+    for run in runs:
+        print("---")
+        _show_plan(*run)
+    return 0
 
 
 def _show_plan(given: Config, target: Target) -> None:

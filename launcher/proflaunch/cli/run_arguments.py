@@ -14,7 +14,7 @@ _LAUNCH_FLAGS = {
     "--" + key.removeprefix("launch.").replace("_", "-"): key for key in KEY_TYPES if key.startswith("launch.")
 }
 _SHORT_FLAGS = {"-m": "--module", "-r": "--redirects", "-t": "--tee", "-h": "--help"}
-_OWN_FLAGS = ("--module", "--config-dir", "--dry-run", "--help")
+_OWN_FLAGS = ("--module", "--config-dir", "--dry-run", "--multirun", "--help")
 _UNSUPPORTED_FLAGS = ("--no-python", "--run-path")
 
 
@@ -24,6 +24,7 @@ class RunArguments:
     overrides: list[tuple[str, str]] = field(default_factory=list)
     config_dir: Path | None = None
     dry_run: bool = False
+    multirun: bool = False
     help: bool = False
 
 
@@ -41,6 +42,8 @@ def parse_run_arguments(arguments: list[str]) -> RunArguments:
             parsed.help = True
         elif flag == "--dry-run":
             parsed.dry_run = True
+        elif flag == "--multirun":
+            parsed.multirun = True
         elif flag == "--config-dir":
             parsed.config_dir = Path(_value_of(word, words)).expanduser()
         elif flag == "--module" and parsed.target is None:

@@ -1,0 +1,98 @@
+"""proflaunch for notebooks and scripts. The names in `__all__` are kept from release to release."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from proflaunch.analysis.options import Options, checked_dims
+from proflaunch.analysis.summaries import Finding, JobSummary
+from proflaunch.config.validate import check_ranges
+from proflaunch.errors import Notice, ProflaunchError, UsageError
+from proflaunch.flows.analyse import analyse_paths
+from proflaunch.flows.rules_file import with_rules_file
+from proflaunch.reports.files import result_files
+from proflaunch.reports.nd_csv import detail_csv
+from proflaunch.reports.structure_csv import structure_files
+from proflaunch.reports.summary_json import summary_content
+from proflaunch.runs.storage import Location
+
+__all__ = ["Analysis", "Finding", "Notice", "ProflaunchError", "Table", "analyze"]
+
+Table = list[dict[str, str | int | float | None]]
+"""Rows as dictionaries, which `pandas.DataFrame` takes as they are. A figure that was not recorded is None."""
+
+_TEXT_COLUMNS = ("step", "segment", "pass", "name", "type", "shapes", "inferred")
+
+
+def analyze(
+    *paths: str | os.PathLike[str],
+    dims: Mapping[str, int] | None = None,
+    steps: Iterable[int] | None = None,
+    rules: str | os.PathLike[str] | None = None,
+) -> "Analysis":
+    """What `proflaunch analyze` does, with its options. Prints nothing; raises ProflaunchError if nothing results."""
+    if not paths:
+        raise UsageError("name a run, a trace or a folder of traces.")
+    options = Options(dims=checked_dims((dims or {}).items()))
+    if steps is not None:
+        options.steps = ",".join(map(str, steps))
+        check_ranges("steps=", options.steps)
+    if rules is not None:
+        options = with_rules_file(options, os.fspath(rules))
+    return Analysis(analyse_paths([os.fspath(path) for path in paths], options))
+
+
+class Analysis:
+    """The results for one job. Times are milliseconds a step."""
+
+    def __init__(self, job: JobSummary) -> None:
+        self._job = job
+        self.dims: dict[str, int] = job.dims
+        self.mean: dict[str, float] = job.mean
+        self.findings: list[Finding] = job.findings
+        self.warnings: list[Notice] = job.warnings
+
+    def __repr__(self) -> str:
+        return f"<Analysis of {len(self._job.ranks)} ranks: {self.mean['time']:.1f} ms a step, dims {self.dims}>"
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json."""
+        return summary_content(self._job)
+
+    @property
+    def detail(self) -> Table:
+        """detail.csv: a row for each rank and step."""
+        return _table(detail_csv(self._job))
+
+    @property
+    def communication(self) -> Table:
+        """A row for each source of communication."""
+        return list(self.summary["communication"])
+
+    @property
+    def structure(self) -> Table:
+        """structure.csv; empty if layers were neither recorded nor inferred."""
+        return _table(structure_files(self._job).get("structure.csv", b""))
+
+    @property
+    def operators(self) -> Table:
+        """operators.csv; empty likewise."""
+        return _table(structure_files(self._job).get("operators.csv", b""))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the files of `analyze --out`, to a folder or a URL."""
+        for name, content in result_files(self._job).items():
+            (Location.of(os.fspath(folder)) / name).write(content)
+
+
+def _table(content: bytes) -> Table:
+    def value(column: str, cell: str) -> str | int | float | None:
+        if column in _TEXT_COLUMNS:
+            return cell
+        return None if not cell else int(cell) if cell.isdigit() else float(cell)
+
+    rows = csv.DictReader(io.StringIO(content.decode(), newline=""))
+    return [{column: value(column, cell) for column, cell in row.items()} for row in rows]

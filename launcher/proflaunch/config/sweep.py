@@ -1,0 +1,73 @@
+"""`--multirun`: expands Hydra's sweep syntax into the overrides and script arguments of each run."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+from math import prod
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from proflaunch.config.overrides import KEY_TYPES
+from proflaunch.errors import UsageError, did_you_mean
+
+SWEEP_SECTION = "sweep."  # values that only the script's arguments use
+MOST_RUNS = 1000
+
+# A comma in these belongs to the value.
+_NEVER_SWEPT = re.compile(
+    r"profile\.(ranks|npu\.host_sys)|analysis\.steps|output\..*"
+    r"|launch\.(rdzv_conf|redirects|tee|signals_to_handle|.*_filters?)"
+)
+_SWEEP_FUNCTION = re.compile(r"(range|choice|sort|shuffle)\(")
+_PLACEHOLDER = re.compile(r"\{((?:sweep|dims|launch|profile)\.[\w.]+)\}")
+
+
+@dataclass
+class Point:
+    """One run of a sweep."""
+
+    overrides: list[tuple[str, str]]
+    script_arguments: list[str]
+    swept: dict[str, str]
+
+
+def expand_sweep(overrides: Sequence[tuple[str, str]], script_arguments: Sequence[str]) -> list[Point]:
+    choices = {key: _choices(key, text) for key, text in overrides}
+    if (count := prod(map(len, choices.values()))) > MOST_RUNS or not count:
+        raise UsageError(f"this sweep has {count} runs. It must have from 1 to {MOST_RUNS}.")
+    used = {match[1] for argument in script_arguments for match in _PLACEHOLDER.finditer(argument)}
+    if unknown := min(used - set(choices), default=None):
+        hint = did_you_mean(unknown, choices) or f" Add {unknown}=a,b before --."
+        raise UsageError(f"the script's arguments use {{{unknown}}}, which is not set.{hint}")
+    if unused := min((key for key in choices if key.startswith(SWEEP_SECTION) and key not in used), default=None):
+        raise UsageError(f"{unused} reaches nothing. Use it after --, as in: -- --option {{{unused}}}")
+    return [
+        _point(dict(zip(choices, values, strict=True)), choices, script_arguments)
+        for values in product(*choices.values())
+    ]
+
+
+def _point(values: dict[str, str], choices: dict[str, list[str]], script_arguments: Sequence[str]) -> Point:
+    return Point(
+        overrides=[(key, value) for key, value in values.items() if not key.startswith(SWEEP_SECTION)],
+        script_arguments=[_PLACEHOLDER.sub(lambda match: values[match[1]], each) for each in script_arguments],
+        swept={key: value for key, value in values.items() if len(choices[key]) > 1},
+    )
+
+
+def _choices(key: str, text: str) -> list[str]:
+    if key in KEY_TYPES and _NEVER_SWEPT.fullmatch(key):
+        return [text]
+    if not _SWEEP_FUNCTION.match(text) and not set(text) & set("'\"[{"):
+        return [choice.strip() for choice in text.split(",")]  # as typed: Hydra would turn 1e-4 into 0.0001
+    try:
+        override = OverridesParser.create().parse_override(f"key={text}")
+        if not override.is_sweep_override():
+            return [text]
+        return [choice.strip("'\"") for choice in islice(override.sweep_string_iterator(), MOST_RUNS + 1)]
+    except HydraException as error:
+        raise UsageError(
+            f"{key}={text} is not a sweep such as 1,2,4 or range(1,4): {str(error).splitlines()[0]}"
+        ) from error

@@ -1,0 +1,73 @@
+"""Planted causes on real jobs, and a sweep over layouts."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support.commands import EXAMPLES, SCRIPTS, SHORT_WINDOW, profile, proflaunch
+
+pytestmark = pytest.mark.slow
+TINY = ("--steps=6", "--width=64", "--length=8", "--layers=1")
+BLAME = {"slow_rank", "stage_imbalance", "uneven_work"}
+
+
+@pytest.mark.timing
+@pytest.mark.parametrize("late", [0, 3])
+def test_the_late_rank_of_dp_x_tp_comes_first(tmp_path, late):
+    result = profile(
+        tmp_path, EXAMPLES / "tensor_parallel.py", *SHORT_WINDOW, ranks=4, args=[*TINY, f"--slow-rank={late}"]
+    )
+
+    first = result.summary["findings"][0]
+    assert (first["kind"], first["ranks"], first["cost_ms"]) == ("slow_rank", [late], pytest.approx(300, rel=0.2))
+    assert f"Rank {late} is slow in host time" in result.stderr
+
+
+@pytest.mark.timing
+def test_a_slow_data_loader(tmp_path):
+    first = profile(tmp_path, SCRIPTS / "loops.py", *SHORT_WINDOW, args=["slow_loader"]).summary["findings"][0]
+
+    assert (first["kind"], first["cost_ms"]) == ("input_bound", pytest.approx(100, rel=0.2))
+
+
+@pytest.mark.timing
+def test_a_heavy_pipeline_stage(tmp_path):
+    args = ["--steps=6", "--layers=6", "--width=192", "--first-stage-layers=1"]
+
+    findings = profile(tmp_path, EXAMPLES / "pipeline.py", *SHORT_WINDOW, ranks=2, args=args).summary["findings"]
+
+    assert [(each["kind"], each["ranks"]) for each in findings if each["kind"] in BLAME] == [("stage_imbalance", [1])]
+
+
+def test_nobody_is_blamed_on_a_busy_machine(tmp_path):
+    neighbour = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+    try:
+        result = profile(tmp_path, EXAMPLES / "ddp.py", ranks=2, args=["--steps=12"])
+    finally:
+        neighbour.kill()
+        neighbour.wait()
+
+    assert not BLAME & {finding["kind"] for finding in result.summary["findings"]}
+
+
+def test_a_sweep_leaves_a_row_for_each_layout_and_outlives_a_failed_run(tmp_path):
+    sweep = ["--multirun", "sweep.tp=1,3,2,4", "output.name=layouts", "launch.nproc_per_node=4", *SHORT_WINDOW]
+
+    result = proflaunch(
+        EXAMPLES / "tensor_parallel.py", *sweep, "--", *TINY, "--width=128", "--tp={sweep.tp}", cwd=tmp_path
+    )
+
+    assert (result.status, "run 1_tp-3 failed" in result.stderr) == (1, True)
+    folder = tmp_path / "profiles" / "layouts"
+    header, *rows, end = (folder / "nd_real.csv").read_bytes().split(b"\r\n")
+    assert header == b"DP,MP,PP,CP,EP,MB,MBS,OP,time,comp,dp_wait,mp_wait,ep_wait,cp_wait,pp_wait,op_wait,sp_wait"
+    assert ([row[:4] for row in rows], end) == ([b"4,1,", b"2,2,", b"1,4,"], b"")
+    assert all(re.fullmatch(rb"([1-9]\d*,){8}(\d+\.\d{3},){8}\d+\.\d{3}", row) for row in rows)
+    assert sorted(path.parent.name for path in folder.glob("*/manifest.json")) == [
+        "0_tp-1",
+        "1_tp-3",
+        "2_tp-2",
+        "3_tp-4",
+    ]

@@ -1,0 +1,33 @@
+"""The Python interface."""
+
+import json
+
+import pytest
+
+from proflaunch.api import ProflaunchError, analyze
+
+from support.kineto import Trace
+
+
+def test_the_summary_and_its_tables(tmp_path, capsys):
+    trace = Trace(groups={"0": ("mesh_dp", [0, 1])}, world_size=2).step(1, 1000, 1000).step(2, 2000, 3000)
+    trace.kernel("gemm", 1000, 1000, 400).collective("allreduce", "0", 2000, 2000, 500)
+
+    result = analyze(trace.save(tmp_path / "t.json"), dims={"dp": 2, "TP": 1}, steps=[2])
+    result.save(tmp_path / "out")
+
+    assert (result.dims, result.mean["time"], result.mean["dp_wait"]) == ({"DP": 2, "MP": 1}, 3, 0.5)
+    assert [(row["rank"], row["step"], row["time"]) for row in result.detail] == [
+        (0, "ProfilerStep#1", 1.0),
+        (0, "ProfilerStep#2", 3.0),
+    ]
+    assert ([row["column"] for row in result.communication], result.structure) == (["dp_wait"], [])
+    assert result.summary == json.loads((tmp_path / "out/summary.json").read_text())
+    assert capsys.readouterr() == ("", "")
+
+
+def test_bad_input_raises_our_error(tmp_path):
+    with pytest.raises(ProflaunchError, match="no such file"):
+        analyze(tmp_path / "absent")
+    with pytest.raises(ProflaunchError, match="the dimensions are"):
+        analyze(tmp_path, dims={"XP": 1})
