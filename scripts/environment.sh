@@ -8,4 +8,6 @@ if [ "$(cat "$root/.venv/stamp" 2>/dev/null)" != "$stamp" ]; then
   "$root/.venv/bin/python" -m pip install --quiet -r "$root/requirements-dev.txt" -e "$root" >&2
   echo "$stamp" >"$root/.venv/stamp"
 fi
+# As installing does. Where PYTHONDONTWRITEBYTECODE is set, every process would otherwise compile the source anew.
+"$root/.venv/bin/python" -m compileall -q "$root/launcher"
 export PATH="$root/.venv/bin:$PATH"

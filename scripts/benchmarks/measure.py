@@ -1,5 +1,6 @@
 """Times whole processes, for the benchmarks."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -8,6 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 PROFLAUNCH = str(Path(sys.executable).with_name("proflaunch"))
+
+# An installed package is compiled; a checkout under PYTHONDONTWRITEBYTECODE is not.
+compileall.compile_dir(Path(__file__).parents[2] / "launcher", quiet=1)
 
 
 class Cost(NamedTuple):
