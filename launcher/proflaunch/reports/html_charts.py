@@ -1,0 +1,54 @@
+"""The figures that the page's script draws."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from proflaunch.analysis.job import mean_parts
+from proflaunch.analysis.parts import COMPUTE, IDLE
+from proflaunch.analysis.summaries import JobSummary, Step
+from proflaunch.reports.part_names import PART_NAMES
+
+# At about 8 bytes each. Beyond it the page has each rank's mean and each step's, and detail.csv has the rest.
+_MOST_FIGURES = 300_000
+
+
+def chart_data(job: JobSummary, places: dict[int, str]) -> dict[str, Any]:
+    """A bar is a list: the step's time, then each of `parts`."""
+    by_number = defaultdict(list)
+    for rank in job.ranks:
+        for step in rank.steps:
+            by_number[step.number].append(step)
+    every_step = [step for steps in by_number.values() for step in steps]
+    parts = [part for part in PART_NAMES if any(round(step.parts.get(part, 0), 3) for step in every_step)]
+    has_room = len(every_step) * (len(parts) + 2) <= _MOST_FIGURES
+    suspects = {rank for finding in job.findings if finding.kind == "slow_rank" for rank in finding.ranks}
+    return {
+        "parts": [{"key": part, "name": PART_NAMES[part], "kind": _kind(part)} for part in parts],
+        "averaged": job.averaged_steps,
+        "steps": {number: _mean_bar(steps, parts) for number, steps in by_number.items()},
+        "ranks": [
+            {
+                "rank": rank.rank,
+                "place": places[rank.rank],
+                "slow": rank.rank in suspects,
+                "mean": _mean_bar(steps, parts),
+                "steps": {step.number: _bar(step.time, step.parts, parts) for step in rank.steps} if has_room else None,
+            }
+            for rank in job.ranks
+            if (steps := job.averaged(rank))
+        ],
+    }
+
+
+def _kind(part: str) -> str:
+    return "compute" if part in COMPUTE else "idle" if part == IDLE else "wait"
+
+
+def _mean_bar(steps: Sequence[Step], parts: list[str]) -> list[float]:
+    mean = mean_parts(steps)
+    return _bar(mean["time"], mean, parts)
+
+
+def _bar(time: float, figures: dict[str, float], parts: list[str]) -> list[float]:
+    return [round(time, 3), *(round(figures.get(part, 0.0), 3) for part in parts)]
