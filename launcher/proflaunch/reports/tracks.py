@@ -1,0 +1,83 @@
+"""One rank's trace as the tracks of a timeline: steps, work by pass, waits by axis, then the trace's own events."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from proflaunch.analysis.intervals import Cover, overlaps, union
+from proflaunch.analysis.parts import COMPUTE, DATA_LOADING
+from proflaunch.analysis.rank import Examined
+from proflaunch.analysis.step_parts import cover_of
+from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.traces.timeline import Columns, DeviceKind, Timeline
+
+_DEVICE_TRACKS = {
+    DeviceKind.COMPUTE: "device: kernels",
+    DeviceKind.COMMUNICATION: "device: collectives",
+    DeviceKind.MEMORY: "device: copies",
+}
+
+
+class Slice(NamedTuple):
+    start: int
+    end: int
+    name: str
+    args: dict[str, object] | None = None
+
+
+class Track(NamedTuple):
+    name: str
+    category: str
+    slices: list[Slice]
+    nests: bool = False  # a slice within another is its child, and not just at the same time
+
+
+def rank_tracks(timeline: Timeline, examined: Examined) -> Iterator[Track]:
+    on_device = examined.summary.clock == "device"
+    compute = union([examined.work[part] for part in COMPUTE if part in examined.work])
+    communication = cover_of([span for call, _ in examined.judged for span in call.spans])
+    yield Track("steps", "step", [Slice(each.start, each.end, each.label) for each in examined.windows])
+    yield Track("work", "work", list(_work(examined, compute, communication, on_device)))
+    yield from _waits(examined, compute if on_device else cover_of([]))
+    for kind, name in _DEVICE_TRACKS.items():
+        yield Track(name, "device", _slices(timeline.device.rows(timeline.device.kind == kind), timeline.names))
+    threads = timeline.host.thread
+    for number, thread in enumerate(np.unique(threads).tolist()):
+        spans = timeline.host.rows(threads == thread)
+        yield Track(f"host: thread {number}", "host", _slices(spans, timeline.names), nests=True)
+
+
+def _work(examined: Examined, compute: Cover, communication: Cover, on_device: bool) -> Iterator[Slice]:
+    """Less the instants that the analysis gives to another part."""
+    loading = examined.work[DATA_LOADING].without(communication)
+    if on_device:
+        loading, taken = loading.without(compute), cover_of([])
+    else:
+        taken = union([communication, loading])
+    covers = {PART_NAMES[part]: examined.work[part].without(taken) for part in COMPUTE if part in examined.work}
+    for name, (start, end) in (covers | {"data loading": loading}).items():
+        yield from (Slice(*span, name) for span in zip(start.tolist(), end.tolist(), strict=True) if span[1] > span[0])
+
+
+def _waits(examined: Examined, hiding: Cover) -> Iterator[Track]:
+    """A collective is a wait only while no kernel computes; the rest of it is hidden."""
+    owners = [pair for pair in examined.judged for _ in pair[0].spans]
+    start, end = np.array([span for call, _ in examined.judged for span in call.spans], np.int64).reshape(-1, 2).T
+    exposing = cover_of([(int(start.min(initial=0)), int(end.max(initial=0)))]).without(hiding)
+    by_column = defaultdict(list)
+    for word, cells in {"wait": exposing, "hidden": hiding}.items():
+        for first, last, owner, _ in zip(*(each.tolist() for each in overlaps(start, end, *cells)), strict=True):
+            call, verdict = owners[owner]
+            args = {"source": verdict.label, "axis from": verdict.evidence, "group": call.group, "bytes": call.nbytes}
+            name = PART_NAMES[verdict.column].replace("wait", word)
+            by_column[verdict.column].append(
+                Slice(first, last, name, {key: value for key, value in args.items() if value})
+            )
+    for column, name in PART_NAMES.items():
+        yield Track(name, column, by_column[column])
+
+
+def _slices(rows: Columns, names: list[str]) -> list[Slice]:
+    return list(map(Slice, rows.start.tolist(), rows.end.tolist(), map(names.__getitem__, rows.name.tolist())))
