@@ -8,6 +8,7 @@ from proflaunch.analysis.comparison import ComparedRun, check_limit
 from proflaunch.analysis.options import Options
 from proflaunch.cli.analyze import read_options, save
 from proflaunch.cli.console import Warner, progress_bar, say
+from proflaunch.cli.outputs import check_replaceable
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError, is_partial
 from proflaunch.flows.compare import compare_paths, find_runs
@@ -80,6 +81,9 @@ def _check_outputs(parsed: Namespace) -> None:
         raise UsageError("--step-trainer and --recompute add columns to ND's file. Name it with --csv FILE.")
     if parsed.csv and parsed.csv == parsed.json:
         raise UsageError(f"--csv and --json are both {parsed.csv}. Give each its own file.")
+    for flag, path in {"--csv": parsed.csv, "--json": parsed.json}.items():
+        if path and path != _STDOUT:
+            check_replaceable(flag, Location.of(path), parsed.runs)
 
 
 def _options(parsed: Namespace, paths: list[str]) -> list[Options]:

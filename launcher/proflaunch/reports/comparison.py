@@ -21,7 +21,7 @@ def comparison_text(runs: list[ComparedRun]) -> str:
             columns.append(_padded(["against [1]", *(_change(run.changes[part], decimals) for part in parts)], "<"))
     lines = [*(_describe(number, run) for number, run in enumerate(runs, 1)), ""]
     lines += ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    lines += ["", "+- is the standard deviation between steps. ~ is no change beyond their noise; ? is noise unknown."]
+    lines += ["", "+- is the standard deviation between steps. (noise): the steps vary too much to call it a change."]
     return "\n".join(lines)
 
 
@@ -59,10 +59,12 @@ def _measures(heading: str, measures: list[Measure], decimals: int) -> list[str]
 
 
 def _change(change: Change, decimals: int) -> str:
-    if change.is_noise or not round(change.ms, decimals):
-        return "~"
+    if not round(change.ms, decimals):
+        return "same"
+    if change.is_noise:
+        return f"{change.ms:+,.{decimals}f} (noise)"
     share = "new" if change.fraction is None else f"{change.fraction:+.1%}"
-    return f"{change.ms:+,.{decimals}f} ({share}){' ?' * (change.noise_ms is None)}"
+    return f"{change.ms:+,.{decimals}f} ({share})"
 
 
 def _padded(cells: list[str], side: str) -> list[str]:
