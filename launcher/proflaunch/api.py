@@ -11,6 +11,7 @@ from proflaunch.analysis.summaries import Finding, JobSummary
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import Notice, ProflaunchError, UsageError
 from proflaunch.flows.analyse import analyse_paths
+from proflaunch.flows.describe import describe_paths
 from proflaunch.flows.rules_file import with_rules_file
 from proflaunch.reports.files import result_files
 from proflaunch.reports.nd_csv import detail_csv
@@ -41,13 +42,15 @@ def analyze(
         check_ranges("steps=", options.steps)
     if rules is not None:
         options = with_rules_file(options, os.fspath(rules))
-    return Analysis(analyse_paths([os.fspath(path) for path in paths], options))
+    named = [os.fspath(path) for path in paths]
+    return Analysis(analyse_paths(named, options), named)
 
 
 class Analysis:
     """The results for one job. Times are milliseconds a step."""
 
-    def __init__(self, job: JobSummary) -> None:
+    def __init__(self, job: JobSummary, paths: list[str]) -> None:
+        self._paths = paths
         self._job = job
         self.dims: dict[str, int] = job.dims
         self.mean: dict[str, float] = job.mean
@@ -84,7 +87,7 @@ class Analysis:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the files of `analyze --out`, to a folder or a URL."""
-        for name, content in result_files(self._job).items():
+        for name, content in result_files(self._job, *describe_paths(self._paths)).items():
             (Location.of(os.fspath(folder)) / name).write(content)
 
 

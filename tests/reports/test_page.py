@@ -14,7 +14,7 @@ from proflaunch.reports.part_names import PART_NAMES
 
 from support.commands import EXAMPLES, SHORT_WINDOW, analyze, profile, read_csv, shared_data
 from support.jobs import large_job
-from support.servers import _installing, _must
+from support.servers import installing, must
 
 MARKUP = "</script></title><img src=x onerror=alert(1)>&amp;"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -22,10 +22,10 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 
 @pytest.fixture(scope="module")
 def browser():
-    with _installing():  # apt allows one install at a time, and other tests install too
+    with installing():  # apt allows one install at a time, and other tests install too
         if not shutil.which("chromium"):
-            _must(["apt-get", "update"])
-            _must(
+            must(["apt-get", "update"])
+            must(
                 ["apt-get", "install", "-y", "--no-install-recommends", "chromium"],
                 {"DEBIAN_FRONTEND": "noninteractive"},
             )

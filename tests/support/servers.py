@@ -20,14 +20,14 @@ BUCKET = "profiles"
 
 
 @contextmanager
-def _installing():
+def installing():
     CACHE.mkdir(exist_ok=True)
     with (CACHE / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
-def _must(command, env=None):
+def must(command, env=None):
     result = run(command, env=env)
     assert result.status == 0, f"{command}: {result.stderr}"
 
@@ -67,10 +67,10 @@ class S3Server:
     def __init__(self, folder):
         self._folder = folder
         self._weed = CACHE / "seaweedfs" / "bin" / "weed"
-        with _installing():
+        with installing():
             if not self._weed.exists():
                 assert shutil.which("micromamba"), "the slow tests install SeaweedFS with micromamba; put it on PATH"
-                _must(["micromamba", "create", "-y", "-p", CACHE / "seaweedfs", "-c", "conda-forge", "seaweedfs"])
+                must(["micromamba", "create", "-y", "-p", CACHE / "seaweedfs", "-c", "conda-forge", "seaweedfs"])
         credentials = [{"accessKey": KEY, "secretKey": SECRET}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -150,11 +150,11 @@ PartitionName=main Nodes=ALL Default=YES State=UP
 def slurm_cluster():
     """Two virtual nodes. Gives the environment in which Slurm's commands reach them."""
     assert os.geteuid() == 0, "slurmd runs only as root"
-    with _installing():
+    with installing():
         if not all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged"))):
-            _must(["apt-get", "update"])
+            must(["apt-get", "update"])
             packages = ["slurmctld", "slurmd", "slurm-client", "munge"]
-            _must(
+            must(
                 ["apt-get", "install", "-y", "--no-install-recommends", *packages],
                 {"DEBIAN_FRONTEND": "noninteractive"},
             )
@@ -164,7 +164,7 @@ def slurm_cluster():
             (folder / name).mkdir()
         (folder / "slurm.conf").write_text(_SLURM_CONF.format(folder=folder, ports=free_ports(3)))
         env = {"SLURM_CONF": str(folder / "slurm.conf")}
-        _must(["mungekey", "-c", "-k", folder / "munge.key"])
+        must(["mungekey", "-c", "-k", folder / "munge.key"])
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         stack.callback(_end, _start(["munged", "-F", "-f", f"--socket={folder}/munge.sock", *files], folder / "log"))
         wait_until((folder / "munge.sock").exists)
