@@ -53,7 +53,7 @@ def _parser() -> Parser:
     parser = Parser("compare", "Sets runs side by side, part by part. The first is the baseline.", _EXAMPLES)
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="a run, a folder of runs, or one job's traces as a folder or glob")
-    add("--max-slowdown", metavar="5%", help="exit with 1 if a run's step is this much longer than the first's")
+    add("--max-slowdown", metavar="LIMIT", help="exit with 1 if a step is over this much, such as 5%%, longer")
     add("--csv", metavar="FILE", help="write one row for each run, for ND; - prints it in place of the table")
     add("--step-trainer", action="store_true", help="add the step time without the profiler to the CSV")
     add("--recompute", action="store_true", help="add off, selective or full to the CSV")
