@@ -113,3 +113,15 @@ def test_the_kernel_table_loads_further_columns_on_request():
     for name, texts in table.further.items():
         assert [texts.values[index] for index in texts.index[table.kernels.row]] == [row[name] for row in rows]
     assert table.kernels.start.tolist() == [int(row["Start Time(us)"].replace(".", "")) for row in rows]
+
+
+def test_another_ranks_host_trace_is_left_out(tmp_path):
+    case = shared_data("ascend/ddp_level1_text")
+    shutil.copytree(case / "rank0_ascend_pt", tmp_path / "mixed", ignore=shutil.ignore_patterns("trace_view.json"))
+    (output := tmp_path / "mixed" / "ASCEND_PROFILER_OUTPUT").chmod(0o755)
+    shutil.copy(case / "rank1_ascend_pt" / output.name / "trace_view.json", output)
+
+    job = analysed(tmp_path / "mixed")
+
+    assert "ascend_inconsistent" in {notice.code for notice in job.warnings}
+    assert job.mean["comp_unsplit"] == pytest.approx(8.87374, abs=0.001)

@@ -1,11 +1,16 @@
 """`collect` repeats an Ascend parse that failed."""
 
 import json
+import sys
 
 import pytest
 
+from proflaunch.cli.main import main
+from proflaunch.flows import store_node
+from proflaunch.runs.record import Capture, RankRecord, write_json
+
 from support.commands import SCRIPTS, SHORT_WINDOW, proflaunch
-from support.nodes import Node, checked_manifest, read_folder
+from support.nodes import Node, checked_manifest, made_up_spool, read_folder
 from support.servers import BUCKET
 from support.torch_npu_wheels import NEWEST, npu_environment
 
@@ -30,3 +35,17 @@ def test_a_parse_that_failed_is_made_good(tmp_path, s3, is_remote):
     assert result.status == 0, result.stderr
     assert (checked_manifest(files := stored())["status"], node.spools) == ("complete", [])
     assert json.loads(files["summary.json"])["mean"]["op_wait"] == pytest.approx(0.012)  # planted in the stand-in
+
+
+def test_raw_data_is_stored_before_the_parse_begins(tmp_path, monkeypatch):
+    spool = made_up_spool(tmp_path / "spool", tmp_path)
+    folder = spool.path / "attempt_0" / "rank_0"
+    (folder / "r_ascend_pt" / "FRAMEWORK").mkdir(parents=True)
+    (folder / "r_ascend_pt" / "FRAMEWORK" / "torch.op_range").write_bytes(b"raw")
+    write_json(folder / "record.json", RankRecord(0, device="npu", captures=[Capture(9, 1, True, path="r_ascend_pt")]))
+    monkeypatch.setattr(store_node, "parse_ascend_captures", lambda *_: sys.exit("killed while parsing"))
+
+    with pytest.raises(SystemExit):
+        main(["collect", str(spool.path)])
+
+    assert read_folder(tmp_path / "run" / "rank_0").keys() == {"record.json", "r_ascend_pt/FRAMEWORK/torch.op_range"}

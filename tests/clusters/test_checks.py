@@ -73,6 +73,8 @@ def test_a_missing_extra(refusal, monkeypatch, url, package, extra):
     [
         ("output.dir=s3://", "names no bucket"),
         ("output.dir=s3://id:hunter2@b/p", "s3://id:***@b/p: keep credentials out of the URL"),
+        ("output.dir=s3:/b/p", "Did you mean s3://b/p?"),
+        ("output.spool_dir=s3://b/p", "a folder on this node's disk"),
         ("output.dir=s4://b", "s4://b: Protocol not known"),
         (f"output.dir={JOB}/below", "Choose another output.dir"),
         (f"output.spool_dir={JOB}", "Choose another output.spool_dir"),

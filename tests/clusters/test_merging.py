@@ -131,3 +131,13 @@ def test_analyze_overwrites_no_trace_and_no_stored_file(tmp_path, capsys, option
     assert ("would overwrite" in capsys.readouterr().err, read_folder(tmp_path)) == (True, before)
     for _ in range(2):
         assert main(["analyze", "--csv", str(tmp_path / "run" / "mine.csv"), str(tmp_path / "run")]) == 0
+
+
+def test_collect_makes_a_lost_summary_again(tmp_path):
+    finish(node(tmp_path, 1))
+    finish(node(tmp_path, 0))
+    whole = (tmp_path / "run" / "detail.csv").read_bytes()
+    (tmp_path / "run" / "rank_1" / "summary.json").unlink()
+
+    assert main(["collect", str(tmp_path / "run"), "--strict"]) == 0
+    assert (tmp_path / "run" / "detail.csv").read_bytes() == whole

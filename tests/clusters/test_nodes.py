@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import time
 
 import pytest
 import yaml
@@ -127,3 +128,15 @@ def test_a_restarted_job_keeps_both_attempts_and_mixes_neither(tmp_path):
     assert checked_manifest(read_folder(result.folder))["status"] == "complete"
     assert analyze(tmp_path / "last", result.folder).summary == result.summary
     assert analyze(tmp_path / "first", result.folder / "rank_0" / "attempt_0").summary["steps"] == [9, 10]
+
+
+def test_sigterm_ends_a_node_that_has_finished_and_waits_for_the_others(tmp_path):
+    (tmp_path / "uneven.py").write_text("import os, time\ntime.sleep(200 * int(os.environ['RANK']))\nprint('done')")
+    first, second = static_nodes(tmp_path, tmp_path / "uneven.py", "output.merge_wait_s=0")
+    with first, second:
+        first.wait_for(lambda: "done" in first.log)
+        time.sleep(1)  # for torchrun to enter its exit barrier
+        first.process.terminate()
+
+        assert first.process.wait(60) == 143
+        assert not processes_naming(first.folder)

@@ -111,3 +111,10 @@ def test_credentials_are_hidden_and_other_words_are_not(monkeypatch):
         "--hf-token *** wandb.api_key=*** --max-tokens 5 --tokenizer gpt2 --use-token --lr 1 x=***"
     )
     assert scrub("sftp://me:pw@host/a?sv=1&sig=abc") == "sftp://me:***@host/a?sv=1&sig=***"
+
+
+@pytest.mark.parametrize(
+    "words", ["--env=HF_TOKEN=XX", "--wandb-key XX", "--db-pass XX", "https://XX@host/x", '--cfg {"api_key":"XX"}']
+)
+def test_credentials_in_other_guises(words):
+    assert " ".join(scrub_command(words.split())) == words.replace("XX", "***")

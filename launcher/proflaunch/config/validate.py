@@ -49,6 +49,7 @@ _FORMS = {
         "a name such as train_step or package.module:Class.method",
     ),
     "output.dir": (r".*\S.*", "a folder or a URL"),
+    "output.spool_dir": (r"(?!\w+:/).*", "a folder on this node's disk"),
     "output.name": (r"(?!\.\.?$)[^/]+", "one folder name, without /"),
 }
 

@@ -17,6 +17,7 @@ from proflaunch.flows.collect import deliver
 from proflaunch.flows.merge import Merged, merge
 from proflaunch.flows.store_node import store_attempt, versions
 from proflaunch.flows.upload import claim_run_folder
+from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, encode, load, read_receipts, receipt_sizes, stored_folder
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.spool import DESTINATION_FILE, Spool, SpooledRank, spool_parent
@@ -35,7 +36,8 @@ def mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
         _finish_in_place(run, {each.receipt.name for each in deliveries}, progress)
         merged = merge(run)
         for spool, delivered in zip(spools, deliveries, strict=True):
-            if not delivered.keep_spool:
+            # Given a copy of the run, the original still needs the spool.
+            if not delivered.keep_spool and Location.of(spool.destination().output_dir).path == run.parent.path:
                 spool.remove()
     return run, merged
 
@@ -47,7 +49,7 @@ def _find(given: Location) -> tuple[Location, list[Spool]]:
     if not (given / RUN_FILE).exists():
         raise ProflaunchError(
             f"{given} is neither a run folder (it has no {RUN_FILE}) nor a spool. "
-            "A spool is removed once it is stored; name the run folder instead."
+            "A spool is removed once it is stored; name the run folder instead. For other traces, use analyze."
         )
     info = load(given / RUN_FILE, RunInfo)
     parents = dict.fromkeys([Path(info.spool_dir), spool_parent(None)])
@@ -64,7 +66,7 @@ def _finish_in_place(run: Location, just_delivered: set[str], progress: Progress
     receipts = [each for each in read_receipts(run, list(receipt_sizes(run)), info.token, {}) if each.end]
     for receipt in receipts:
         if run.is_local and receipt.name not in just_delivered:
-            _parse_again(run, receipt, options, progress)
+            _store_again(run, receipt, files, options, progress)
     for (attempt, node_rank), records in _without_receipt(run, files, receipts).items():
         receipt = Receipt(info.token, node_rank, attempt, None, versions())
         with tempfile.TemporaryDirectory() as scratch:
@@ -73,11 +75,15 @@ def _finish_in_place(run: Location, just_delivered: set[str], progress: Progress
         (run / receipt.name).publish(encode(receipt))
 
 
-def _parse_again(run: Location, receipt: Receipt, options: Options, progress: ProgressBar) -> None:
-    """Ascend captures whose parse failed are in the run folder, raw."""
-    for attempt in [attempt for attempt, warnings in receipt.warnings.items() if is_partial(warnings)]:
+def _store_again(
+    run: Location, receipt: Receipt, files: dict[str, int], options: Options, progress: ProgressBar
+) -> None:
+    """Where an Ascend parse failed, or a rank's summary is all that has been lost."""
+    differing = [name for name, stored in receipt.files.items() if files.get(name) != stored.size]
+    lost_summaries = differing and all(name.endswith(f"/{RANK_SUMMARY_FILE}") for name in differing)
+    for attempt, warnings in list(receipt.warnings.items()):
         records = [record for record in receipt.records if record.attempt == attempt]
-        if all(record.device != "npu" for record in records):
+        if not lost_summaries and not (is_partial(warnings) and any(record.device == "npu" for record in records)):
             continue
         folders = [run / stored_folder(record) for record in records]
         ranks = [SpooledRank(Path(folder.path), load(folder / RECORD_FILE, RankRecord)) for folder in folders]

@@ -11,7 +11,7 @@ from proflaunch.errors import Notice
 from proflaunch.flows.analyse import ProgressBar
 from proflaunch.flows.ascend_parse import parse_ascend_captures
 from proflaunch.flows.summarise import summarise_sources
-from proflaunch.flows.upload import compress_traces, describe_file, rank_files, upload
+from proflaunch.flows.upload import compress_traces, describe_file, rank_files, upload, upload_finished
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import Receipt, encode, publish, stored_folder
 from proflaunch.runs.record import RECORD_FILE
@@ -31,6 +31,9 @@ def store_attempt(
 
     Returns the warnings of the Ascend parse.
     """
+    for rank in ranks:
+        if rank.record.device == "npu":  # parsing takes minutes, and SIGKILL may be near
+            upload_finished(rank, run / stored_folder(rank.record))
     parse_warnings = parse_ascend_captures(ranks, progress)
     for rank in ranks:
         compress_traces(rank)

@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from proflaunch.errors import ProflaunchError
+from proflaunch.runs.ascend import CAPTURE_SUFFIX, OUTPUT_FOLDER
 from proflaunch.runs.manifest import CONFIG_FILE, RANK_SUMMARY_FILE, StoredFile
 from proflaunch.runs.naming import claim
 from proflaunch.runs.nodes import encode, started_file, stored_folder
@@ -75,8 +76,9 @@ def rank_files(rank: SpooledRank) -> list[Path]:
 
 def upload(path: Path, file: Location, on_progress: Callable[[int], None] = lambda _bytes: None) -> None:
     is_in_place = file.is_local and Path(file.path) == path
-    # A compressed trace never changes, and appears only when whole.
-    if not is_in_place and not (path.name.endswith(".json.gz") and _size(file) == path.stat().st_size):
+    # A compressed trace and Ascend's raw data never change, and an upload appears only when whole.
+    is_final = path.name.endswith(".json.gz") or (f"{CAPTURE_SUFFIX}/" in str(path) and OUTPUT_FOLDER not in str(path))
+    if not is_in_place and not (is_final and _size(file) == path.stat().st_size):
         file.copy_from(path, on_progress)
 
 
@@ -102,19 +104,19 @@ def _upload_until(ended: threading.Event, spool: Spool, announce: Callable[[Loca
                     started_file(folder, meeting.node_rank).write(b"")
             for rank in takewhile(lambda _: not ended.is_set(), spool.ranks()):
                 finished = [capture.path for capture in rank.record.captures if capture.path]
-                # An Ascend capture is a folder, which is parsed and stored after the job.
-                if finished != uploaded.get(rank.folder, []) and all(path.endswith(".json") for path in finished):
-                    _upload_finished(rank, folder / stored_folder(rank.record))
+                if finished != uploaded.get(rank.folder, []):
+                    upload_finished(rank, folder / stored_folder(rank.record))
                     uploaded[rank.folder] = finished
         except Exception:  # collection does all of this again, and reports what still fails
             ended.wait(_PAUSE_AFTER_FAILURE_S)
 
 
-def _upload_finished(rank: SpooledRank, stored: Location) -> None:
+def upload_finished(rank: SpooledRank, stored: Location) -> None:
+    """Enough for `collect` to work from, should this node be lost."""
     compress_traces(rank)
-    for capture in rank.record.captures:
-        if capture.path:
-            upload(rank.folder / capture.path, stored / capture.path)
+    for trace in (rank.folder / capture.path for capture in rank.record.captures if capture.path):
+        for path in filter(Path.is_file, [trace, *trace.rglob("*")]):  # an Ascend capture is a folder
+            upload(path, stored / str(path.relative_to(rank.folder)))
     (stored / RECORD_FILE).publish(encode(rank.record))
 
 

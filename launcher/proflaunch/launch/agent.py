@@ -24,6 +24,7 @@ from proflaunch.runs.meeting import FAILURES_FILE, MEETING_FILE, Meeting, read_m
 from proflaunch.runs.record import write_json
 
 _STORE_KEY = "proflaunch/meeting"
+_SHUTDOWN_S = 35  # torchrun gives its ranks 30
 
 
 def main() -> int:
@@ -92,6 +93,8 @@ def _end_with_launcher(launcher: int) -> None:
     while os.getppid() == launcher:
         time.sleep(1)
     os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_SHUTDOWN_S)
+    os._exit(128 + signal.SIGTERM)  # torchrun hears no signal while it waits for the other nodes to finish
 
 
 if __name__ == "__main__":

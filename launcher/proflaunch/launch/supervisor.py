@@ -17,6 +17,7 @@ from proflaunch.runs.spool import Spool
 
 _POLL_INTERVAL_S = 1.0
 _SAVING_TIME_S = 15.0
+_POLLS_WITHOUT_RANKS = 3
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Command:
 def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> JobEnd:
     received: list[int] = []
     warned = impatient = False
+    idle_polls = 0
     # In a session of its own, so that Ctrl-C reaches it once, through us.
     child = subprocess.Popen(command.words, env=command.environment, start_new_session=True)
 
@@ -55,6 +57,9 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
                 child.wait(_POLL_INTERVAL_S)
             with suppress(OSError):  # trouble with the spool is no reason to abandon the job
                 on_poll()
+                idle_polls = idle_polls + 1 if received and not _any_rank_runs(spool) else 0
+            if idle_polls > _POLLS_WITHOUT_RANKS:
+                child.kill()  # torchrun hears no signal while it waits for the other nodes to finish
         if child.returncode or received:
             _end_survivors(spool, lambda: impatient)
     if received:
@@ -82,6 +87,10 @@ def _end_survivors(spool: Spool, is_impatient: Callable[[], bool]) -> None:
         if _is_running(record, spool) or not _command_line(record.pid):  # or else the id has passed to another
             with suppress(OSError):
                 os.killpg(record.pid, signal.SIGKILL)
+
+
+def _any_rank_runs(spool: Spool) -> bool:
+    return any(_is_running(rank.record, spool) for rank in spool.ranks())
 
 
 def _is_running(record: RankRecord, spool: Spool) -> bool:

@@ -116,17 +116,27 @@ def _check_rendezvous(topology: Topology, nodes: str) -> None:
         )
     if not (topology.get("rdzv_endpoint") or topology.get("master_addr")):
         key = "master_addr=HOST" if topology.is_static else "rdzv_endpoint=HOST:PORT"
-        raise UsageError(f"{nodes}, but nothing says where the nodes meet. Name the first with launch.{key}.")
+        raise UsageError(f"{nodes}, but no option or scheduler says where they meet. Name the first with launch.{key}.")
+    port = (topology.get("rdzv_endpoint") or "").rpartition("]")[2].partition(":")[2]
+    if port and not port.isdecimal():
+        raise UsageError(f"launch.rdzv_endpoint has no valid port ({port}). Give it as HOST:PORT.")
 
 
 def _check_started_on_each_node(topology: Topology) -> None:
     scheduler = topology.scheduler
     counter = scheduler.tasks_per_node if scheduler else None
-    if scheduler and counter and "nnodes" in topology.origins and (tasks := int(counter.value() or 1)) > 1:
+    is_one_job = "nnodes" in topology.origins or topology.nodes > 1
+    if scheduler and counter and is_one_job and (tasks := int(counter.value() or 1)) > 1:
         raise UsageError(
             f"{scheduler.name} started {tasks} copies of proflaunch on a node, and each would start all of its "
             f"ranks. Use {scheduler.one_per_node}, and launch.nproc_per_node={tasks}."
         )
+    if scheduler and "node_rank" in topology.origins:
+        started = next(filter(None, (read.value() for read in scheduler.facts.get("nnodes", ()))), "")
+        if started.isdecimal() and int(started) < topology.node_range[0]:
+            raise UsageError(
+                f"launch.nnodes={topology.nodes}, but {scheduler.name} started {started}. Drop launch.nnodes."
+            )
     allocated = os.environ.get("SLURM_JOB_NUM_NODES", "1")
     # A node rank other than 0 is a sign that the user starts the other nodes some other way, such as ssh.
     is_meant = topology.launch.standalone or topology.get("nnodes") == "1" or topology.node_rank > 0

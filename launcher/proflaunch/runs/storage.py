@@ -3,6 +3,7 @@
 import io
 import os
 import posixpath
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from proflaunch.errors import UsageError
 from proflaunch.runs.credentials import scrub
 from proflaunch.runs.local_files import LocalFiles
 from proflaunch.runs.patience import Deadline, StorageError, patiently
@@ -31,6 +33,8 @@ class Location:
     @classmethod
     def of(cls, url: str | Path, timeout_s: float = DEFAULT_TIMEOUT_S) -> "Location":
         if "://" not in (path := str(url).removeprefix("file://")):
+            if half_url := re.match(r"(\w{2,}):/+(.*)", path):
+                raise UsageError(f"{path} would be a local folder. Did you mean {half_url[1]}://{half_url[2]}?")
             return cls(LocalFiles(), os.path.abspath(os.path.expanduser(path)), timeout_s)
         return cls(*open_url(str(url)), timeout_s)
 

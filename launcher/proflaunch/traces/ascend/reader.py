@@ -15,9 +15,10 @@ from proflaunch.traces.ascend.placement import device_spans, link, place_kernels
 from proflaunch.traces.ascend.step_totals import StepTotals, disagreement
 from proflaunch.traces.ascend.table import ORIGINAL
 from proflaunch.traces.step_marks import find_step_marks
-from proflaunch.traces.timeline import WHOLE_TRACE, DeviceKind, Timeline
+from proflaunch.traces.timeline import NO_THREAD, WHOLE_TRACE, DeviceKind, Timeline
 
 _LAG_NS = 300 * 10**9
+_FEWEST_LINKED = 0.05  # of the kernels
 _ROUNDED = f"a spreadsheet has rounded the start times of {KERNELS_FILE} to 15 digits"
 
 
@@ -64,6 +65,15 @@ def _from_kernels(
         timeline.warnings.append(Notice("ascend_clocks_differ", message))
         host, marks = HostSide(), []
     records = link(kernels, kernels.kind, host.flows)
+    if (
+        len(host.flows.time)
+        and (records.launch_thread != NO_THREAD).mean() < _FEWEST_LINKED
+        and not table.looks_rounded
+    ):
+        message = "the host's trace launches next to none of these kernels, as if from another rank, and is left out."
+        timeline.warnings.append(Notice("ascend_inconsistent", message, partial=True))
+        host, marks = HostSide(), []
+        records = link(kernels, kernels.kind, host.flows)
     reconcile_steps(kernels, records, marks)
     if totals and (difference := disagreement(table, totals)):
         cause = _ROUNDED if table.looks_rounded else "the kernel list is cut short, edited or from another run"
