@@ -5,8 +5,10 @@ import json
 import pytest
 
 from proflaunch.api import ProflaunchError, analyze
+from proflaunch.cli.main import main
 
 from support.kineto import Trace
+from support.nodes import add_rank, made_up_spool
 
 
 def test_the_summary_and_its_tables(tmp_path, capsys):
@@ -24,6 +26,15 @@ def test_the_summary_and_its_tables(tmp_path, capsys):
     assert ([row["column"] for row in result.communication], result.structure) == (["dp_wait"], [])
     assert result.summary == json.loads((tmp_path / "out/summary.json").read_text())
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_stored_run_is_not_saved_over(tmp_path):
+    add_rank(spool := made_up_spool(tmp_path / "spool", tmp_path), 0, 1)
+    main(["collect", str(spool.path)])
+    result = analyze(tmp_path / "run", steps="9", dims="MB=2")
+
+    with pytest.raises(ProflaunchError, match="never changed"):
+        result.save(tmp_path / "run")
 
 
 def test_bad_input_raises_our_error(tmp_path):

@@ -37,7 +37,8 @@ def command(tmp_path, monkeypatch, capsys):
     [
         ("+profile=npu_level2", "profile.npu.level", "level2"),
         ("profile=npu_level0", "profile.npu.level", "level0"),
-        ("+profile=npu_level0 ++profile=cpu", "profile.npu.level", "level1"),
+        ("+profile=npu_level0 ++profile=structure", "profile.npu.level", "level0"),
+        ("+profile=npu_level0 +profile=npu_level2", "profile.npu.level", "level2"),
         ("profile.npu.level=level2 +profile=npu_level0", "profile.npu.level", "level2"),
         ("profile.ranks=0,2", "profile.ranks", "0,2"),
         ("profile.ranks=[0,2]", "profile.ranks", "[0,2]"),

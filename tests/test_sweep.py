@@ -34,6 +34,8 @@ def test_each_value_reaches_the_script(key, text, values):
         ("--multirun sweep.tp=1,2", 2, "sweep.tp reaches nothing"),
         ("--multirun sweep.tp=1,2 -- {sweep.pt}", 2, "Did you mean sweep.tp?"),
         ("--multirun dims.MP=range(1,", 2, "is not a sweep"),
+        ("--multirun dims.MP=interval(1,4)", 2, "no list of values"),
+        ("--multirun dims.MB=1,2,", 2, "extra comma"),
         ("sweep.tp=1,2", 2, "--multirun"),
     ],
 )

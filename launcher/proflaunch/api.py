@@ -12,11 +12,13 @@ from proflaunch.config.validate import check_ranges
 from proflaunch.errors import Notice, ProflaunchError, UsageError
 from proflaunch.flows.analyse import analyse_paths
 from proflaunch.flows.describe import describe_paths
+from proflaunch.flows.outputs import check_replaceable
 from proflaunch.flows.rules_file import with_rules_file
 from proflaunch.reports.files import result_files
 from proflaunch.reports.nd_csv import detail_csv
 from proflaunch.reports.structure_csv import structure_files
 from proflaunch.reports.summary_json import summary_content
+from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.storage import Location
 
 __all__ = ["Analysis", "Finding", "Notice", "ProflaunchError", "Table", "analyze"]
@@ -29,16 +31,16 @@ _TEXT_COLUMNS = ("step", "segment", "pass", "name", "type", "shapes", "inferred"
 
 def analyze(
     *paths: str | os.PathLike[str],
-    dims: Mapping[str, int] | None = None,
-    steps: Iterable[int] | None = None,
+    dims: Mapping[str, int] | str | None = None,
+    steps: Iterable[int] | int | str | None = None,
     rules: str | os.PathLike[str] | None = None,
 ) -> "Analysis":
     """What `proflaunch analyze` does, with its options. Prints nothing; raises ProflaunchError if nothing results."""
-    if not paths:
-        raise UsageError("name a run, a trace or a folder of traces.")
-    options = Options(dims=checked_dims((dims or {}).items()))
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UsageError("name a run, traces or folders, each as an argument of its own: analyze(*paths).")
+    options = Options(dims=checked_dims(dims or {}))
     if steps is not None:
-        options.steps = ",".join(map(str, steps))
+        options.steps = str(steps) if isinstance(steps, int | str) else ",".join(map(str, steps))
         check_ranges("steps=", options.steps)
     if rules is not None:
         options = with_rules_file(options, os.fspath(rules))
@@ -87,8 +89,10 @@ class Analysis:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the files of `analyze --out`, to a folder or a URL."""
-        for name, content in result_files(self._job, *describe_paths(self._paths)).items():
-            (Location.of(os.fspath(folder)) / name).write(content)
+        destination, files = Location.of(os.fspath(folder)), result_files(self._job, *describe_paths(self._paths))
+        check_replaceable("save()", destination / RANK_SUMMARY_FILE)
+        for name, content in files.items():
+            (destination / name).write(content)
 
 
 def _table(content: bytes) -> Table:

@@ -27,6 +27,17 @@ def test_a_far_step_is_named_and_can_be_left_out():
         summarise_job(ranks, Options(steps="7"))
 
 
+def test_a_stall_names_its_rank_and_is_not_the_profilers_cost():
+    ranks = [rank(0, [10, 500, 10]), rank(1, [10, 500, 10])]
+    ranks[0].steps[1].parts = {"comp_fw": 10, "dp_wait": 490}
+    ranks[0].unprofiled_step_ms = 10
+
+    job = summarise_job(ranks, Options())
+
+    assert "waited for rank 1" in warnings(job)["odd_step"]
+    assert "profiler_overhead" not in [finding.kind for finding in job.findings]
+
+
 def test_a_stage_with_no_profiled_rank_is_named():
     job = summarise_job([rank(number, stated={"PP": 2}, stage=0) for number in (0, 1)], Options())
 

@@ -26,6 +26,7 @@ def run_of(folder, *step_ms):
         ((103, 104, 102), 0, ""),
         ((80, 81, 79), 0, ""),
         ((90, 135, 105), 0, "[limit_undecided]"),
+        ((200, 205, 300), 1, "after is over the limit of 5%"),
         ((120,), 1, "[spread_unknown]"),
     ],
 )

@@ -12,6 +12,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--heavy", type=int, help="this layer does its work four times")
 parser.add_argument("--checkpoint", type=int, nargs="*", default=[], help="the first reentrantly, the others not")
 parser.add_argument("--model", default="blocks", choices=["blocks", "flat", "compiled", "compiled-blocks", "llama"])
+parser.add_argument("--evaluate", action="store_true", help="also run each batch without gradients")
 args = parser.parse_args()
 
 
@@ -64,6 +65,8 @@ for step in range(6):
         torch._dynamo.config.error_on_recompile = True
     for _ in range(2):
         tokens = torch.randint(100, (BATCH, LENGTH))
+        with torch.no_grad():
+            model(tokens) if args.evaluate else None
         output = model(tokens)
         nn.functional.cross_entropy(getattr(output, "logits", output).flatten(0, 1), tokens.flatten()).backward()
     optimizer.step()

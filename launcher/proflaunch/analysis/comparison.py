@@ -12,6 +12,7 @@ from proflaunch.errors import Notice
 
 # Student's t for 95%, two-sided, by degrees of freedom.
 _T = {1: 12.71, 1.5: 6.02, 2: 4.30, 2.5: 3.57, 3: 3.18, 3.5: 2.94, 4: 2.78, 6: 2.45, 10: 2.23, 20: 2.09, 60: 2.0}
+_APART = 1.1
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Measure:
     ms: float
     spread_ms: float | None  # the standard deviation between steps; None with one step
     steps: int
+    least_ms: float
+    most_ms: float
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,11 @@ class Change:
     ms: float
     fraction: float | None  # of the baseline; None if that is 0
     noise_ms: float | None  # how far apart equal runs may be; None if either has one step
+    is_apart: bool  # no step of one run comes near any of the other's
 
     @property
     def is_noise(self) -> bool:
-        return self.noise_ms is not None and abs(self.ms) <= self.noise_ms
+        return self.noise_ms is not None and abs(self.ms) <= self.noise_ms and not self.is_apart
 
 
 @dataclass
@@ -93,15 +97,18 @@ def _measure(job: JobSummary) -> dict[str, Measure]:
         for step in job.averaged(rank):
             by_number[step.number].append(step)
     steps = [mean_parts(each) for each in by_number.values()]
+    samples = {part: [step[part] for step in steps] for part in job.mean}
     return {
-        part: Measure(ms, stdev(step[part] for step in steps) if len(steps) > 1 else None, len(steps))
-        for part, ms in job.mean.items()
+        part: Measure(job.mean[part], stdev(each) if len(each) > 1 else None, len(each), min(each), max(each))
+        for part, each in samples.items()
     }
 
 
 def _change(before: Measure, after: Measure) -> Change:
     ms = after.ms - before.ms
-    return Change(ms, ms / before.ms if before.ms else None, _noise(before, after))
+    # With few steps, one stall widens the interval enough to hide even a doubling.
+    is_apart = max(before.least_ms, after.least_ms) > _APART * min(before.most_ms, after.most_ms)
+    return Change(ms, ms / before.ms if before.ms else None, _noise(before, after), is_apart)
 
 
 def _noise(one: Measure, other: Measure) -> float | None:

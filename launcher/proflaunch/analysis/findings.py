@@ -32,7 +32,7 @@ def diagnose(job: JobSummary, matched: Matched) -> tuple[list[Finding], float]:
         *_input_bound(work),
         *_host_bound(work, job.clock),
         *_exposed_communication(job, work),
-        *_profiler_overhead(job),
+        *_profiler_overhead(job, work),
     ]
     return sorted(findings, key=lambda finding: -finding.cost_ms), slowdown(work)
 
@@ -70,9 +70,9 @@ def _exposed_communication(job: JobSummary, work: Workload) -> Iterator[Finding]
             yield Finding("exposed_communication", [], cost, message, _HOW_TO_HIDE[column])
 
 
-def _profiler_overhead(job: JobSummary) -> Iterator[Finding]:
-    unprofiled = job.unprofiled_step_ms
-    if unprofiled and (cost := job.mean["time"] - unprofiled) > _NOTABLE * job.mean["time"]:
+def _profiler_overhead(job: JobSummary, work: Workload) -> Iterator[Finding]:
+    unprofiled, profiled = job.unprofiled_step_ms, float(typical(work.time.mean(axis=0)))  # not a one-off stall
+    if unprofiled and (cost := profiled - unprofiled) > _NOTABLE * profiled:
         yield Finding(
             "profiler_overhead",
             [],

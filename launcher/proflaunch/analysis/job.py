@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
 from proflaunch.analysis.dimensions import JobLayout, job_layout
 from proflaunch.analysis.findings import diagnose
 from proflaunch.analysis.matching import match_exchanges
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.parts import COMPUTE, PARTS, UNCLASSIFIED
+from proflaunch.analysis.parts import COMPUTE, IDLE, PARTS, UNCLASSIFIED
 from proflaunch.analysis.structure.stages import stage_figures
 from proflaunch.analysis.summaries import JobSummary, RankSummary, Source, Step
 from proflaunch.errors import Notice, ProflaunchError
@@ -49,7 +49,7 @@ def summarise_job(
             *merge_warnings({rank.rank: rank.warnings for rank in ranks}),
             *layout.warnings,
             *_stage_doubts(layout, len(ranks)),
-            *_doubts(steps, mean, clocks),
+            *_doubts(ranks, steps, mean, clocks),
         ],
     )
     matched = match_exchanges(job)
@@ -115,7 +115,9 @@ def _mean_sources(steps: Sequence[Step]) -> list[Source]:
     return sorted(means.values(), key=lambda source: -source.ms)
 
 
-def _doubts(steps: Sequence[Step], mean: dict[str, float], clocks: list[str]) -> Iterable[Notice]:
+def _doubts(
+    ranks: Sequence[RankSummary], steps: Sequence[Step], mean: dict[str, float], clocks: list[str]
+) -> Iterable[Notice]:
     """Reasons why the mean may not stand for the job."""
     if len(clocks) > 1:
         yield Notice("mixed_clocks", "only some ranks have device records, so the mean mixes two clocks.")
@@ -139,9 +141,18 @@ def _doubts(steps: Sequence[Step], mean: dict[str, float], clocks: list[str]) ->
         yield Notice(
             "odd_step",
             f"{name_numbers('step', odd)} took {fmean(step_times[n] for n in odd):.1f} ms against a typical "
-            f"{typical:.1f} ms, as an evaluation, a checkpoint save or a skipped update would. To average "
-            f"the others, analyze with --steps {format_ranges(set(step_times) - odd)}.",
+            f"{typical:.1f} ms, as an evaluation, a checkpoint save or a skipped update would."
+            f"{_busiest(ranks, odd)} To average the others, analyze with --steps {format_ranges(set(step_times) - odd)}.",
         )
+
+
+def _busiest(ranks: Sequence[RankSummary], numbers: set[int]) -> str:
+    own = {
+        rank.rank: sum(step.compute + step.parts.get(IDLE, 0) for step in rank.steps if step.number in numbers)
+        for rank in ranks
+    }
+    worst = max(own, key=own.__getitem__)
+    return f" The others waited for rank {worst}." * (own[worst] > _ODD_STEP_RATIO * median_low(own.values()))
 
 
 def _stage_doubts(layout: JobLayout, rank_count: int) -> Iterable[Notice]:

@@ -1,6 +1,6 @@
 """What the user tells the analysis."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -16,10 +16,15 @@ class Options(msgspec.Struct):
     site_rules: list[SiteRule] = []
 
 
-def checked_dims(given: Iterable[tuple[str, int | str]]) -> dict[str, int]:
-    """Names in any case, and TP for MP."""
+def checked_dims(given: str | Mapping[str, int]) -> dict[str, int]:
+    """A mapping, or text such as `DP=4,tp=2`: names in any case, and TP for MP."""
+    pairs: Iterable[tuple[str, object]] = (
+        [item.strip().partition("=")[::2] for item in given.split(",") if item.strip()]
+        if isinstance(given, str)
+        else given.items()
+    )
     dims: dict[str, int] = {}
-    for typed, value in given:
+    for typed, value in pairs:
         name, digits = typed.strip().upper().replace("TP", "MP"), str(value).strip()
         if name not in DIMENSIONS:
             raise UsageError(f"dims {typed}={value}: the dimensions are {', '.join(DIMENSIONS)}, and TP for MP.")

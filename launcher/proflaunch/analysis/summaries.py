@@ -63,8 +63,9 @@ class SegmentRow(msgspec.Struct):
 
 
 class OperatorUse(msgspec.Struct, array_like=True):
-    """Totals over the steps of one cycle."""
+    """Totals over one step."""
 
+    step: int
     segment: str
     phase: str
     name: str
@@ -78,8 +79,8 @@ class Structure(msgspec.Struct):
     rows: list[SegmentRow]
     operators: list[OperatorUse]
     inferred: bool
-    matmul_ms: float  # these two a step
-    fused_matmul_ms: float
+    matmul_ms: dict[int, float]  # these two by step
+    fused_matmul_ms: dict[int, float]
     peak_allocated_mib: float | None = None
     peak_reserved_mib: float | None = None
     outside_allocator_mib: float | None = None

@@ -6,12 +6,12 @@ from argparse import Namespace
 from proflaunch.analysis.options import Options, checked_dims
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.cli.console import Warner, progress_bar, show_summary
-from proflaunch.cli.outputs import check_replaceable
 from proflaunch.cli.parser import Parser
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, is_partial, printable
 from proflaunch.flows.analyse import analyse_paths
 from proflaunch.flows.describe import describe_paths
+from proflaunch.flows.outputs import check_replaceable
 from proflaunch.reports.files import result_files
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
@@ -68,8 +68,7 @@ def _parser() -> Parser:
 def read_options(parsed: Namespace) -> Options:
     if parsed.steps is not None:
         check_ranges("--steps ", parsed.steps)
-    dims = [item.strip().partition("=")[::2] for item in parsed.dims.split(",") if item.strip()]
-    options = Options(dims=checked_dims(dims), steps=parsed.steps)
+    options = Options(dims=checked_dims(parsed.dims), steps=parsed.steps)
     if parsed.rules:
         from proflaunch.flows.rules_file import with_rules_file  # YAML is slow to import
 

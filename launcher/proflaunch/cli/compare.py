@@ -8,10 +8,10 @@ from proflaunch.analysis.comparison import ComparedRun, check_limit
 from proflaunch.analysis.options import Options
 from proflaunch.cli.analyze import read_options, save
 from proflaunch.cli.console import Warner, progress_bar, say
-from proflaunch.cli.outputs import check_replaceable
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError, is_partial
 from proflaunch.flows.compare import compare_paths, find_runs
+from proflaunch.flows.outputs import check_replaceable
 from proflaunch.reports.comparison import comparison_json, comparison_text
 from proflaunch.reports.nd_csv import real_rows_csv
 from proflaunch.runs.storage import Location

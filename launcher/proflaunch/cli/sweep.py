@@ -36,7 +36,7 @@ def plan_sweep(parsed: RunArguments, target: Target) -> tuple[Location, list[Swe
     for index, (point, config) in enumerate(zip(points, configs, strict=True)):
         config.output.dir = f"{config.output.dir.rstrip('/')}/{first.folder.name}"
         values = "".join(f"_{key.rpartition('.')[2]}-{value}" for key, value in point.swept.items())
-        config.output.name = re.sub(r"[^\w.-]+", "-", f"{index}{values}")[:100]
+        config.output.name = re.sub(r"[^\w.-]+", "-", f"{index:0{len(str(len(points) - 1))}}{values}")[:100]
         prepare(config, target.short_name, dry_run=True)
         runs.append(SweptRun(config, replace(target, arguments=point.script_arguments)))
     return first.folder, runs

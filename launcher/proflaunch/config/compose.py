@@ -23,9 +23,13 @@ _BUILT_IN = "proflaunch.conf"
 
 
 def compose_config(overrides: Sequence[tuple[str, str]], config_dir: Path | None = None) -> Config:
-    """A validated configuration. Of two overrides of one key or preset group, the last wins."""
+    """A validated configuration. Of two overrides of one key the last wins; presets are laid over each other."""
     available = available_presets(config_dir)
-    chosen = {key: split_list(value) for key, value in overrides if key in available}
+    chosen = {
+        group: list(dict.fromkeys(name for key, value in overrides if key == group for name in split_list(value)))
+        for group in dict(overrides)
+        if group in available
+    }
     values = [(key, parse_value(key, value)) for key, value in overrides if key not in available]
     for group, names in chosen.items():
         for name in names:

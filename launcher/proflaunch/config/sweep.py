@@ -20,8 +20,8 @@ _NEVER_SWEPT = re.compile(
     r"profile\.(ranks|npu\.host_sys)|analysis\.steps|output\..*"
     r"|launch\.(rdzv_conf|redirects|tee|signals_to_handle|.*_filters?)"
 )
-_SWEEP_FUNCTION = re.compile(r"(range|choice|sort|shuffle)\(")
-_PLACEHOLDER = re.compile(r"\{((?:sweep|dims|launch|profile)\.[\w.]+)\}")
+_SWEEP_FUNCTION = re.compile(r"[a-z_]+\(")
+_PLACEHOLDER = re.compile(r"\{((?:sweep|dims|launch|profile|output|analysis)\.[\w.]+)\}")
 
 
 @dataclass
@@ -35,6 +35,10 @@ class Point:
 
 def expand_sweep(overrides: Sequence[tuple[str, str]], script_arguments: Sequence[str]) -> list[Point]:
     choices = {key: _choices(key, text) for key, text in overrides}
+    if sum(key == "profile" for key, _ in overrides) > 1:
+        raise UsageError("in a sweep, give the presets once: profile=a,b for a run each, or 'profile=[a,b]' for both.")
+    if empty := next((key for key, values in choices.items() if len(values) > 1 and "" in values), None):
+        raise UsageError(f"{empty} has an empty value in its sweep. Take out the extra comma.")
     if (count := prod(map(len, choices.values()))) > MOST_RUNS or not count:
         raise UsageError(f"this sweep has {count} runs. It must have from 1 to {MOST_RUNS}.")
     used = {match[1] for argument in script_arguments for match in _PLACEHOLDER.finditer(argument)}
@@ -64,6 +68,8 @@ def _choices(key: str, text: str) -> list[str]:
         return [choice.strip() for choice in text.split(",")]  # as typed: Hydra would turn 1e-4 into 0.0001
     try:
         override = OverridesParser.create().parse_override(f"key={text}")
+        if override.is_interval_sweep():
+            raise UsageError(f"{key}={text} has no list of values. Use range(), or name them.")
         if not override.is_sweep_override():
             return [text]
         return [choice.strip("'\"") for choice in islice(override.sweep_string_iterator(), MOST_RUNS + 1)]

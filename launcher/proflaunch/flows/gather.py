@@ -77,17 +77,17 @@ def _join_cycles(cycles: list[RankSummary]) -> RankSummary:
         if cycle.steps[0].label == WHOLE_TRACE:
             cycle.steps[0].number = joined.steps[-1].number + 1
         if joined.structure and cycle.structure:
-            _join_structure(joined.structure, cycle.structure, len(cycle.steps) / len(joined.steps + cycle.steps))
+            _join_structure(joined.structure, cycle.structure)
         joined.steps += cycle.steps
         joined.warnings += [notice for notice in cycle.warnings if notice not in joined.warnings]
         joined.waits_are_visible &= cycle.waits_are_visible
     return joined
 
 
-def _join_structure(joined: Structure, later: Structure, share_of_steps: float) -> None:
+def _join_structure(joined: Structure, later: Structure) -> None:
     joined.rows += later.rows
     joined.operators += later.operators
-    joined.matmul_ms += (later.matmul_ms - joined.matmul_ms) * share_of_steps
-    joined.fused_matmul_ms += (later.fused_matmul_ms - joined.fused_matmul_ms) * share_of_steps
+    joined.matmul_ms |= later.matmul_ms
+    joined.fused_matmul_ms |= later.fused_matmul_ms
     for peak in ("peak_allocated_mib", "peak_reserved_mib"):
         setattr(joined, peak, max(filter(None, (getattr(joined, peak), getattr(later, peak))), default=None))

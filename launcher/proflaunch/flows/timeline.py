@@ -39,7 +39,9 @@ def aligned_ranks(
         warnings.append(Notice("no_timeline", f"{message} Supply kernel_details.csv.", partial=True))
     cycles = {rank: its for rank, its in cycles.items() if rank not in made_up}
     if not cycles:
-        raise ProflaunchError("\n".join(notice.message for notice in warnings) or "no profiler trace was found.")
+        raise ProflaunchError(
+            "\n".join(notice.message for notice in warnings if notice.partial) or "no profiler trace was found."
+        )
     clocks: dict[int, RankClock] = defaultdict(RankClock)
     for rank, its in cycles.items():
         for cycle in its:

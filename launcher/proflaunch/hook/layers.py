@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 _Named = tuple[str, Any]
-_CONTAINERS = (torch.nn.ModuleList, torch.nn.ModuleDict, torch.nn.Sequential)
+_NEVER_CALLED = (torch.nn.ModuleList, torch.nn.ModuleDict)
+_CONTAINERS = (*_NEVER_CALLED, torch.nn.Sequential)
 # A stack with less than this share of the largest one's parameters is a head or an adapter.
 _SMALLEST_SHARE = 0.05
 
@@ -18,13 +19,20 @@ class Blocks:
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
-        self._searched: set[int] = set()
+        self._trainable: dict[int, bool] = {}  # by the model's id
         self.numbers: dict[int, int] = {}  # by the block's id
+        self.in_compiled_model = False
 
-    def search(self, model: Any) -> None:
-        if id(model) in self._searched:
-            return
-        self._searched.add(id(model))
+    def is_trained(self, model: Any) -> bool:
+        """A frozen model, such as a teacher or a reference, is not the one whose layers are wanted."""
+        if id(model) not in self._trainable:
+            self._trainable[id(model)] = any(parameter.requires_grad for parameter in model.parameters())
+            if self._trainable[id(model)]:
+                self._search(model)
+        return self._trainable[id(model)]
+
+    def _search(self, model: Any) -> None:
+        known = len(self.numbers)
         if self._pattern == "auto":
             stacks = list(_stacks(model))
             sizes = [sum(_size(block) for _, block in stack) for stack in stacks]
@@ -33,6 +41,7 @@ class Blocks:
             stacks = [list(self._matching(model, ""))]
         for stack in stacks:
             self._number([(name, block) for name, block in stack if id(block) not in self.numbers])
+        self.in_compiled_model |= len(self.numbers) > known and _is_compiled(model)
 
     def _matching(self, module: Any, path: str) -> Iterator[_Named]:
         for name, child in module.named_children():
@@ -57,6 +66,9 @@ def _stacks(module: Any) -> Iterator[list[_Named]]:
     blocks = [
         (name, child) for name, child in children if any(child.children()) and any(True for _ in child.parameters())
     ]
+    if isinstance(module, _CONTAINERS) and blocks and all(isinstance(child, _NEVER_CALLED) for _, child in blocks):
+        yield [(f"{name}.{inner}", part) for name, child in blocks for inner, part in child.named_children()]
+        return
     if isinstance(module, torch.nn.Sequential):
         kinds = Counter(type(child) for _, child in blocks)
         blocks = [(name, child) for name, child in blocks if kinds[type(child)] > 1]
@@ -77,3 +89,9 @@ def _own_number(name: str, block: Any) -> int | None:
 
 def _size(block: Any) -> int:
     return sum(parameter.numel() for parameter in block.parameters())
+
+
+def _is_compiled(model: Any) -> bool:
+    """As a whole, perhaps inside a wrapper such as DDP."""
+    wrapped = (model, getattr(model, "module", None))
+    return any(hasattr(each, "_orig_mod") or getattr(each, "_compiled_call_impl", None) for each in wrapped)

@@ -45,11 +45,11 @@ class PassRanges:
         self._backward_passes = 0
         found = {"MB": mode(self._backward_passes_per_step), "MBS": self._micro_batch_size}
         self._record.inferred_dims = {name: value for name, value in found.items() if value}
-        if self._blocks and not self._marked_a_layer:
+        if self._blocks and (self._blocks.in_compiled_model or not self._marked_a_layer):
             cause = (
-                "the model is compiled as a whole, so its layers cannot be marked. Compile it block by block"
-                if self._blocks.numbers
-                else "no repeated blocks were found outside compiled code. Name them, as in profile.layers='blocks.*'"
+                "a model is compiled as a whole, so its layers cannot be marked. Compile it block by block"
+                if self._blocks.in_compiled_model
+                else "no repeated blocks were trained outside compiled code. Name them, as in profile.layers='blocks.*'"
             )
             self._guest.warn("layers_unmarked", f"{cause}.")
 
@@ -57,8 +57,10 @@ class PassRanges:
         module, *inputs = args
         if getattr(self._thread, "in_module", False):
             return (ranges, False) if (ranges := self._open_block(module)) else None
-        if self._blocks and id(module) not in self._blocks.numbers:
-            self._blocks.search(module)
+        # Evaluation and sampling keep no activations, and are no micro-batch.
+        self._thread.marks_blocks = torch.is_grad_enabled() and bool(
+            self._blocks and (id(module) in self._blocks.numbers or self._blocks.is_trained(module))
+        )
         if self._micro_batch_size is None and torch.is_grad_enabled() and _has_parameters(module):
             self._micro_batch_size = _leading_size([inputs, kwargs])
         self._thread.in_module = True
@@ -66,7 +68,7 @@ class PassRanges:
         return [open_range(marks.FORWARD), *self._open_block(module)], True
 
     def _open_block(self, module: Any) -> list[Any]:
-        number = self._blocks.numbers.get(id(module)) if self._blocks else None
+        number = self._blocks.numbers.get(id(module)) if self._blocks and self._thread.marks_blocks else None
         if number is None:
             return []
         self._marked_a_layer = True

@@ -34,10 +34,12 @@ def _operators_csv(job: JobSummary) -> bytes:
     firsts = {figures.rank for figures in job.stage_figures}
     for rank in (rank for rank in job.ranks if rank.rank in firsts):
         totals: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0, 0.0])
+        steps = {step.number for step in job.averaged(rank)}
         for use in rank.structure.operators if rank.structure else ():
-            total = totals[use.segment, use.phase, use.name, use.type, use.shapes]
-            total[0] += use.calls / len(rank.steps)
-            total[1] += use.ms / len(rank.steps)
+            if use.step in steps:
+                total = totals[use.segment, use.phase, use.name, use.type, use.shapes]
+                total[0] += use.calls / len(steps)
+                total[1] += use.ms / len(steps)
         for texts, (calls, ms) in totals.items():
             table.append([rank.rank, _stage(job, rank.rank), *map(_as_text, texts), f"{calls:g}", _cell(ms)])
     return to_csv(table)

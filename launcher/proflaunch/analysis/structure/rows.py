@@ -13,7 +13,7 @@ from proflaunch.analysis.splitter import split
 from proflaunch.analysis.step_parts import NS_PER_MS, Judged, Layer, bounds, cover_of
 from proflaunch.analysis.structure.work import ELSEWHERE, Pieces, Work
 from proflaunch.analysis.summaries import OperatorUse, SegmentRow, Structure
-from proflaunch.traces.timeline import Interner, Ints, Memory, StepMark, Timeline, matching_names
+from proflaunch.traces.timeline import Interner, Ints, Mask, Memory, StepMark, Timeline, matching_names
 
 _FUSED_MATMUL = re.compile(
     r"(?i)(all_?gather|all_?to_?allv?)\w*mat_?mul|mat_?mul\w*(reduce_?scatter|all_?reduce|all_?to_?all)"
@@ -36,12 +36,18 @@ def summarise_work(
     is_fused = matching_names(timeline.texts, _FUSED_MATMUL)[operators.type]
     is_matmul = matching_names(timeline.texts, _MATMUL)[operators.type]
     is_matmul |= matching_names(timeline.names, _GEMM_KERNEL)[operators.name]
+    step = bounds(windows).index_of(operators.start)
+
+    def by_step(chosen: Mask) -> dict[int, float]:
+        totals = np.bincount(step[chosen], operators.length[chosen], len(windows)) / NS_PER_MS
+        return {window.number: ms for window, ms in zip(windows, totals.tolist(), strict=True)}
+
     return Structure(
         rows=_segment_rows(work, timeline, windows, judged, loading),
-        operators=_operator_table(work, timeline),
+        operators=_operator_table(work, timeline, np.array([window.number for window in windows])[step]),
         inferred=work.inferred,
-        matmul_ms=float(operators.length[is_matmul & ~is_fused].sum()) / NS_PER_MS / len(windows),
-        fused_matmul_ms=float(operators.length[is_fused].sum()) / NS_PER_MS / len(windows),
+        matmul_ms=by_step(is_matmul & ~is_fused),
+        fused_matmul_ms=by_step(is_fused),
     )
 
 
@@ -127,13 +133,13 @@ def _memory_by_row(runs: Pieces, steps: Cover, memory: Memory | None) -> dict[tu
     return found
 
 
-def _operator_table(work: Work, timeline: Timeline) -> list[OperatorUse]:
+def _operator_table(work: Work, timeline: Timeline, step: Ints) -> list[OperatorUse]:
     operators = work.operators
     places = Interner()
     place = np.array([places[key.segment, key.phase] for key in work.keys])[operators.row]
     shapes = operators.shapes if len(operators.shapes) else np.zeros_like(operators.name)
     group = np.zeros(len(operators), np.int64)
-    for each in (place, operators.name, operators.type, shapes):
+    for each in (step - step.min(initial=2**62), place, operators.name, operators.type, shapes):
         group = group * (int(each.max(initial=0)) + 1) + each
         if group.max(initial=0) > 2**40:
             group = np.unique(group, return_inverse=True)[1]
@@ -142,6 +148,7 @@ def _operator_table(work: Work, timeline: Timeline) -> list[OperatorUse]:
     names, texts, by_number = timeline.names, timeline.texts, list(places)
     return [
         OperatorUse(
+            int(step[row]),
             by_number[place[row]][0],
             by_number[place[row]][1],
             names[operators.name[row]],

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from statistics import median
+from statistics import fmean, median
 
 from proflaunch.analysis.structure.work import BACKWARD, EMBEDDING, FORWARD, LAYER, LOSS, OPTIMIZER, RECOMPUTE
 from proflaunch.analysis.summaries import (
@@ -48,8 +48,8 @@ def _of_rank(stage: int, rank: RankSummary, structure: Structure, steps: list[St
         segments={name: _segment([row for row in rows if _segment_of(row) == name], len(steps)) for name in SEGMENTS},
         layer=_typical_layer(in_layers) if in_layers else None,
         layer_ms={name: _per_micro_batch(by_layer[name]) for name in layers},
-        matmul_ms=structure.matmul_ms,
-        fused_matmul_ms=structure.fused_matmul_ms,
+        matmul_ms=fmean(structure.matmul_ms.get(number, 0.0) for number in numbers),
+        fused_matmul_ms=fmean(structure.fused_matmul_ms.get(number, 0.0) for number in numbers),
         peak_allocated_mib=structure.peak_allocated_mib,
         peak_reserved_mib=structure.peak_reserved_mib,
         outside_allocator_mib=structure.outside_allocator_mib,
