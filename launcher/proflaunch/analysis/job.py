@@ -142,7 +142,7 @@ def _doubts(
             "odd_step",
             f"{name_numbers('step', odd)} took {fmean(step_times[n] for n in odd):.1f} ms against a typical "
             f"{typical:.1f} ms, as an evaluation, a checkpoint save or a skipped update would."
-            f"{_busiest(ranks, odd)} To average the others, analyze with --steps {format_ranges(set(step_times) - odd)}.",
+            f"{_busiest(ranks, odd)} To average the others, use --steps {format_ranges(set(step_times) - odd)}.",
         )
 
 

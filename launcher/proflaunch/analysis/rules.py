@@ -149,6 +149,8 @@ SITE_RULES = (
     SiteRule(f"{_MEGATRON}distributed/finalize_model_grads.*embedding", "pp", "shared embedding all-reduce"),
     SiteRule(f"{_MEGATRON}distributed/param_and_grad_buffer", "data", "grad and param sync"),
     SiteRule(f"{_MEGATRON}optimizer/clip_grads", "dp", "grad-norm all-reduce"),
+    # Trainers' own traffic. Only these functions, since their other frames enclose the whole model.
+    SiteRule(r"lightning/(\w+/)?strategies/.*: (barrier|broadcast|reduce|all_gather)$", "dp", "trainer sync"),
     # Kernels whose name is their purpose.
     SiteRule("(dpsk::ep|deep_ep)::.*pp_(send|recv)", "pp", "pipeline p2p"),
     SiteRule("(dpsk::ep|deep_ep)::", "ep", "expert parallel"),

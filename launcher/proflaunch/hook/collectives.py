@@ -102,7 +102,8 @@ class CollectiveRanges:
 
     def _watch_functional(self) -> None:
         library = torch.library.Library(_FUNCTIONAL_NAMESPACE, "IMPL")
-        self._patches.on_removal(library._destroy)
+        # Before torch 2.2 a library has no _destroy, and unregisters its kernels once it is let go.
+        self._patches.on_removal(getattr(library, "_destroy", lambda: library))
         for kind, names in _FUNCTIONAL_OPERATORS.items():
             for name in names:
                 enter = functools.partial(self._enter_functional, kind)

@@ -63,6 +63,8 @@ class TorchProfiler:
     """torch.profiler, for the CPU, CUDA and ROCm."""
 
     def __init__(self, guest: Guest, cycle: Cycle) -> None:
+        if not torch.autograd.kineto_available():
+            raise RuntimeError(f"torch {torch.__version__} was built without Kineto, which its profiler needs")
         profile = guest.plan.profile
         # Past the names that transfer_to_npu rebinds.
         activity, profiler_type = torch.profiler.ProfilerActivity.__members__, torch.profiler.profiler.profile

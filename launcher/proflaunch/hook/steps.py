@@ -11,6 +11,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from proflaunch.hook.patches import FAILED, Patches
 
+# Before torch 2.2, `get` is the one that returns None outside compilation.
+_tracing_context = getattr(torch._guards.TracingContext, "try_get", torch._guards.TracingContext.get)
+
 
 class StepFinder:
     """Calls `on_step(n)` as step n begins.
@@ -88,7 +91,7 @@ class StepFinder:
             self._count()
 
     def _enter_backward(self, _args: Any, _kwargs: Any) -> bool | None:
-        if torch._guards.TracingContext.try_get():
+        if _tracing_context():
             return None  # torch.compile is tracing a backward graph, not running one
         self._backward_depth += 1
         return True
