@@ -26,12 +26,12 @@ RESULTS = ("nd_real.csv", "nd_perf_parts.csv", "detail.csv", "summary.json")
 class Node:
     """A launcher with a working folder and a spool of its own."""
 
-    def __init__(self, folder, *arguments, env=None, program=(PROFLAUNCH,)):
+    def __init__(self, folder, *arguments, env=None, program=(PROFLAUNCH,), command="run"):
         self.folder = folder
         folder.mkdir(exist_ok=True)
-        command = list(map(str, [*program, "run", "output.spool_dir=spool", *arguments]))
+        words = list(map(str, [*program, command, "output.spool_dir=spool", *arguments]))
         with (folder / "log").open("w") as log:
-            self.process = subprocess.Popen(command, cwd=folder, env=environment(**(env or {})), stdout=log, stderr=log)
+            self.process = subprocess.Popen(words, cwd=folder, env=environment(**(env or {})), stdout=log, stderr=log)
 
     def __enter__(self):
         return self

@@ -67,23 +67,28 @@ def launch(config: Config, target: Target, command: list[str]) -> Launched:
     return run_job(prepared, lambda spool: Command(torchrun_command(prepared.config.launch, target, spool)), command)
 
 
-def prepare(config: Config, script: str, dry_run: bool = False) -> Prepared:
-    """Makes the checks, cheapest first, and leaves `config` as it was."""
+def prepare(config: Config, script: str, dry_run: bool = False, starts_ranks: bool = True) -> Prepared:
+    """Makes the checks, cheapest first, and leaves `config` as it was. Under `wrap` we do not start the ranks."""
     config, warn = deepcopy(config), Warner()
     options = Options(dims=config.dims.given(), steps=config.analysis.steps)
     if config.analysis.rules:
         options = with_rules_file(options, config.analysis.rules)
     topology = find_topology(config.launch)
     config.launch = topology.launch
-    check_topology(topology)
-    check_ranks(config)
+    if starts_ranks:
+        check_topology(topology)
+        check_ranks(config)
     parent = Location.of(config.output.dir, config.output.timeout_s)
     token = secrets.token_hex(8)
     if config.profile.enabled:
         check_storage(config.output, may_write=not dry_run)
         warn(check_spool(config.output))
-        config.output.name, token = _choose_name(config, topology, parent, script, token)
-    warn(check_back_end(config))
+        if starts_ranks or topology.nodes == 1:
+            config.output.name, token = _choose_name(config, topology, parent, script, token)
+        else:
+            config.output.name, token = _name_without_meeting(config, topology, parent, script)
+    if starts_ranks:  # another's command may use another Python
+        warn(check_back_end(config))
     return Prepared(config, topology, options, parent / (config.output.name or fresh_name(script)), token, warn)
 
 
@@ -100,7 +105,11 @@ def run_job(prepared: Prepared, starter: Callable[[Path], Command], command: lis
 
     if topology.nodes > 1:  # their run's name is not known until they have met
         place = f"node {topology.node_rank}" if topology.is_static else "one"
-        say(f"this is {place} of {topology.get('nnodes')} nodes, which meet at {topology.meeting_point}")
+        is_known = topology.get("master_addr") or topology.get("rdzv_endpoint")
+        say(
+            f"this is {place} of {topology.get('nnodes')} nodes"
+            + f", which meet at {topology.meeting_point}" * bool(is_known)
+        )
     elif config.profile.enabled:
         announce(prepared.folder)
     uploader = Uploader(spool, announce if topology.nodes > 1 else lambda _folder: None)
@@ -124,6 +133,18 @@ def _choose_name(config: Config, topology: Topology, parent: Location, script: s
     if topology.job_id and not is_used(parent / (derived := name_of_job(script, topology.job_id))):
         return derived, token
     return fresh_name(script), secrets.token_hex(8)
+
+
+def _name_without_meeting(config: Config, topology: Topology, parent: Location, script: str) -> tuple[str, str]:
+    """Wrapped nodes never meet through us, and one may start after another has begun the folder."""
+    name = config.output.name or (topology.job_id and name_of_job(script, topology.job_id))
+    if not name or topology.get("node_rank") is None:
+        raise UsageError(
+            "on several nodes wrap needs a scheduler, or else output.name and each node's launch.node_rank."
+        )
+    if (parent / name / MANIFEST_FILE).exists():
+        raise already_used(parent / name)
+    return name, name_of_job("job", topology.job_id or name)
 
 
 def _new_spool(prepared: Prepared, command: list[str]) -> Spool:

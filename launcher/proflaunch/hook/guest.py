@@ -89,11 +89,12 @@ def _identify_rank(spool: Path) -> RankRecord:
         return int(os.environ.get(variable, default))
 
     # torchrun's own count leaves out restarts that another node caused.
-    agreed = read_meeting(spool).attempt if (spool / MEETING_FILE).exists() else None
+    meeting = read_meeting(spool) if (spool / MEETING_FILE).exists() else None
+    agreed = meeting.attempt if meeting else None
     return RankRecord(
         rank=number("RANK"),
         local_rank=number("LOCAL_RANK"),
-        node_rank=number("GROUP_RANK"),
+        node_rank=number("GROUP_RANK", meeting.node_rank if meeting else 0),
         world_size=number("WORLD_SIZE", 1),
         attempt=number("TORCHELASTIC_RESTART_COUNT") if agreed is None else agreed,
         host=os.uname().nodename,

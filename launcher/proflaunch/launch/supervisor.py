@@ -36,14 +36,18 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
     # In a session of its own, so that Ctrl-C reaches it once, through us.
     child = subprocess.Popen(command.words, env=command.environment, start_new_session=True)
 
+    def signal_group(number: int) -> None:
+        with suppress(ProcessLookupError):  # a shell passes nothing on to the torchrun that it runs
+            os.killpg(child.pid, number)
+
     def pass_on(number: int, _frame: Any) -> None:
         nonlocal impatient
         received.append(number)
         if len(received) == 1:
-            child.send_signal(number)
+            signal_group(number)
         elif number == signal.SIGINT:  # a second Ctrl-C is impatience; a scheduler's second SIGTERM is not
             impatient = True
-            child.kill()
+            signal_group(signal.SIGKILL)
 
     def pass_warning_on(number: int, _frame: Any) -> None:
         nonlocal warned
@@ -58,7 +62,7 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
             with suppress(OSError):  # trouble with the spool is no reason to abandon the job
                 on_poll()
                 idle_polls = idle_polls + 1 if received and not _any_rank_runs(spool) else 0
-            if idle_polls > _POLLS_WITHOUT_RANKS:
+            if idle_polls > _POLLS_WITHOUT_RANKS and command.name == "torchrun":
                 child.kill()  # torchrun hears no signal while it waits for the other nodes to finish
         if child.returncode or received:
             _end_survivors(spool, lambda: impatient)
@@ -84,7 +88,7 @@ def _end_survivors(spool: Spool, is_impatient: Callable[[], bool]) -> None:
     while any(_is_running(each, spool) for each in records) and time.monotonic() < deadline and not is_impatient():
         time.sleep(0.05)
     for record in records:
-        if _is_running(record, spool) or not _command_line(record.pid):  # or else the id has passed to another
+        if _is_running(record, spool) or not _about(record.pid, "cmdline"):  # or else the id has passed to another
             with suppress(OSError):
                 os.killpg(record.pid, signal.SIGKILL)
 
@@ -94,11 +98,12 @@ def _any_rank_runs(spool: Spool) -> bool:
 
 
 def _is_running(record: RankRecord, spool: Spool) -> bool:
-    return os.fsencode(spool.path) in _command_line(record.pid)
+    """Our own ranks have the spool in their arguments, and wrapped ones in their environment."""
+    return any(os.fsencode(spool.path) in _about(record.pid, part) for part in ("cmdline", "environ"))
 
 
-def _command_line(pid: int) -> bytes:
+def _about(pid: int, part: str) -> bytes:
     try:
-        return Path(f"/proc/{pid}/cmdline").read_bytes()
+        return Path(f"/proc/{pid}/{part}").read_bytes()
     except OSError:
         return b""

@@ -1,0 +1,60 @@
+"""`proflaunch wrap`: profiles a command that starts its own ranks."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from proflaunch.cli.launching import prepare, run_job
+from proflaunch.cli.run_arguments import parse_run_arguments
+from proflaunch.config.compose import compose_config, to_yaml
+from proflaunch.config.schedule import describe_kept_steps
+from proflaunch.errors import UsageError
+from proflaunch.launch.supervisor import Command
+from proflaunch.runs.credentials import scrub, scrub_command
+
+_SITE_FOLDER = Path(__file__).resolve().parent.parent / "hook" / "site"
+_HELP = """\
+usage: proflaunch wrap [--dry-run] [--config-dir DIR] [KEY=VALUE ...] -- COMMAND ...
+
+Profiles the ranks that the command starts: every Python process that is given LOCAL_RANK.
+The keys are those of `proflaunch run`. The command decides how many ranks there are and where they meet.
+
+examples:
+  proflaunch wrap +profile=npu_level1 -- bash pretrain.sh
+  proflaunch wrap profile.ranks=rank0 -- accelerate launch --multi_gpu train.py"""
+
+
+def main(arguments: list[str]) -> int:
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    parsed, words = parse_run_arguments(arguments[:split]), arguments[split + 1 :]
+    if parsed.help:
+        print(_HELP)
+        return 0
+    if parsed.target or not words:
+        raise UsageError("give the command after --, as in: proflaunch wrap -- bash pretrain.sh")
+    if parsed.multirun:
+        raise UsageError("--multirun is for proflaunch run. Wrap each command in turn, and use compare --csv.")
+    if not shutil.which(words[0]):
+        raise UsageError(f"{words[0]}: no such command. For a script, name its interpreter too: bash {words[0]}")
+    config = compose_config(parsed.overrides, parsed.config_dir)
+    if unused := min(config.launch.given().keys() - {"nnodes", "node_rank"}, default=None):
+        raise UsageError(f"launch.{unused} would have no effect, since the command starts the ranks. Tell it instead.")
+    prepared = prepare(config, _name_of(words), parsed.dry_run, starts_ranks=False)
+    if parsed.dry_run:
+        notes = [*prepared.topology.describe(), f"Steps kept: {describe_kept_steps(config.profile)}"]
+        notes += [f"Run folder: {prepared.folder}", f"Command: {shlex.join(scrub_command(words))}"]
+        print(scrub(to_yaml(prepared.config)), *(f"# {note}" for note in notes), sep="\n")
+        return 0
+    line = ["proflaunch", "wrap", *arguments]
+    return run_job(prepared, lambda spool: Command(words, words[0], _environment(spool)), line).status
+
+
+def _name_of(words: list[str]) -> str:
+    return Path(next((word for word in words if word.endswith((".py", ".sh"))), words[0])).stem
+
+
+def _environment(spool: Path) -> dict[str, str]:
+    path = os.pathsep.join(filter(None, (str(_SITE_FOLDER), os.environ.get("PYTHONPATH"))))
+    inherited = {name: value for name, value in os.environ.items() if name != "LOCAL_RANK"}  # only ranks may have it
+    return inherited | {"PYTHONPATH": path, "PROFLAUNCH_SPOOL": str(spool)}

@@ -1,0 +1,1 @@
+"""Holds the sitecustomize of `proflaunch wrap`, and nothing that could shadow a module."""

@@ -1,0 +1,41 @@
+"""Under `proflaunch wrap` this folder leads PYTHONPATH, so every Python that the command starts runs this file."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+def _arm_if_a_rank() -> None:
+    # Launchers have no LOCAL_RANK. A rank's children have, but by then it has taken the spool's name away.
+    if "LOCAL_RANK" not in os.environ or not (spool := os.environ.pop("PROFLAUNCH_SPOOL", None)):
+        return
+    try:
+        # The command may use a Python in which proflaunch is not installed.
+        spec = PathFinder.find_spec("proflaunch", [os.path.abspath(f"{_FOLDER}/../../..")])
+        assert spec
+        sys.modules["proflaunch"] = module_from_spec(spec)
+        import_module("proflaunch.hook.guest").Guest(spool)
+    except Exception as error:
+        print(f"proflaunch: this rank runs without profiling: {error!r}", file=sys.stderr)
+
+
+def _run_the_sites_own() -> None:
+    """We stand in its place, so we step aside and import it."""
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        import_module("sitecustomize")
+    except ModuleNotFoundError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+if __name__ == "sitecustomize":
+    _arm_if_a_rank()
+    _run_the_sites_own()

@@ -1,0 +1,92 @@
+"""Commands that start their own ranks."""
+
+import sys
+
+import pytest
+
+from support.commands import EXAMPLES, SCRIPTS, SHORT_WINDOW, free_port, is_running, profile, proflaunch, wait_until
+from support.nodes import Node
+
+TINY = "--steps=6 --width=32 --layers=1"
+slow = pytest.mark.slow
+
+
+def shell_script(folder, job, options="--nproc-per-node=2", port=None):
+    torchrun = f"{sys.executable} -m torch.distributed.run --master-addr=127.0.0.1 --master-port={port or free_port()}"
+    (folder / "train.sh").write_text(f"{torchrun} {options} {job}\necho after\n")
+    return ["bash", folder / "train.sh"]
+
+
+def wrap(folder, *command, env=None):
+    result = proflaunch("wrap", *SHORT_WINDOW, "output.name=run", "--", *command, cwd=folder, env=env)
+    result.folder = folder / "profiles" / "run"
+    return result
+
+
+def traffic(result):
+    return {(each["column"], each["label"], each["calls"], each["nbytes"]) for each in result.summary["communication"]}
+
+
+@slow
+def test_a_shell_script_gives_the_split_of_run(tmp_path):
+    wrapped = wrap(tmp_path, *shell_script(tmp_path, f"{EXAMPLES / 'fsdp.py'} {TINY}"))
+    direct = profile(tmp_path, EXAMPLES / "fsdp.py", *SHORT_WINDOW, ranks=2, args=TINY.split())
+
+    assert (wrapped.stdout, wrapped.manifest["status"]) == (f"{direct.stdout}after\n", "complete")
+    assert (wrapped.summary["dims"], traffic(wrapped)) == (direct.summary["dims"], traffic(direct))
+    assert wrapped.summary["mean"]["comp_rec"] > 0
+
+
+def test_only_ranks_are_hooked_and_the_sites_own_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'the site'")
+    (tmp_path / "say.py").write_text(
+        "import sitecustomize, subprocess, sys\n"
+        "print(sitecustomize.MARK, 'proflaunch.hook.guest' in sys.modules, flush=True)\n"
+        "sys.argv[1:] and subprocess.run([sys.executable, __file__])"
+    )
+    line = f"{sys.executable} say.py; LOCAL_RANK=0 RANK=0 {sys.executable} say.py with-a-child; exit 5"
+
+    result = wrap(tmp_path, "bash", "-c", line, env={"PYTHONPATH": str(tmp_path)})
+
+    assert (result.status, result.stdout.splitlines()) == (5, ["the site False", "the site True", "the site False"])
+
+
+def test_a_command_that_starts_no_rank_is_told_so(tmp_path):
+    result = wrap(tmp_path, "true")
+
+    assert (result.status, "no rank (a Python process with LOCAL_RANK set) started" in result.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("train.sh", "after --"),
+        ("-- train.sh", "no such command"),
+        ("--nproc-per-node=2 -- true", "no effect"),
+        ("--nnodes=2 -- true", "output.name"),
+    ],
+)
+def test_mistakes(tmp_path, words, said):
+    result = proflaunch("wrap", *words.split(), cwd=tmp_path)
+
+    assert (result.status, said in result.stderr) == (2, True), result.stderr
+
+
+@slow
+def test_two_wrapped_nodes_share_a_run_and_sigterm_reaches_their_ranks(tmp_path):
+    job, port = f"{SCRIPTS / 'loops.py'} --steps=20 --hang-at=11", free_port()
+    nodes = []
+    for index in range(2):
+        (folder := tmp_path / f"node{index}").mkdir()
+        keys = ["launch.nnodes=2", f"launch.node_rank={index}", f"output.dir={tmp_path}", "output.name=run"]
+        command = shell_script(folder, job, f"--nnodes=2 --node-rank={index}", port)
+        nodes.append(Node(folder, *keys, "--", *command, command="wrap"))
+    with nodes[0], nodes[1]:
+        wait_until(lambda: len(list(tmp_path.glob("node?/pid_?"))) == 2)
+        for node in nodes:
+            node.process.terminate()
+        results = [node.finish(tmp_path / "run") for node in nodes]
+
+    assert [result.status for result in results] == [143, 143]
+    assert [row["rank"] for row in results[0].detail()] == [0, 0, 1, 1]
+    assert not any(is_running(int(path.read_text())) for path in tmp_path.glob("node?/pid_?"))
