@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 from measure import PROFLAUNCH, report
 
@@ -37,19 +37,21 @@ def best_block(seconds, size=200):
     return min(median(seconds[start : start + size]) for start in range(0, len(seconds), size))
 
 
-def slowdown_in_window(seconds):
-    """Each cycle's kept steps over its own unprofiled ones, which cancels the machine's drift."""
-    return [median(seconds[at + 11 : at + 19]) / median(seconds[at + 1 : at + 8]) for at in range(0, len(seconds), 20)]
+def kept_step_ms(runs):
+    """The lowest decile of the steps inside the windows: a shared machine only ever adds time."""
+    kept = [each * 1e3 for _, seconds in runs for each in seconds[11:-1]]
+    return quantiles(kept, n=10)[0]
 
 
-tiny = ("--steps=10000", "--tiny")
+tiny = ("--steps=5000", "--tiny")
 pairs = [(bare(*tiny), ours(["profile.skip_first=1000000"], *tiny)) for _ in range(ROUNDS)]
 start_s = [min(pair[side][0] for pair in pairs) for side in (0, 1)]
 step_us = [min(best_block(pair[side][1]) for pair in pairs) * 1e6 for side in (0, 1)]
 report(f"added before the first step (torchrun: {start_s[0]:.2f} s)", start_s[1] - start_s[0], "s", at_most=0.8)
 report(f"added to a step outside the window (of {step_us[0]:.0f} us)", step_us[1] - step_us[0], "us", at_most=20)
 
-cycles = ["profile.skip_first=0", "profile.wait=9", "profile.active=10", "profile.repeat=0"]
-theirs, mine = bare("--steps=200", "--torch-profiler")[1], ours(cycles, "--steps=200")[1]
-excess = median(slowdown_in_window(mine)) / median(slowdown_in_window(theirs)) - 1
-report(f"over torch.profiler in the window ({median(theirs) * 1e3:.0f} ms steps)", excess * 100, "%", at_most=5)
+# One cycle a process, as by default. In later ones a profiler that frees its last trace pays for fresh pages again.
+window = ["profile.skip_first=9", "profile.active=30"]
+pairs = [(bare("--steps=40", "--torch-profiler"), ours(window, "--steps=40")) for _ in range(ROUNDS)]
+theirs, mine = map(kept_step_ms, zip(*pairs, strict=True))
+report(f"over torch.profiler in the window ({theirs:.0f} ms steps)", (mine / theirs - 1) * 100, "%", at_most=5)

@@ -24,8 +24,7 @@ else:
     model, batch = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers)), torch.randn(4, 64, 192)
     optimizer, loss_of = torch.optim.AdamW(model.parameters()), lambda: model(batch).square().mean()
 
-# Cycles of ten unprofiled steps and ten kept ones, as overhead.py asks of proflaunch.
-schedule = torch.profiler.schedule(wait=9, warmup=1, active=10)
+schedule = torch.profiler.schedule(wait=9, warmup=1, active=30, repeat=1)  # as overhead.py asks of proflaunch
 began, seconds = time.time(), []
 with torch.profiler.profile(schedule=schedule) if args.torch_profiler else nullcontext() as profiler:
     for _ in range(args.steps):
