@@ -35,6 +35,15 @@ def test_one_step_an_iteration(tmp_path, shape, overrides, ranks, micro_batches)
     assert summary["dims"]["OP"] == (2 if shape == "sharded" else 1)
 
 
+@slow
+def test_a_loops_own_traffic_leaves_ddp_data_parallel(tmp_path):
+    result = profile(tmp_path, LOOPS, *SHORT_WINDOW, ranks=2, args=["side_traffic"])
+
+    assert result.summary["dims"] == {"DP": 2, "MP": 1, "PP": 1, "CP": 1, "EP": 1, "MB": 1, "MBS": 5, "OP": 1}
+    inferred = [each for each in result.summary["communication"] if each["evidence"] == "inferred"]
+    assert [(each["column"], each["waits"]) for each in inferred] == [("dp_wait", 1)] * 2
+
+
 def test_a_short_job_is_told_what_would_fit(tmp_path):
     short = profile(tmp_path, LOOPS, "output.strict=true", args=["--steps=3"])
 

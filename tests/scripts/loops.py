@@ -85,6 +85,22 @@ def with_gradient_penalty():
     return step
 
 
+def with_side_traffic():
+    """What real loops do round a DDP model: statistics before the loss, a diagnostic gradient, an evaluation."""
+    optimizer = sgd(parameters)
+
+    def step():
+        loss = model(torch.randn(5, 8)).square().mean()
+        torch.futures.wait_all([dist.all_reduce(torch.zeros(1024), async_op=True).get_future()])
+        torch.autograd.grad(probe.square().sum(), probe)
+        loss.backward()
+        optimizer.step()
+        dist.all_gather([torch.zeros(1024) for _ in range(dist.get_world_size())], torch.zeros(1024))
+
+    probe = torch.ones(1, requires_grad=True)
+    return step
+
+
 def with_slow_loader():
     batches = iter(torch.utils.data.DataLoader(range(args.steps), collate_fn=lambda _: time.sleep(0.1)))
     step = stepping(sgd(parameters))
@@ -103,6 +119,7 @@ SHAPES = {
     "closure": with_closure,
     "gradient_penalty": with_gradient_penalty,
     "gan": gan,
+    "side_traffic": with_side_traffic,
     "slow_loader": with_slow_loader,
     "by_hand": lambda: by_hand,
     "never_steps": lambda: (sgd(parameters), backward)[1],
