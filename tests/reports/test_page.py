@@ -93,7 +93,9 @@ def test_markup_stays_text_and_what_was_not_recorded_stays_empty(show, tmp_path)
     job = large_job(slow_rank=1, pp=1, dp=2, mp=2)
     job.sources[0].label = MARKUP
     job.findings, job.warnings = [Finding("slow_rank", [1], 1.0, MARKUP)], [Notice("unreadable", MARKUP)]
-    job.ranks[0].structure = Structure([], [OperatorUse("layer.0", "forward", MARKUP, "", "", 2, 1.0)], False, 1.0, 0.0)
+    job.ranks[0].structure = Structure(
+        [], [OperatorUse(0, "layer.0", "forward", MARKUP, "", "", 2, 1.0)], False, {}, {}
+    )
     segments, layer = {"forward": SegmentFigures(4.0)}, LayerFigures(1.5, None, 3.0, None, None)
     missing = {"memory": "turn on profile_memory"}
     job.stage_figures = [

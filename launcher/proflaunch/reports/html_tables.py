@@ -82,8 +82,9 @@ def costliest_operators(job: JobSummary) -> list[OperatorRow]:
     calls: dict[tuple[str, str], int] = defaultdict(int)
     for rank in job.ranks:
         for use in rank.structure.operators if rank.structure and rank.rank in standing else ():
-            ms[use.name, use.phase] += use.ms
-            calls[use.name, use.phase] += use.calls
+            if use.step in job.averaged_steps:
+                ms[use.name, use.phase] += use.ms
+                calls[use.name, use.phase] += use.calls
     total = sum(ms.values())
     costliest = sorted((key for key in ms if ms[key] and calls[key]), key=lambda key: -ms[key])[:_OPERATORS_SHOWN]
     return [OperatorRow(*key, ms[key] / calls[key], ms[key] / total) for key in costliest]
