@@ -151,6 +151,7 @@ SITE_RULES = (
     SiteRule(f"{_MEGATRON}optimizer/clip_grads", "dp", "grad-norm all-reduce"),
     # Trainers' own traffic. Only these functions, since their other frames enclose the whole model.
     SiteRule(r"lightning/(\w+/)?strategies/.*: (barrier|broadcast|reduce|all_gather)$", "dp", "trainer sync"),
+    SiteRule(r"lightning/.*: _broadcast_sigterm_tensor$", "dp", "trainer sync"),
     # Kernels whose name is their purpose.
     SiteRule("(dpsk::ep|deep_ep)::.*pp_(send|recv)", "pp", "pipeline p2p"),
     SiteRule("(dpsk::ep|deep_ep)::", "ep", "expert parallel"),
