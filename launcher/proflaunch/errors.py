@@ -1,6 +1,6 @@
 """Expected failures, which reach the user as one message, and warnings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -23,6 +23,11 @@ class TraceError(ProflaunchError):
     """One input cannot be read. The others are still analysed."""
 
 
+class CutOffError(TraceError):
+    def __str__(self) -> str:
+        return "it is cut off, as when a rank is killed while saving or a copy is interrupted"
+
+
 class NotATraceError(TraceError):
     """Some other file. Found in a folder, it is passed over."""
 
@@ -38,6 +43,10 @@ class Notice:
 
 def is_partial(notices: Iterable[Notice]) -> bool:
     return any(notice.partial for notice in notices)
+
+
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass
@@ -90,6 +91,15 @@ def prepare(config: Config, script: str, dry_run: bool = False, starts_ranks: bo
     if starts_ranks:  # another's command may use another Python
         warn(check_back_end(config))
     return Prepared(config, topology, options, parent / (config.output.name or fresh_name(script)), token, warn)
+
+
+def show_plan(prepared: Prepared, command: list[str]) -> None:
+    """What --dry-run prints."""
+    config = prepared.config
+    kept = describe_kept_steps(config.profile) if config.profile.enabled else "none, as profile.enabled is false"
+    notes = [*prepared.topology.describe(), f"Steps kept: {kept}", f"Run folder: {prepared.folder}"]
+    notes.append(f"Command: {shlex.join(scrub_command(command))}")
+    print(scrub(to_yaml(config)), *(f"# {note}" for note in notes), sep="\n")
 
 
 def run_job(prepared: Prepared, starter: Callable[[Path], Command], command: list[str]) -> Launched:

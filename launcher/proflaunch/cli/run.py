@@ -1,18 +1,14 @@
 """`proflaunch [run]`: launches a script, profiles it and stores the run."""
 
-import shlex
-
-from proflaunch.cli.launching import launch, prepare
+from proflaunch.cli.launching import launch, prepare, show_plan
 from proflaunch.cli.run_arguments import RunArguments, parse_run_arguments
 from proflaunch.cli.sweep import plan_sweep, run_sweep
-from proflaunch.config.compose import available_presets, compose_config, to_yaml
-from proflaunch.config.schedule import describe_kept_steps
+from proflaunch.config.compose import available_presets, compose_config
 from proflaunch.config.schema import Config
 from proflaunch.config.sweep import SWEEP_SECTION
 from proflaunch.errors import UsageError
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.torchrun import Target, torchrun_arguments
-from proflaunch.runs.credentials import scrub, scrub_command
 
 _HELP = """\
 usage: proflaunch [run] [OPTION ...] (SCRIPT | -m MODULE) [KEY=VALUE ...] [-- SCRIPT_ARG ...]
@@ -70,8 +66,4 @@ def _sweep(parsed: RunArguments, target: Target, arguments: list[str]) -> int:
 def _show_plan(given: Config, target: Target) -> None:
     check_target(target)
     prepared = prepare(given, target.short_name, dry_run=True)
-    config = prepared.config
-    kept = describe_kept_steps(config.profile) if config.profile.enabled else "none, as profile.enabled is false"
-    command = shlex.join(scrub_command(["torchrun", *torchrun_arguments(config.launch, target, "SPOOL")]))
-    notes = [*prepared.topology.describe(), f"Steps kept: {kept}", f"Run folder: {prepared.folder}"]
-    print(scrub(to_yaml(config)), *(f"# {note}" for note in [*notes, f"Command: {command}"]), sep="\n")
+    show_plan(prepared, ["torchrun", *torchrun_arguments(prepared.config.launch, target, "SPOOL")])

@@ -1,17 +1,14 @@
 """`proflaunch wrap`: profiles a command that starts its own ranks."""
 
 import os
-import shlex
 import shutil
 from pathlib import Path
 
-from proflaunch.cli.launching import prepare, run_job
+from proflaunch.cli.launching import prepare, run_job, show_plan
 from proflaunch.cli.run_arguments import parse_run_arguments
-from proflaunch.config.compose import compose_config, to_yaml
-from proflaunch.config.schedule import describe_kept_steps
+from proflaunch.config.compose import compose_config
 from proflaunch.errors import UsageError
 from proflaunch.launch.supervisor import Command
-from proflaunch.runs.credentials import scrub, scrub_command
 
 _SITE_FOLDER = Path(__file__).resolve().parent.parent / "hook" / "site"
 _HELP = """\
@@ -42,9 +39,7 @@ def main(arguments: list[str]) -> int:
         raise UsageError(f"launch.{unused} would have no effect, since the command starts the ranks. Tell it instead.")
     prepared = prepare(config, _name_of(words), parsed.dry_run, starts_ranks=False)
     if parsed.dry_run:
-        notes = [*prepared.topology.describe(), f"Steps kept: {describe_kept_steps(config.profile)}"]
-        notes += [f"Run folder: {prepared.folder}", f"Command: {shlex.join(scrub_command(words))}"]
-        print(scrub(to_yaml(prepared.config)), *(f"# {note}" for note in notes), sep="\n")
+        show_plan(prepared, words)
         return 0
     line = ["proflaunch", "wrap", *arguments]
     return run_job(prepared, lambda spool: Command(words, words[0], _environment(spool)), line).status

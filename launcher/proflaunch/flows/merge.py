@@ -9,7 +9,7 @@ from proflaunch.analysis.job import summarise_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary, RankSummary
 from proflaunch.config.schema import ProfileConfig
-from proflaunch.errors import Notice, ProflaunchError, is_partial
+from proflaunch.errors import Notice, ProflaunchError, first_few, is_partial
 from proflaunch.flows.restarts import choose_attempt, promote, restart_warnings
 from proflaunch.flows.shortfalls import find_missing_ranks, find_shortfalls
 from proflaunch.flows.stored_summaries import read_summaries
@@ -117,8 +117,7 @@ def _damage(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]
     differing = sorted({name for name, stored in files.items() if present.get(name) != stored.size} | bad_summaries)
     if not differing:
         return []
-    more = f" and {len(differing) - 3} more" if len(differing) > 3 else ""
-    message = f"files that a node stored are missing or changed: {', '.join(differing[:3])}{more}."
+    message = f"files that a node stored are missing or changed: {first_few(differing)}."
     return [Notice("run_incomplete", message, partial=True)]
 
 

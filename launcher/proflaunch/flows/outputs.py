@@ -7,8 +7,8 @@ from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.storage import Location
 from proflaunch.traces.discovery import read_manifest
+from proflaunch.traces.sources import GZIP_MAGIC
 
-_GZIP_MAGIC = b"\x1f\x8b"
 _HEAD_BYTES = 1 << 20  # a large job's process groups come before its events
 _DEEPEST_IN_A_RUN = 6
 
@@ -20,7 +20,7 @@ def check_replaceable(option: str, file: Location, inputs: Sequence[str] = ()) -
         return
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
-    if head.startswith(_GZIP_MAGIC) or b'"traceEvents"' in head or b'"ph"' in head:
+    if head.startswith(GZIP_MAGIC) or b'"traceEvents"' in head or b'"ph"' in head:
         raise UsageError(f"{option} {file} would overwrite a trace. {option} takes the name of the file to write.")
     run = file
     for _ in range(_DEEPEST_IN_A_RUN):

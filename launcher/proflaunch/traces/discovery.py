@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from proflaunch.errors import Notice, ProflaunchError, TraceError
+from proflaunch.errors import Notice, ProflaunchError, TraceError, first_few
 from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.storage import Location
@@ -148,6 +148,5 @@ def _add_manifest(inputs: Inputs, run: Location) -> None:
     inputs.warnings += inputs.manifest.warnings
     present = run.files()
     if differing := [name for name, stored in inputs.manifest.files.items() if present.get(name) != stored.size]:
-        more = f" and {len(differing) - 3} more" if len(differing) > 3 else ""
-        message = f"{run} is not as it was stored. Missing or changed: {', '.join(differing[:3])}{more}."
+        message = f"{run} is not as it was stored. Missing or changed: {first_few(differing)}."
         inputs.warnings.append(Notice("run_incomplete", message, partial=True))

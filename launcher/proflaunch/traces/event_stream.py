@@ -11,7 +11,7 @@ from typing import IO, Generic, TypeVar
 
 import msgspec
 
-from proflaunch.errors import NotATraceError, TraceError
+from proflaunch.errors import CutOffError, NotATraceError, TraceError
 from proflaunch.traces.repair import repaired_versions
 
 Event = TypeVar("Event")
@@ -55,7 +55,7 @@ class EventStream(Generic[Event]):
             pending += block
         self.envelope += b"]" + pending
         if self.envelope.count(b"{") > self.envelope.count(b"}") and _is_truncated(self.envelope):
-            raise _cut_off()
+            raise CutOffError
 
     def _read_after(self, pending: bytes) -> bytes:
         if len(pending) > MAX_EVENT_BYTES:
@@ -70,7 +70,7 @@ class EventStream(Generic[Event]):
             if not block:
                 text = head.strip()
                 if not text or start or (text.startswith(b"{") and not text.endswith(b"}")):
-                    raise _cut_off()
+                    raise CutOffError
                 raise NotATraceError("it is not a profiler trace: it has no traceEvents")
             head += block
         self.envelope, rest = head[: start.end()], head[start.end() :].lstrip()
@@ -105,7 +105,7 @@ class EventStream(Generic[Event]):
                 self.skipped += decoded is None
             events += decoded or []
             position, first = boundaries[last][1], last + 1
-        raise _cut_off()
+        raise CutOffError
 
     def _decode_last(self, text: bytes) -> tuple[list[Event], int] | None:
         """If the list ends in `text`: its last event, and where the rest of the file begins."""
@@ -156,7 +156,3 @@ def _last_boundary(block: bytes) -> re.Match[bytes] | None:
         if boundary := _BOUNDARY.match(block, position):
             return boundary
     return None
-
-
-def _cut_off() -> TraceError:
-    return TraceError("it is cut off, as when a rank is killed while saving or a copy is interrupted")

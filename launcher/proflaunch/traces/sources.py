@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 
 from isal import igzip, isal_zlib
 
-from proflaunch.errors import Notice, TraceError
+from proflaunch.errors import CutOffError, Notice, TraceError
 from proflaunch.runs.record import Capture, RankRecord
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.folders import bytes_to_read
@@ -18,7 +18,7 @@ from proflaunch.traces.timeline import Timeline
 
 OnProgress = Callable[[int], None]
 
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 # LLaMA-Factory's rank_3/, Megatron's rank-3, torchtitan's rank3_, Accelerate's profile_3, TensorBoard's worker3.
 _RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?:rank[_-]?|worker)|^profile_)(\d{1,7})(?!\d)")
 _NAMING_LEVELS = 3
@@ -44,7 +44,7 @@ def read_timeline(source: TraceSource, on_progress: OnProgress = lambda _bytes: 
     try:
         timeline = _read(source, on_progress)
     except EOFError as error:
-        raise TraceError("it is cut off, as when a rank is killed while saving or a copy is interrupted") from error
+        raise CutOffError from error
     except (isal_zlib.error, zlib.error, igzip.BadGzipFile) as error:
         raise TraceError(f"its gzip data is damaged ({error})") from error
     except OSError as error:
@@ -95,7 +95,7 @@ def _notice_ascend_host(timeline: Timeline) -> None:
 
 def _read_file(location: Location, on_progress: OnProgress, detailed: bool) -> Timeline:
     with location.open() as file:
-        is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+        is_gzip = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
         file.seek(0)
         counted = cast(IO[bytes], _Counted(file, on_progress))
         plain = cast(IO[bytes], igzip.IGzipFile(fileobj=counted, mode="rb")) if is_gzip else counted
