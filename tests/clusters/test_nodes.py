@@ -10,15 +10,19 @@ import pytest
 import yaml
 
 from support.commands import ROOT, Result, analyze, free_port, proflaunch, wait_until
-from support.nodes import JOB, RESULTS, Node, advised_command, checked_manifest, processes_naming, read_folder
+from support.nodes import (
+    JOB,
+    RESULTS,
+    Node,
+    advised_command,
+    checked_manifest,
+    processes_naming,
+    read_folder,
+    static_nodes,
+)
 from support.servers import BUCKET, SECRET, dask_cluster
 
 pytestmark = pytest.mark.slow
-
-
-def static_nodes(folder, *arguments, env=None):
-    meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return [Node(folder / f"node{n}", *meeting, f"--node-rank={n}", *arguments, env=env) for n in range(2)]
 
 
 def test_two_nodes_leave_one_run_in_s3_which_any_way_of_analysing_repeats(tmp_path, s3):

@@ -16,7 +16,7 @@ from proflaunch.runs.nodes import RunInfo
 from proflaunch.runs.record import Capture, RankRecord, write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Destination, Spool
 
-from support.commands import PROFLAUNCH, SCRIPTS, Result, environment, wait_until
+from support.commands import PROFLAUNCH, SCRIPTS, Result, environment, free_port, wait_until
 from support.kineto import Trace
 
 JOB = SCRIPTS / "cluster_job.py"
@@ -64,6 +64,11 @@ class Node:
 
     def finish(self, run="profiles/run"):
         return Result(self.process.wait(200), "", self.log, self.folder / run)
+
+
+def static_nodes(folder, *arguments, env=None):
+    meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return [Node(folder / f"node{n}", *meeting, f"--node-rank={n}", *arguments, env=env) for n in range(2)]
 
 
 def advised_command(log):

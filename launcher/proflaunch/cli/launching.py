@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,11 +14,12 @@ import msgspec
 
 from proflaunch.analysis.options import Options
 from proflaunch.cli.console import Warner, say
-from proflaunch.cli.storing import Stored, store_run
+from proflaunch.cli.storing import Stored, store_run, unfinished_run
 from proflaunch.config.compose import to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
-from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError
+from proflaunch.errors import STRICT_STATUS, UsageError
+from proflaunch.flows.on_demand import WindowKeeper
 from proflaunch.flows.rules_file import with_rules_file
 from proflaunch.flows.upload import Uploader
 from proflaunch.hook.plan import PLAN_FILE, Plan
@@ -31,8 +33,7 @@ from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.meeting import MEETING_FILE, Meeting
 from proflaunch.runs.naming import already_used, claim, fresh_name, is_used, name_of_job
-from proflaunch.runs.nodes import RunInfo, collect_command
-from proflaunch.runs.patience import describe
+from proflaunch.runs.nodes import RunInfo
 from proflaunch.runs.record import write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Destination, Spool
 from proflaunch.runs.storage import Location
@@ -107,28 +108,40 @@ def run_job(prepared: Prepared, starter: Callable[[Path], Command], command: lis
     config, topology = prepared.config, prepared.topology
     spool = _new_spool(prepared, command)
 
-    def announce(folder: Location) -> None:
+    keeper = WindowKeeper(spool)
+
+    @cache
+    def announce(folder: str) -> None:
         say(f"will keep {describe_kept_steps(config.profile)} (ranks: {config.profile.ranks}) in {folder}")
+        if config.profile.on_demand:
+            say(f"to profile now: {shlex.join(['proflaunch', 'trigger', folder])}")
+
+    def on_look(folder: Location) -> None:
+        announce(str(folder))
+        if config.profile.on_demand:
+            keeper.look(folder)
 
     def show_warnings() -> None:
         prepared.warn(notice for rank in spool.ranks() for notice in rank.record.warnings)
 
     if topology.nodes > 1:  # their run's name is not known until they have met
-        place = f"node {topology.node_rank}" if topology.is_static else "one"
-        is_known = topology.get("master_addr") or topology.get("rdzv_endpoint")
-        say(
-            f"this is {place} of {topology.get('nnodes')} nodes"
-            + f", which meet at {topology.meeting_point}" * bool(is_known)
-        )
+        say(_place_among_nodes(topology))
     elif config.profile.enabled:
-        announce(prepared.folder)
-    uploader = Uploader(spool, announce if topology.nodes > 1 else lambda _folder: None)
+        announce(str(prepared.folder))
+    uploader = Uploader(spool, on_look)
     with spool.held():
         if config.profile.enabled:
             uploader.start()
         end = supervise(starter(spool.path), spool, show_warnings)
         spool.note_end(end)
-        return _finish(prepared, spool, uploader, end)
+        return _finish(prepared, spool, uploader, keeper, end)
+
+
+def _place_among_nodes(topology: Topology) -> str:
+    place = f"node {topology.node_rank}" if topology.is_static else "one"
+    is_known = topology.get("master_addr") or topology.get("rdzv_endpoint")
+    meeting = f", which meet at {topology.meeting_point}" if is_known else ""
+    return f"this is {place} of {topology.get('nnodes')} nodes{meeting}"
 
 
 def _choose_name(config: Config, topology: Topology, parent: Location, script: str, token: str) -> tuple[str, str]:
@@ -172,7 +185,8 @@ def _new_spool(prepared: Prepared, command: list[str]) -> Spool:
             spool_dir=os.fspath(spool.path.parent),
         )
         output_dir = folder.parent.path if folder.is_local else config.output.dir
-        write_json(spool.path / DESTINATION_FILE, Destination(output_dir, config.output.timeout_s, info))
+        destination = Destination(output_dir, config.output.timeout_s, info, config.output.merge_wait_s)
+        write_json(spool.path / DESTINATION_FILE, destination)
         if config.profile.enabled and topology.nodes == 1 and not claim(folder, info):
             raise already_used(folder)
     except (OSError, UsageError) as error:
@@ -181,21 +195,19 @@ def _new_spool(prepared: Prepared, command: list[str]) -> Spool:
     return spool
 
 
-def _finish(prepared: Prepared, spool: Spool, uploader: Uploader, end: JobEnd) -> Launched:
+def _finish(prepared: Prepared, spool: Spool, uploader: Uploader, keeper: WindowKeeper, end: JobEnd) -> Launched:
     """Nothing that goes wrong here may change the job's status."""
     config = prepared.config
     stored = Stored(end, complete=not config.profile.enabled)
     try:
         # Nodes that never met have no run.
         if config.profile.enabled and (prepared.topology.nodes == 1 or spool.ranks()):
-            stored = store_run(spool, uploader, end, config.output.merge_wait_s, prepared.warn)
+            stored = store_run(spool, uploader, keeper, end, prepared.warn)
         else:
             uploader.finish()
             spool.remove()
     except (Exception, KeyboardInterrupt) as error:
-        reason = describe(error) if isinstance(error, ProflaunchError | OSError) else repr(error)
-        advice = f"This node's traces are kept. To finish, run on {os.uname().nodename}: {collect_command(spool.path)}"
-        prepared.warn([Notice("collection_failed", f"the run is unfinished: {reason}. {advice}", partial=True)])
+        prepared.warn([unfinished_run(error, spool)])
     if stored.end.status:
         say(stored.end.reason)
     status = stored.end.status or (STRICT_STATUS if config.output.strict and not stored.complete else 0)

@@ -13,6 +13,7 @@ from proflaunch.errors import ProflaunchError, UsageError, did_you_mean
 COMMANDS = {
     "run": "profile a training script (the default command)",
     "wrap": "profile a command that starts its own ranks, such as a shell script",
+    "trigger": "profile a running job now",
     "analyze": "split the steps of a stored run, or of any profiler trace",
     "collect": "finish an interrupted parse, upload or merge",
     "compare": "set runs side by side; gate on a slowdown; write one ND row for each",

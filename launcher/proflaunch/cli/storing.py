@@ -1,16 +1,20 @@
 """What a launcher does once its job has ended: it stores its node's share of the run, and shows the result."""
 
+import os
 import signal
 import sys
+import time
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from proflaunch.cli.console import Warner, progress_bar, say, show_summary
-from proflaunch.errors import is_partial
+from proflaunch.errors import Notice, ProflaunchError, is_partial
+from proflaunch.flows.on_demand import WindowKeeper, address_window
 from proflaunch.flows.upload import Uploader, claim_run_folder
 from proflaunch.launch.signals import WARNING_SIGNALS, handling
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.nodes import collect_command
+from proflaunch.runs.patience import describe
 from proflaunch.runs.spool import Spool
 from proflaunch.runs.storage import Location
 
@@ -29,27 +33,45 @@ class Stored:
     folder: Location | None = None
 
 
-def store_run(spool: Spool, uploader: Uploader, end: JobEnd, merge_wait_s: float, warn: Warner) -> Stored:
-    signals: list[int] = []
+@dataclass
+class Hurry:
+    """While storing, a scheduler's signal only shortens our waits: the traces are worth the moment that they take."""
 
-    def is_hurried() -> bool:
-        return end.signalled or bool(signals)
+    merge_wait_s: float
+    signalled: bool = False
 
-    def wait_s() -> float:
-        return min(merge_wait_s, _HURRIED_WAIT_S) if is_hurried() else merge_wait_s
+    def on_signal(self, _number: int, _frame: object) -> None:
+        self.signalled = True
 
-    if end.signalled and "://" in spool.destination().output_dir:
+    def wait_s(self) -> float:
+        return min(self.merge_wait_s, _HURRIED_WAIT_S) if self.signalled else self.merge_wait_s
+
+
+def store_run(spool: Spool, uploader: Uploader, keeper: WindowKeeper, end: JobEnd, warn: Warner) -> Stored:
+    destination = spool.destination()
+    hurry = Hurry(destination.merge_wait_s, end.signalled)
+    if end.signalled and "://" in destination.output_dir:
         say(f"storing the run. If that is cut short, finish it here with: {collect_command(spool.path)}")
-    # From here on a scheduler's signal only hurries us: the traces are worth the moment that they take.
-    with handling((signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS), lambda number, _frame: signals.append(number)):
-        from proflaunch.flows.collect import deliver, merge_if_ours  # NumPy is not needed before launch
-
+    with handling((signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS), hurry.on_signal):
         uploader.finish()
-        delivered = deliver(spool, claim_run_folder(spool), progress_bar, end)
-        merged = merge_if_ours(delivered, spool.meeting().nodes, wait_s, say)
-        if not delivered.keep_spool:
-            spool.remove()
-    whole = replace(merged.end if merged and merged.end.status and not end.signalled else end, signalled=is_hurried())
+        while keeper.is_storing():
+            if hurry.signalled:
+                keeper.hurry()
+            time.sleep(0.1)
+        for number in spool.windows():
+            store_share(address_window(spool, number, claim_run_folder(spool)), end, hurry, warn)
+        return store_share(spool, end, hurry, warn)
+
+
+def store_share(spool: Spool, end: JobEnd, hurry: Hurry, warn: Warner) -> Stored:
+    from proflaunch.flows.collect import deliver, merge_if_ours  # NumPy is not needed before launch
+
+    delivered = deliver(spool, claim_run_folder(spool), progress_bar, end)
+    merged = merge_if_ours(delivered, spool.meeting().nodes, hurry.wait_s, say)
+    if not delivered.keep_spool:
+        spool.remove()
+    whole = merged.end if merged and merged.end.status and not end.signalled else end
+    whole = replace(whole, signalled=hurry.signalled)
     if merged is None:
         warn(delivered.warnings)
         return Stored(whole, not is_partial(delivered.warnings), folder=delivered.run)
@@ -57,3 +79,9 @@ def store_run(spool: Spool, uploader: Uploader, end: JobEnd, merge_wait_s: float
     if merged.job:
         show_summary(merged.job, f"{delivered.run}/ ({', '.join(merged.files)})", sys.stderr)
     return Stored(whole, merged.complete, merged.job, delivered.run)
+
+
+def unfinished_run(error: BaseException, spool: Spool) -> Notice:
+    reason = describe(error) if isinstance(error, ProflaunchError | OSError) else repr(error)
+    advice = f"This node's traces are kept. To finish, run on {os.uname().nodename}: {collect_command(spool.path)}"
+    return Notice("collection_failed", f"the run is unfinished: {reason}. {advice}", partial=True)

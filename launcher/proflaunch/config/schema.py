@@ -70,6 +70,7 @@ class ProfileConfig:
     with_modules: bool = False
     layers: str | None = None  # auto, or a pattern for the names of the repeated blocks
     stop_after: bool = False
+    on_demand: bool = False
     step: StepConfig = field(default_factory=StepConfig)
     npu: NpuConfig = field(default_factory=NpuConfig)
 

@@ -69,6 +69,8 @@ def validate(config: Config) -> None:
             raise UsageError(f"{key}={value}: must be {description}.")
     if not 0 <= (config.launch.master_port or 0) <= 65535:
         raise UsageError(f"launch.master_port={config.launch.master_port}: must be a port, up to 65535.")
+    if config.profile.on_demand:
+        _check_on_demand(config)
     if config.analysis.steps is not None:
         check_ranges("analysis.steps=", config.analysis.steps)
         _check_steps_are_kept(config.analysis.steps, config.profile)
@@ -81,6 +83,12 @@ def check_ranges(setting: str, text: str, hint: str = "") -> None:
         parse_ranges(text)
     except ValueError as error:
         raise UsageError(f"{setting}{text}: {error}.{hint}") from error
+
+
+def _check_on_demand(config: Config) -> None:
+    for key in ("profile.wait", "profile.repeat", "profile.stop_after", "analysis.steps"):
+        if attrgetter(key)(config) != attrgetter(key)(Config()):
+            raise UsageError(f"{key} is for a fixed schedule, and with profile.on_demand triggers choose. Drop one.")
 
 
 def _check_steps_are_kept(steps: str, profile: ProfileConfig) -> None:

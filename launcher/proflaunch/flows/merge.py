@@ -13,6 +13,7 @@ from proflaunch.errors import Notice, ProflaunchError, first_few, is_partial
 from proflaunch.flows.restarts import choose_attempt, promote, restart_warnings
 from proflaunch.flows.shortfalls import find_missing_ranks, find_shortfalls
 from proflaunch.flows.stored_summaries import read_summaries
+from proflaunch.flows.window_results import window_results
 from proflaunch.reports.files import result_files
 from proflaunch.runs.ending import JobEnd, first_of_nodes
 from proflaunch.runs.manifest import CONFIG_FILE, FORMAT, MANIFEST_FILE, RANK_SUMMARY_FILE, Manifest, StoredFile
@@ -68,13 +69,20 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     promote(run, chosen, files)
 
     names = [f"{stored_folder(record)}/{RANK_SUMMARY_FILE}" for record in chosen]
+    windows = window_results(run) if info.profile.get("on_demand") and not info.window else None
+    if windows:
+        files |= windows.files
+        names = windows.summaries
     wanted = {name: files[name] for name in names if name in files}
     summaries = read_summaries(run, wanted)
     end = first_of_nodes(receipt.end for receipt in receipts if receipt.end)
     of_nodes = _warnings_of_nodes(receipts, chosen)
     unreadable = [notice for notice in of_nodes if notice.code == "unreadable"]
     warnings = [notice for notice in of_nodes if notice.code != "unreadable"]
-    warnings += _shortfalls(run, info, chosen, end) + restart_warnings(attempts, chosen)
+    if windows and any(record.steps for record in chosen):
+        warnings += [notice for notice in windows.warnings if notice not in warnings]
+    else:
+        warnings += _shortfalls(run, info, chosen, end) + restart_warnings(attempts, chosen)
     warnings += _damage(run, files, wanted.keys() - summaries.keys())
 
     job = _summarise(list(summaries.values()), info, warnings + unreadable)

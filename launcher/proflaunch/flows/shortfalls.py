@@ -45,6 +45,9 @@ def _of_rank(record: RankRecord, profile: ProfileConfig, job_failed: bool) -> It
         yield _missing("trace_lost", f"a trace is lost: {cause}.")
     elif saved >= profile.active * max(1, profile.repeat) or any(n.code == "own_profiler" for n in record.warnings):
         return
+    elif profile.on_demand and record.steps:
+        cause = "the job ended or restarted, or the rank could not start profiling in time"
+        yield _missing("window_incomplete", f"{saved} of the window's {profile.active} steps were kept: {cause}.")
     elif saved:
         yield _missing(
             "window_incomplete",

@@ -34,12 +34,21 @@ def claim_run_folder(spool: Spool) -> Location:
     raise ProflaunchError(f"{folder} belongs to another job. Move it away.")
 
 
+def begin_run(spool: Spool) -> Location:
+    """Claims the folder, and tells the merging node to wait for this one."""
+    folder, meeting = claim_run_folder(spool), spool.meeting()
+    if folder.is_local and meeting.nodes > 1:
+        started_file(folder, meeting.node_rank).write(b"")
+    return folder
+
+
 class Uploader:
     """Uploads each trace once it is finished, so that a node that vanishes later has not taken it along."""
 
-    def __init__(self, spool: Spool, announce: Callable[[Location], None]) -> None:
+    def __init__(self, spool: Spool, on_look: Callable[[Location], None]) -> None:
+        """`on_look` gets the run folder about once a second, from when the nodes have agreed on it."""
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=_upload_until, args=(self._ended, spool, announce), daemon=True)
+        self._thread = threading.Thread(target=_upload_until, args=(self._ended, spool, on_look), daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -90,18 +99,16 @@ def describe_file(path: Path) -> StoredFile:
     return StoredFile(path.stat().st_size, digest.hexdigest())
 
 
-def _upload_until(ended: threading.Event, spool: Spool, announce: Callable[[Location], None]) -> None:
+def _upload_until(ended: threading.Event, spool: Spool, on_look: Callable[[Location], None]) -> None:
     folder = None
     uploaded: dict[Path, list[str]] = {}
     while not ended.wait(_LOOK_INTERVAL_S):
         try:
             meeting = spool.meeting()
-            if meeting.attempt is None and not spool.ranks():
+            if meeting.nodes > 1 and meeting.attempt is None and not spool.ranks():
                 continue
-            if folder is None:
-                announce(folder := claim_run_folder(spool))
-                if folder.is_local and meeting.nodes > 1:
-                    started_file(folder, meeting.node_rank).write(b"")
+            folder = folder or begin_run(spool)
+            on_look(folder)
             for rank in takewhile(lambda _: not ended.is_set(), spool.ranks()):
                 finished = [capture.path for capture in rank.record.captures if capture.path]
                 if finished != uploaded.get(rank.folder, []):

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from proflaunch.hook.imports import ImportWatcher
 from proflaunch.hook.plan import read_plan
 from proflaunch.runs.meeting import MEETING_FILE, read_meeting
 from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder, write_json
+from proflaunch.runs.windows import done_marker, window_folder
 
 T = TypeVar("T")
 
@@ -25,9 +27,11 @@ class Guest:
     """Keeps the rank's record, and turns every fault of ours into a warning in it."""
 
     def __init__(self, spool: str) -> None:
-        self.plan = read_plan(Path(spool))
-        self.record = _identify_rank(Path(spool))
-        self.folder = Path(spool, f"attempt_{self.record.attempt}", rank_folder(self.record.rank))
+        self.spool = Path(spool)
+        self.plan = read_plan(self.spool)
+        self.record = _identify_rank(self.spool)
+        self._home = self.spool / f"attempt_{self.record.attempt}" / rank_folder(self.record.rank)
+        self.folder = self._home  # where traces go
         self.folder.mkdir(parents=True, exist_ok=True)
         self.forked = False
         self.at_exit: Callable[[], None] = self.save
@@ -64,16 +68,39 @@ class Guest:
 
     def save(self) -> None:
         try:
-            write_json(self.folder / RECORD_FILE, self.record)
+            self._write_records()
         except OSError:
             self._reserve.unlink(missing_ok=True)
-            write_json(self.folder / RECORD_FILE, self.record)
+            self._write_records()
+
+    def enter_window(self, number: int) -> None:
+        """Sends traces to a triggered window's own spool, which the launcher can store while we go on."""
+        folder = self.spool / window_folder(number) / "attempt_0" / rank_folder(self.record.rank)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self.save()
+
+    def leave_window(self) -> None:
+        try:
+            self.save()
+            done_marker(self.folder).touch()
+        finally:
+            self.folder = self._home
+            self.record.captures.clear()
+            self.record.warnings = _lasting(self.record.warnings)
 
     def note_exit(self, error: BaseException | None) -> None:
         """Saves the script's status at once: torchrun may kill this rank before it has shut down."""
         self.record.exit_status = _exit_status(error)
         self.record.exit_time_ns = time.time_ns()
         self.attempt("saving the exit status", self.save)
+
+    def _write_records(self) -> None:
+        record = self.record
+        if self.folder != self._home:
+            write_json(self.folder / RECORD_FILE, replace(record, attempt=0))
+            record = replace(record, captures=[], warnings=_lasting(record.warnings))
+        write_json(self._home / RECORD_FILE, record)
 
     def _start(self) -> None:
         from proflaunch.hook.training import watch_training
@@ -100,6 +127,11 @@ def _identify_rank(spool: Path) -> RankRecord:
         host=os.uname().nodename,
         pid=os.getpid(),
     )
+
+
+def _lasting(warnings: list[Notice]) -> list[Notice]:
+    """What one window lacks says nothing of the next."""
+    return [notice for notice in warnings if not notice.partial]
 
 
 def _exit_status(error: BaseException | None) -> int:

@@ -16,6 +16,7 @@ from proflaunch.hook.profilers import resolve_device
 from proflaunch.hook.selection import is_selected
 from proflaunch.hook.steps import StepFinder
 from proflaunch.hook.termination import Termination
+from proflaunch.hook.triggers import Triggers
 from proflaunch.hook.window import Window
 
 _STEP_TIMES_KEPT = 64
@@ -44,7 +45,8 @@ class Conductor:
         self._unexported: list[Window] = []
         self._other_profilers: set[int] = set()
         self._in_own_profiler = self._gave_way = False
-        self._step_began = self._saved_at = time.monotonic()
+        self._step_began = self._saved_at = self._next_chores = time.monotonic()
+        self._triggers = Triggers(guest) if self._profile.on_demand else None
         self._first_undisturbed = _SETTLING_STEPS
         self._step_times_s: deque[float] = deque(maxlen=_STEP_TIMES_KEPT)
         self._termination = Termination(lambda: guest.attempt("saving on SIGTERM", self.finish))
@@ -66,14 +68,21 @@ class Conductor:
         if step > self._first_undisturbed and not self._cycle_begun:
             self._step_times_s.append(now - self._step_began)
         self._step_began = now
+        if now >= self._next_chores and not self._cycle_begun:
+            self._do_chores(step, now)
         if self._cycle and step >= self._cycle.start:
             with self._termination.postponed():
                 self._advance(self._cycle, step)
-        elif now - self._saved_at > _SAVE_INTERVAL_S:
-            self._save()  # so that a killed rank leaves its step count
         if self._profile.stop_after and self._cycle is None:
             _wait_for_all_ranks()
             raise SystemExit(0)
+
+    def _do_chores(self, step: int, now: float) -> None:
+        self._next_chores = now + (self._triggers.interval_s if self._triggers else _SAVE_INTERVAL_S)
+        if self._triggers and not self._cycle and not self._triggers.store_has_failed:
+            self._cycle = self._guest.attempt("looking for a trigger", self._triggers.look, step, self._step_times_s)
+        if now - self._saved_at > _SAVE_INTERVAL_S:
+            self._save()  # so that a killed rank leaves its step count
 
     def _advance(self, cycle: Cycle, step: int) -> None:
         if self._window:
@@ -83,6 +92,8 @@ class Conductor:
             self._cycle_begun = False
             self._first_undisturbed = step + 1  # in this one the ranks wait for each other's export
             self._cycle = upcoming_cycle(self._profile, step)
+            if self._triggers:
+                self._hand_over_window()
             if self._cycle and step >= self._cycle.start:
                 self._advance(self._cycle, step)
             return
@@ -92,6 +103,13 @@ class Conductor:
             self._guest.attempt("starting the profiler", self._open_window, late_start)
         if self._window:
             self._window.begin_step(step)
+
+    def _hand_over_window(self) -> None:
+        if self._unexported:
+            self._triggers = None  # its trace stays in memory until the job ends, and so no other is taken
+            return
+        self._steps.explain()
+        self._guest.attempt("finishing the window", self._guest.leave_window)
 
     def _open_window(self, cycle: Cycle) -> None:
         record = self._guest.record

@@ -7,13 +7,11 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
 from proflaunch.runs.ending import JobEnd, first_failure, process_end, signal_name
-from proflaunch.runs.record import RankRecord
-from proflaunch.runs.spool import Spool
+from proflaunch.runs.spool import Spool, about_process
 
 _POLL_INTERVAL_S = 1.0
 _SAVING_TIME_S = 15.0
@@ -78,32 +76,19 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
 
 def _end_survivors(spool: Spool, is_impatient: Callable[[], bool]) -> None:
     """Ranks lead process groups of their own, which outlive a torchrun that is killed and a rank that crashes."""
-    ranks = spool.ranks()
-    records = [rank.record for rank in ranks if rank.record.attempt == ranks[-1].record.attempt]
+    records = [rank.record for rank in spool.current_ranks()]
     for record in records:
-        if _is_running(record, spool):
+        if spool.runs(record):
             with suppress(OSError):
                 os.kill(record.pid, signal.SIGTERM)
     deadline = time.monotonic() + _SAVING_TIME_S
-    while any(_is_running(each, spool) for each in records) and time.monotonic() < deadline and not is_impatient():
+    while any(spool.runs(each) for each in records) and time.monotonic() < deadline and not is_impatient():
         time.sleep(0.05)
     for record in records:
-        if _is_running(record, spool) or not _about(record.pid, "cmdline"):  # or else the id has passed to another
+        if spool.runs(record) or not about_process(record.pid, "cmdline"):  # or else the id has passed to another
             with suppress(OSError):
                 os.killpg(record.pid, signal.SIGKILL)
 
 
 def _any_rank_runs(spool: Spool) -> bool:
-    return any(_is_running(rank.record, spool) for rank in spool.ranks())
-
-
-def _is_running(record: RankRecord, spool: Spool) -> bool:
-    """Our own ranks have the spool in their arguments, and wrapped ones in their environment."""
-    return any(os.fsencode(spool.path) in _about(record.pid, part) for part in ("cmdline", "environ"))
-
-
-def _about(pid: int, part: str) -> bytes:
-    try:
-        return Path(f"/proc/{pid}/{part}").read_bytes()
-    except OSError:
-        return b""
+    return any(spool.runs(rank.record) for rank in spool.ranks())

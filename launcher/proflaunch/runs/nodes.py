@@ -35,6 +35,7 @@ class RunInfo:
     profile: dict[str, Any]
     analysis: dict[str, Any]
     spool_dir: str
+    window: int | None = None  # its number, if this is one window of an on-demand run
 
 
 @dataclass

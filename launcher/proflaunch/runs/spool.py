@@ -17,6 +17,7 @@ from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.meeting import FAILURES_FILE, Meeting, read_meeting
 from proflaunch.runs.nodes import RunInfo, decode
 from proflaunch.runs.record import RECORD_FILE, RankRecord, write_json
+from proflaunch.runs.windows import TRIGGERS_FOLDER, window_folder, window_numbers
 
 DESTINATION_FILE = "destination.json"
 _END_FILE = "end.json"
@@ -37,6 +38,7 @@ class Destination:
     output_dir: str
     timeout_s: float
     info: RunInfo
+    merge_wait_s: float = 0.0
 
 
 def spool_parent(configured: str | None) -> Path:
@@ -50,12 +52,14 @@ class Spool:
     @classmethod
     def create(cls, parent: str | None) -> "Spool":
         spool_parent(parent).mkdir(parents=True, exist_ok=True)
-        return cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=spool_parent(parent))))
+        path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=spool_parent(parent)))  # which only this user may enter
+        (path / TRIGGERS_FOLDER).mkdir()
+        return cls(path)
 
     @classmethod
     def left_in(cls, parent: Path, token: str) -> Iterator["Spool"]:
         """This user's spools of one job."""
-        for path in sorted(parent.glob(f"{_PREFIX}*")):
+        for path in sorted([*parent.glob(f"{_PREFIX}*"), *parent.glob(f"{_PREFIX}*/window_*")]):
             with suppress(OSError, ValueError, TypeError):
                 is_ours = path.stat().st_uid == os.getuid() and (path / DESTINATION_FILE).exists()
                 if is_ours and read_meeting(path).token == token:
@@ -68,6 +72,18 @@ class Spool:
             for path in self.path.glob(f"attempt_*/rank_*/{RECORD_FILE}")
         ]
         return sorted(found, key=lambda rank: (rank.record.attempt, rank.record.rank))
+
+    def current_ranks(self) -> list[SpooledRank]:
+        ranks = self.ranks()
+        return [rank for rank in ranks if rank.record.attempt == ranks[-1].record.attempt]
+
+    def runs(self, record: RankRecord) -> bool:
+        """Our own ranks have the spool in their arguments, and wrapped ones in their environment."""
+        return any(os.fsencode(self.path) in about_process(record.pid, part) for part in ("cmdline", "environ"))
+
+    def windows(self) -> dict[int, "Spool"]:
+        """The spools of triggered windows that are yet to be stored, by number."""
+        return {number: Spool(self.path / window_folder(number)) for number in window_numbers(os.listdir(self.path))}
 
     def failures(self) -> list[tuple[int, int]]:
         """Each failed rank and its process's return code, in the order that torchrun noticed them."""
@@ -103,6 +119,16 @@ class Spool:
             yield
 
     def remove(self) -> None:
-        # This goes first, so that what a kill leaves is never taken for a spool that has lost its traces.
-        (self.path / DESTINATION_FILE).unlink(missing_ok=True)
-        shutil.rmtree(self.path, ignore_errors=True)
+        if self.windows():
+            return  # they hold traces that are nowhere else
+        # These go first, so that what a kill leaves is never taken for a spool that has lost its traces.
+        removed = self.path.rename(self.path.with_suffix(".stored"))
+        (removed / DESTINATION_FILE).unlink(missing_ok=True)
+        shutil.rmtree(removed, ignore_errors=True)
+
+
+def about_process(pid: int, part: str) -> bytes:
+    try:
+        return Path(f"/proc/{pid}/{part}").read_bytes()
+    except OSError:
+        return b""

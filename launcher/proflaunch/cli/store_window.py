@@ -1,0 +1,24 @@
+"""The process that stores one window of an on-demand run while the job goes on."""
+
+import os
+import signal
+from pathlib import Path
+
+from proflaunch.cli.console import Warner
+from proflaunch.cli.storing import Hurry, store_share, unfinished_run
+from proflaunch.launch.signals import WARNING_SIGNALS, handling
+from proflaunch.runs.ending import JobEnd
+from proflaunch.runs.spool import Spool
+
+
+def main(path: str) -> int:
+    os.nice(19)
+    window, warn = Spool(Path(path)), Warner()
+    hurry = Hurry(window.destination().merge_wait_s)
+    try:
+        with handling((signal.SIGTERM, *WARNING_SIGNALS), hurry.on_signal), window.held():
+            store_share(window, JobEnd(0), hurry, warn)
+    except Exception as error:
+        warn([unfinished_run(error, window)])
+        return 1
+    return 0

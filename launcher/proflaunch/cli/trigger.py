@@ -1,0 +1,88 @@
+"""`proflaunch trigger`: profiles a running job now."""
+
+import sys
+import time
+
+from proflaunch.cli.console import Warner, say, show_summary
+from proflaunch.cli.parser import Parser
+from proflaunch.errors import ProflaunchError, UsageError
+from proflaunch.runs.manifest import MANIFEST_FILE
+from proflaunch.runs.nodes import RUN_FILE, RunInfo, load
+from proflaunch.runs.patience import describe
+from proflaunch.runs.storage import Location
+from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_file
+from proflaunch.runs.windows import window_folder
+
+_LOOK_INTERVAL_S = 0.5
+_EXAMPLES = """\
+  proflaunch train.py +profile=on_demand output.name=long-run    # first, start the job
+  proflaunch trigger profiles/long-run
+  proflaunch trigger s3://bucket/profiles/long-run --wait"""
+
+
+def parser() -> Parser:
+    parser = Parser("trigger", "Profiles the next steps of a job that was started with +profile=on_demand.", _EXAMPLES)
+    parser.add_argument("run", metavar="RUN", help="the run folder, which the job names when it starts")
+    parser.add_argument("--wait", action="store_true", help="wait for the window's results, and show them")
+    parser.add_argument("--timeout", type=float, default=60, metavar="S", help="how long the job may take to answer")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    parsed = parser().read(arguments)
+    run = Location.of(parsed.run)
+    try:
+        window = _request_window(run, parsed.timeout)
+        say(f"the job has accepted the trigger. The results will be in {window}")
+        if parsed.wait:
+            _show_results(run, window)
+        else:
+            print(window)
+    except OSError as error:
+        raise ProflaunchError(f"{run}: {describe(error)}. A trigger needs to read and write there.") from error
+    return 0
+
+
+def _request_window(run: Location, timeout_s: float) -> Location:
+    _check_is_listening(run)
+    number = first_unaccepted(run)
+    request_file(run, number).publish(b"")
+    if not _await(acceptance_file(run, number), run, deadline=time.monotonic() + timeout_s):
+        raise ProflaunchError(
+            f"the job has not answered in {timeout_s:g} s; the request stands. It may have been killed, or this may "
+            "be another node's copy of the folder: if the nodes share no storage, trigger on the node of rank 0."
+        )
+    return run / window_folder(number)
+
+
+def _check_is_listening(run: Location) -> None:
+    if not run.is_folder() or not (run / RUN_FILE).exists():
+        raise UsageError(f"{run} is not a run folder. Give the one that the job named when it started.")
+    info = load(run / RUN_FILE, RunInfo)
+    if info.window:
+        raise UsageError(f"{run} is one window. Trigger its run: {run.parent}")
+    if not info.profile.get("on_demand"):
+        raise UsageError(f"{run} keeps a fixed schedule. Only a job started with +profile=on_demand can be triggered.")
+    if (run / MANIFEST_FILE).exists():
+        raise ProflaunchError(f"the job of {run} has ended.")
+
+
+def _show_results(run: Location, window: Location) -> None:
+    from proflaunch.analysis.options import Options
+    from proflaunch.flows.analyse import analyse_paths
+
+    _await(window / MANIFEST_FILE, run, deadline=float("inf"))
+    job = analyse_paths([str(window)], Options())
+    Warner()(job.warnings)
+    show_summary(job, f"{window}/", sys.stdout)
+
+
+def _await(file: Location, run: Location, deadline: float) -> bool:
+    while time.monotonic() < deadline:
+        has_ended = (run / MANIFEST_FILE).exists()  # asked first, as the job writes this last
+        if file.exists():
+            return True
+        if has_ended:
+            raise ProflaunchError(f"the job of {run} ended before it could be profiled.")
+        time.sleep(_LOOK_INTERVAL_S)
+    return file.exists()

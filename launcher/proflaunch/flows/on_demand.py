@@ -1,0 +1,89 @@
+"""The launcher's part in on-demand profiling: it takes triggers in, and has each finished window stored."""
+
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+from proflaunch.flows.upload import begin_run
+from proflaunch.runs.meeting import MEETING_FILE
+from proflaunch.runs.record import write_json
+from proflaunch.runs.spool import DESTINATION_FILE, Spool
+from proflaunch.runs.storage import Location
+from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_file
+from proflaunch.runs.windows import TRIGGERS_FOLDER, done_marker
+
+_REMOTE_LOOK_INTERVAL_S = 5.0  # requests to an object store cost money, and the job may run for weeks
+_PATIENCE_FOR_ABSENT_RANKS_S = 30.0
+# Not -m, which would let the job's working folder shadow our imports.
+_STORER = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "from proflaunch.cli.store_window import main; sys.exit(main(sys.argv[1]))"
+)
+
+
+class WindowKeeper:
+    """A window is stored by another process, at low priority: reading traces must not slow or endanger the job."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._awaited: int | None = None
+        self._next_look = 0.0
+        self._begun: set[int] = set()
+        self._first_done_at: dict[int, float] = {}
+        self._handed_over: set[int] = set()
+        self._storer: subprocess.Popen[bytes] | None = None
+
+    def look(self, run: Location) -> None:
+        """Called about once a second while the job runs."""
+        if time.monotonic() >= self._next_look and self._has_rank_0():
+            self._next_look = time.monotonic() + (0 if run.is_local else _REMOTE_LOOK_INTERVAL_S)
+            self._accept_trigger(run)
+        for number, window in self._spool.windows().items():
+            if number not in self._begun:
+                begin_run(address_window(self._spool, number, run))
+                self._begun.add(number)
+            if number not in self._handed_over and self._is_recorded(number, window):
+                (self._spool.path / TRIGGERS_FOLDER / str(number)).unlink(missing_ok=True)
+                if not self.is_storing():
+                    self._handed_over.add(number)  # one that fails is tried again when the job ends
+                    command = [sys.executable, "-c", _STORER, str(window.path)]
+                    self._storer = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+
+    def is_storing(self) -> bool:
+        return self._storer is not None and self._storer.poll() is None
+
+    def hurry(self) -> None:
+        if self._storer:
+            self._storer.terminate()  # which only shortens its wait for other nodes
+
+    def _has_rank_0(self) -> bool:
+        ranks = self._spool.current_ranks()
+        return ranks[0].record.rank == 0 if ranks else self._spool.meeting().node_rank == 0
+
+    def _accept_trigger(self, run: Location) -> None:
+        number = self._awaited or first_unaccepted(run)
+        self._awaited = number
+        if request_file(run, number).exists():
+            if not acceptance_file(run, number).exists():  # or else rank 0 was on another node at the time
+                (self._spool.path / TRIGGERS_FOLDER / str(number)).touch()
+                acceptance_file(run, number).publish(b"")
+            self._awaited = None
+
+    def _is_recorded(self, number: int, window: Spool) -> bool:
+        ranks = window.ranks()
+        if not ranks or any(not done_marker(rank.folder).exists() and self._spool.runs(rank.record) for rank in ranks):
+            return False
+        waited_s = time.monotonic() - self._first_done_at.setdefault(number, time.monotonic())
+        return len(ranks) >= len(self._spool.current_ranks()) or waited_s > _PATIENCE_FOR_ABSENT_RANKS_S
+
+
+def address_window(spool: Spool, number: int, run: Location) -> Spool:
+    """Tells a window's spool where it belongs. The ranks that made it know nothing of storage."""
+    window, meeting, destination = spool.windows()[number], spool.meeting(), spool.destination()
+    token = f"{meeting.token}-{number}"
+    parent = f"{destination.output_dir.rstrip('/')}/{run.name}"
+    info = replace(destination.info, token=token, window=number)
+    write_json(window.path / MEETING_FILE, replace(meeting, name=window.path.name, token=token, attempt=0))
+    write_json(window.path / DESTINATION_FILE, replace(destination, output_dir=parent, info=info))
+    return window

@@ -1,0 +1,75 @@
+"""How the ranks learn of a trigger, and agree on its steps without a collective."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from statistics import median
+
+import torch.distributed as dist
+
+from proflaunch.config.schedule import Cycle, cycle_from
+from proflaunch.hook.guest import Guest
+from proflaunch.hook.layout import is_distributed
+from proflaunch.runs.windows import TRIGGERS_FOLDER
+
+_LOOKS_PER_SECOND = 1000  # by all ranks together; NCCL's watchdog asks the same store once a second from every rank
+_LOOKS_OF_NOTICE = 3
+_RECENT_STEPS = 9
+
+
+class Triggers:
+    """Rank 0 finds the trigger in its spool, chooses steps far enough ahead, and leaves them in the job's store."""
+
+    def __init__(self, guest: Guest) -> None:
+        self._guest = guest
+        self._served = 0
+        self.store_has_failed = False
+        self._last_number = 0
+        self.interval_s = max(1.0, guest.record.world_size / _LOOKS_PER_SECOND)
+
+    def look(self, step: int, step_times_s: Sequence[float]) -> Cycle | None:
+        """If there is a new trigger, enters its window."""
+        follows = self._guest.record.rank > 0 and is_distributed()
+        try:
+            window = self._read_choice() if follows else self._choose(step, step_times_s)
+        except RuntimeError:
+            self.store_has_failed = True  # asking again might stall every step for the store's timeout
+            raise
+        if window is None:
+            return None
+        self._served += 1
+        self._last_number, start = window
+        cycle = cycle_from(self._guest.plan.profile, start)
+        if step >= cycle.end:
+            return None  # this rank has missed it, which the merge reports
+        self._guest.enter_window(self._last_number)
+        return cycle
+
+    @property
+    def _key(self) -> str:
+        return f"proflaunch/window/{self._guest.record.attempt}/{self._served}"
+
+    def _read_choice(self) -> tuple[int, int] | None:
+        store = dist.distributed_c10d._get_default_store()
+        # Unlike get, this does not wait for the key; unlike check, every release of torch has it.
+        if not store.add(f"{self._key}/chosen", 0):
+            return None
+        number, start = json.loads(store.get(self._key))
+        return number, start
+
+    def _choose(self, step: int, step_times_s: Sequence[float]) -> tuple[int, int] | None:
+        numbers = map(int, os.listdir(self._guest.spool / TRIGGERS_FOLDER))
+        number = min((each for each in numbers if each > self._last_number), default=None)
+        if number is None or not step_times_s:
+            return None
+        has_peers = is_distributed() and dist.get_world_size() > 1
+        step_s = median(list(step_times_s)[-_RECENT_STEPS:])
+        # A peer looks only as a step begins, and may be a step ahead.
+        notice = math.ceil(_LOOKS_OF_NOTICE * self.interval_s / step_s) + 2 if has_peers else 0
+        window = number, max(step + notice, self._guest.plan.profile.skip_first)
+        if has_peers:
+            store = dist.distributed_c10d._get_default_store()
+            store.set(self._key, json.dumps(window))
+            store.add(f"{self._key}/chosen", 1)
+        return window

@@ -1,0 +1,120 @@
+"""A job trains unprofiled until it is triggered, and each window's results appear while it goes on."""
+
+import json
+import re
+
+import pytest
+
+from support.commands import SCRIPTS, Result, analyze, bare_torchrun, proflaunch
+from support.nodes import Node, checked_manifest, made_up_spool, read_folder, static_nodes
+from support.servers import BUCKET
+
+ENDLESS = SCRIPTS / "endless.py"
+ON_DEMAND = ("+profile=on_demand", "output.name=run")
+
+
+def steps_by_rank(files, window):
+    rows = files[f"{window}/detail.csv"].decode().splitlines()
+    header, found = rows[0].split(","), {}
+    for row in (dict(zip(header, line.split(","), strict=True)) for line in rows[1:]):
+        found.setdefault(int(row["rank"]), []).append(row["step"])
+    return found
+
+
+def extra_collectives(log):
+    """Beyond the two that each of the script's steps makes."""
+    return {int(calls) - 2 * int(steps) for steps, calls in re.findall(r"(\d+) steps, (\d+) collectives", log)}
+
+
+@pytest.mark.slow
+@pytest.mark.timing
+def test_two_triggers_give_two_windows_of_a_two_node_job(tmp_path, s3):
+    run = f"s3://{BUCKET}/triggered/run"
+    job = [ENDLESS, *ON_DEMAND, "--nproc-per-node=2", "profile.ranks=0-2", f"output.dir=s3://{BUCKET}/triggered"]
+    first, second = static_nodes(tmp_path, *job, "--", tmp_path, env=s3.env)
+    with first, second:
+        first.wait_for(lambda: f"proflaunch trigger {run}" in first.log)
+        before = proflaunch("trigger", run, "--wait", env=s3.env)
+        (tmp_path / "late").touch()
+        after = proflaunch("trigger", run, "--wait", env=s3.env)
+        assert (before.status, after.status) == (0, 0), before.stderr + after.stderr
+        assert "Rank 1 is slow" in after.stdout
+        assert "Rank 1 is slow" not in before.stdout
+        assert first.process.poll() is second.process.poll() is None
+        (tmp_path / "stop").touch()
+        assert [first.finish().status, second.finish().status] == [0, 0], first.log + second.log
+
+    files = s3.read_folder(run.removeprefix("s3://"))
+    assert checked_manifest(files)["status"] == "complete"
+    windows = [steps_by_rank(files, name) for name in ("window_1", "window_2")]
+    for steps in windows:
+        assert steps == dict.fromkeys(range(3), steps[0])
+        assert len(steps[0]) == 3
+    assert not set(windows[0][0]) & set(windows[1][0])
+    assert json.loads(files["window_2/summary.json"])["findings"][0]["cost_ms"] == pytest.approx(200, rel=0.1)
+    assert files["nd_real.csv"] == files["window_2/nd_real.csv"] != files["window_1/nd_real.csv"]
+    assert first.spools == second.spools == []
+    unprofiled = bare_torchrun(tmp_path, ENDLESS, ranks=2, args=[tmp_path])
+    assert extra_collectives(first.log + second.log) == extra_collectives(unprofiled.stdout) != set()
+
+
+@pytest.mark.slow
+def test_nodes_with_disks_of_their_own_record_the_same_steps(tmp_path):
+    first, second = static_nodes(tmp_path, ENDLESS, *ON_DEMAND, "--", tmp_path)
+    runs = [node.folder / "profiles" / "run" for node in (first, second)]
+    with first, second:
+        second.wait_for((runs[1] / "run.json").exists)
+        elsewhere = proflaunch("trigger", runs[1], "--timeout=1.5")
+        assert (elsewhere.status, "node of rank 0" in elsewhere.stderr) == (1, True)
+        assert proflaunch("trigger", runs[0]).stdout == f"{runs[0]}/window_1\n"
+        second.wait_for((runs[1] / "window_1/nodes/node_1.json").exists)
+        (tmp_path / "stop").touch()
+        assert [first.finish().status, second.finish().status] == [0, 0], first.log + second.log
+
+    traces = [[path.name.split(".")[1] for path in run.glob("window_1/rank_*/*.gz")] for run in runs]
+    assert traces[0] == traces[1] != []
+
+
+@pytest.mark.slow
+def test_a_window_that_a_failure_cuts_short_does_not_spoil_the_next(tmp_path):
+    (tmp_path / "fail").touch()
+    run = tmp_path / "node/profiles/run"
+    with Node(tmp_path / "node", ENDLESS, *ON_DEMAND, "--max-restarts=1", "--", tmp_path) as node:
+        node.wait_for((run / "run.json").exists)
+        cut_short = proflaunch("trigger", run, "--wait")
+        assert (cut_short.status, "0 of the window's 3 steps" in cut_short.stderr) == (1, True), cut_short.stderr
+        assert proflaunch("trigger", run, "--wait").status == 0
+        (tmp_path / "stop").touch()
+        result = node.finish()
+
+    assert result.status == 0
+    assert Result(0, "", "", run / "window_2").manifest["status"] == "complete"
+    assert checked_manifest(read_folder(run))["summaries"] == ["window_2/rank_0/summary.json"]
+    assert analyze(tmp_path, run).summary["mean"] == result.summary["mean"]
+    assert proflaunch("trigger", run).stderr == f"proflaunch: error: the job of {run} has ended.\n"
+
+
+@pytest.mark.slow
+def test_a_job_that_is_never_triggered_is_never_profiled(tmp_path):
+    with Node(tmp_path / "node", ENDLESS, *ON_DEMAND, "--", tmp_path) as node:
+        node.wait_for((tmp_path / "training_0").exists)
+        (tmp_path / "stop").touch()
+        result = node.finish()
+
+    assert (result.status, result.manifest["status"], result.record()["captures"]) == (0, "empty", [])
+    assert [warning["code"] for warning in result.manifest["warnings"]] == ["not_triggered"]
+
+
+def test_only_an_on_demand_run_can_be_triggered(tmp_path):
+    proflaunch("collect", made_up_spool(tmp_path / "spool", tmp_path).path)
+
+    for folder, message in ((tmp_path / "run", "+profile=on_demand"), (tmp_path / "none", "not a run folder")):
+        result = proflaunch("trigger", folder)
+        assert (result.status, message in result.stderr) == (2, True)
+        assert not (folder / "triggers").exists()
+
+
+def test_a_fixed_schedule_is_refused_beside_triggers():
+    result = proflaunch(ENDLESS, "+profile=on_demand", "profile.repeat=2", "--dry-run")
+
+    assert (result.status, "profile.repeat is for a fixed schedule" in result.stderr) == (2, True)
