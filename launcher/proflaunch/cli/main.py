@@ -19,6 +19,7 @@ COMMANDS = {
     "compare": "set runs side by side; gate on a slowdown; write one ND row for each",
     "timeline": "merge chosen ranks into one timeline for Perfetto",
     "doctor": "make the checks that precede a launch, and show what was found",
+    "completion": "print the shell code for tab completion",
 }
 _EXAMPLES = """
 examples:
@@ -56,11 +57,15 @@ def _dispatch(arguments: list[str]) -> int:
         hint = did_you_mean(first, [*COMMANDS, *(name for name in os.listdir() if name.endswith(".py"))])
         raise UsageError(f"{first} is neither a command nor a script.{hint}")
     command = arguments.pop(0) if first in COMMANDS else "run"
+    return run_command(command, arguments)
+
+
+def run_command(command: str, arguments: list[str]) -> int:
     return int(import_module(f"proflaunch.cli.{command}").main(arguments))
 
 
 def _help() -> str:
-    commands = "".join(f"\n  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
+    commands = "".join(f"\n  {name:<12}{purpose}" for name, purpose in COMMANDS.items())
     return (
         "usage: proflaunch [COMMAND] ...\n\n"
         "Profiles an unmodified PyTorch training script, and shows where each step goes.\n\n"

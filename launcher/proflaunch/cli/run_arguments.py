@@ -10,7 +10,7 @@ from proflaunch.config.overrides import KEY_TYPES, split_override
 from proflaunch.errors import UsageError, did_you_mean
 from proflaunch.launch.torchrun import Target
 
-_LAUNCH_FLAGS = {
+LAUNCH_FLAGS = {
     "--" + key.removeprefix("launch.").replace("_", "-"): key for key in KEY_TYPES if key.startswith("launch.")
 }
 _SHORT_FLAGS = {"-m": "--module", "-r": "--redirects", "-t": "--tee", "-h": "--help"}
@@ -48,14 +48,14 @@ def parse_run_arguments(arguments: list[str]) -> RunArguments:
             parsed.config_dir = Path(_value_of(word, words)).expanduser()
         elif flag == "--module" and parsed.target is None:
             wants_module = True
-        elif key := _LAUNCH_FLAGS.get(flag):
+        elif key := LAUNCH_FLAGS.get(flag):
             parsed.overrides.append(
                 (key, "true" if KEY_TYPES[key] is bool and not has_value else _value_of(word, words))
             )
         elif flag in _UNSUPPORTED_FLAGS:
             raise UsageError(f"{written} is not supported: the hook must start each rank's Python itself.")
         elif word.startswith("-"):
-            hint = did_you_mean(flag, [*_LAUNCH_FLAGS, *_OWN_FLAGS], cutoff=0.8)
+            hint = did_you_mean(flag, [*LAUNCH_FLAGS, *_OWN_FLAGS], cutoff=0.8)
             raise UsageError(f"unknown option {written}.{hint or _with_separator(ours, position, scripts)}")
         elif override and not (parsed.target is None and os.path.isfile(word)):
             parsed.overrides.append(override)

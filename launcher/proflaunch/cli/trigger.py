@@ -20,7 +20,7 @@ _EXAMPLES = """\
   proflaunch trigger s3://bucket/profiles/long-run --wait"""
 
 
-def parser() -> Parser:
+def _parser() -> Parser:
     parser = Parser("trigger", "Profiles the next steps of a job that was started with +profile=on_demand.", _EXAMPLES)
     parser.add_argument("run", metavar="RUN", help="the run folder, which the job names when it starts")
     parser.add_argument("--wait", action="store_true", help="wait for the window's results, and show them")
@@ -29,7 +29,7 @@ def parser() -> Parser:
 
 
 def main(arguments: list[str]) -> int:
-    parsed = parser().read(arguments)
+    parsed = _parser().read(arguments)
     run = Location.of(parsed.run)
     try:
         window = _request_window(run, parsed.timeout)

@@ -27,7 +27,7 @@ _MINIMUMS = {
     "output.timeout_s": 1,
     "output.merge_wait_s": 0,
 }
-_CHOICES = {
+CHOICES = {
     "profile.device": ("auto", "cpu", "cuda", "npu"),
     "profile.expected_device": ("cpu", "cuda", "npu"),
     "profile.activities": ("auto", "all", "cpu", "device"),
@@ -59,7 +59,10 @@ def validate(config: Config) -> None:
         value = attrgetter(key)(config)
         if value is not None and not value >= minimum:
             raise UsageError(f"{key}={value}: must be {minimum} or more.")
-    for key, choices in _CHOICES.items():
+    for name, degree in config.dims.given().items():
+        if degree > 1_000_000:
+            raise UsageError(f"dims.{name}={degree}: must be 1,000,000 or less.")
+    for key, choices in CHOICES.items():
         value = attrgetter(key)(config)
         for item in value if isinstance(value, list) else [value]:
             _check_choice(key, item, choices)

@@ -12,9 +12,8 @@ from proflaunch.runs.record import RankRecord
 
 def find_shortfalls(records: Sequence[RankRecord], profile: ProfileConfig, job_failed: bool) -> list[Notice]:
     if not records:
-        return [
-            _missing("no_steps", "no rank (a Python process with LOCAL_RANK set) started, so nothing was profiled.")
-        ]
+        cause = "no rank (a Python process with LOCAL_RANK set) started, and no other process stepped a torch optimizer"
+        return [_missing("no_steps", f"{cause}, so nothing was profiled.")]
     if all(record.selected is False for record in records):
         ranks = name_numbers("rank", (record.rank for record in records))
         return [_missing("rank_missing", f"profile.ranks={profile.ranks} selects none of the job's {ranks}.")]

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,10 +26,10 @@ _RESERVE_BYTES = 256 << 10  # freed when the disk is full, so that the record ca
 class Guest:
     """Keeps the rank's record, and turns every fault of ours into a warning in it."""
 
-    def __init__(self, spool: str) -> None:
+    def __init__(self, spool: str, variables: Mapping[str, str] = os.environ) -> None:
         self.spool = Path(spool)
         self.plan = read_plan(self.spool)
-        self.record = _identify_rank(self.spool)
+        self.record = _identify_rank(self.spool, variables)
         self._home = self.spool / f"attempt_{self.record.attempt}" / rank_folder(self.record.rank)
         self.folder = self._home  # where traces go
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -111,9 +111,9 @@ class Guest:
         self.forked = True
 
 
-def _identify_rank(spool: Path) -> RankRecord:
+def _identify_rank(spool: Path, variables: Mapping[str, str]) -> RankRecord:
     def number(variable: str, default: int = 0) -> int:
-        return int(os.environ.get(variable, default))
+        return int(variables.get(variable, default))
 
     # torchrun's own count leaves out restarts that another node caused.
     meeting = read_meeting(spool) if (spool / MEETING_FILE).exists() else None

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -122,8 +123,8 @@ def encode(content: object) -> bytes:
 
 def decode(content: bytes, kind: type[T], file: object) -> T:
     try:
-        return msgspec.json.decode(content, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return msgspec.json.decode(content.removeprefix(BOM_UTF8), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ProflaunchError(f"{file} is damaged ({error}). Copy it again.") from error
 
 

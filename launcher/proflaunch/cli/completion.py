@@ -1,0 +1,70 @@
+"""`proflaunch completion`: tab completion of commands, options, presets and keys."""
+
+import io
+import os
+import re
+from contextlib import redirect_stdout, suppress
+from importlib.resources import files
+
+from proflaunch.cli.main import COMMANDS, run_command
+from proflaunch.cli.parser import Parser
+from proflaunch.cli.run_arguments import LAUNCH_FLAGS, RunArguments, parse_run_arguments
+from proflaunch.config.overrides import KEY_TYPES
+from proflaunch.config.validate import CHOICES, RANK_MODES
+from proflaunch.errors import UsageError
+
+_SHELLS = ("bash", "zsh")
+_TAKE_KEYS = ("run", "wrap", "doctor")
+_EXAMPLES = """\
+  proflaunch completion bash >> ~/.bashrc
+  proflaunch completion zsh >> ~/.zshrc"""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(
+        "completion", "Prints the shell code that completes commands, options, presets and keys.", _EXAMPLES
+    )
+    parser.add_argument("shell", nargs="?", choices=_SHELLS, default="bash")
+    parser.add_argument("--line", help="print the words that could end this command line; the shell code asks this")
+    parsed = parser.read(arguments)
+    if parsed.line is None:
+        print((files("proflaunch.cli") / "shells" / f"completion.{parsed.shell}").read_text(encoding="utf-8"), end="")
+        return 0
+    _program, *before, typed = re.split(r"\s+", parsed.line.lstrip()) if " " in parsed.line.lstrip() else ("", "")
+    with suppress(UsageError):  # a line that is wrong already
+        print(*sorted({word for word in _candidates(before, typed) if word.startswith(typed)}), sep="\n", end="")
+    return 0
+
+
+def _candidates(before: list[str], typed: str) -> list[str]:
+    """With none, the shell completes file names."""
+    if "--" in before:
+        return []
+    command, rest = (before[0], before[1:]) if before and before[0] in COMMANDS else ("run", before)
+    if typed.startswith("-"):
+        return [*_options(command), *(LAUNCH_FLAGS if command == "run" else ()), *(() if before else ["--version"])]
+    if command not in _TAKE_KEYS:
+        return list(_SHELLS) if command == "completion" else []
+    parsed = parse_run_arguments(rest)
+    if "=" in typed:
+        key = typed.partition("=")[0]
+        return [f"{key}={value}" for value in _values(key.lstrip("+"), parsed)]
+    scripts = [name for name in os.listdir() if name.endswith(".py")] if command == "run" and not parsed.target else []
+    keys = ["+profile=", *(f"{key}=" for key in KEY_TYPES)]
+    return [*scripts, *(keys if before or typed.startswith("+") or "." in typed else COMMANDS)]
+
+
+def _options(command: str) -> list[str]:
+    """Read from the help, so that the two cannot differ."""
+    with redirect_stdout(io.StringIO()) as text, suppress(SystemExit):
+        run_command(command, ["--help"])
+    return ["--help", *re.findall(r"--[a-z][a-z-]+", text.getvalue().partition("examples:")[0])]
+
+
+def _values(key: str, parsed: RunArguments) -> list[str]:
+    if key in KEY_TYPES:
+        known = {**CHOICES, "profile.ranks": RANK_MODES}
+        return ["true", "false"] if KEY_TYPES[key] is bool else list(known.get(key, ()))
+    from proflaunch.config.compose import available_presets  # Hydra is slow to import
+
+    return list(available_presets(parsed.config_dir).get(key, ()))
