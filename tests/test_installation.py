@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 
 def must(*command, cwd=None):
-    result = run(command, cwd)
+    result = run(command, cwd, {"PYTHONDONTWRITEBYTECODE": ""})  # so that only what is imported is compiled, once
     assert result.status == 0, result.stderr
     return result.stdout
 

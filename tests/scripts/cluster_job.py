@@ -12,7 +12,6 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=13)
@@ -33,6 +32,8 @@ rank, size = dist.get_rank(), dist.get_world_size()
 group = dist.new_group(timeout=timedelta(seconds=6)) if args.slow_profiler else None
 Path(f"rank_{rank}.pid").write_text(str(os.getpid()))
 if args.stages:
+    from torch.distributed.device_mesh import init_device_mesh  # not in torch 2.1
+
     mesh = init_device_mesh("cpu", (size // args.stages, args.stages), mesh_dim_names=("dp", "pp"))
 if args.child:
     Path(f"child_{rank}.pid").write_text(str(subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 300"]).pid))

@@ -8,7 +8,8 @@ import torch
 from proflaunch.config.schedule import Cycle
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.hook.guest import Guest
-from proflaunch.hook.patches import close_range, open_range
+from proflaunch.hook.open_ranges import OpenRanges
+from proflaunch.hook.patches import Patches, close_range, open_range
 
 _RECORDING_OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
@@ -76,6 +77,8 @@ class TorchProfiler:
         self._step_range: Any = None
         self._profiler = profiler_type(activities=activities, **recording_options(profile))
         self._profiler.prepare_trace()
+        self._patches = Patches(guest)
+        self._ranges = OpenRanges(self._patches)
 
     def begin_step(self, step: int) -> None:
         if step < self._first_kept:
@@ -85,6 +88,9 @@ class TorchProfiler:
 
     def stop(self) -> None:
         self._start_or_end_step()  # torch cannot stop a profiler that has only warmed up
+        # A range that began under this profiler and ends under the next writes to freed memory in many releases.
+        self._patches.run("ending the step's ranges", self._ranges.end_all, None)
+        self._patches.remove()
         self._profiler.stop_trace()
 
     def export(self) -> Path:
