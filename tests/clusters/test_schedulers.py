@@ -9,7 +9,8 @@ from proflaunch.cli.main import main
 from proflaunch.config.schema import LaunchConfig
 from proflaunch.errors import UsageError
 from proflaunch.launch.schedulers import first_slurm_host
-from proflaunch.launch.topology import check_topology, find_topology
+from proflaunch.launch.topology import find_topology
+from proflaunch.launch.topology_checks import check_topology
 
 from support.nodes import JOB
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proflaunch.launch.checks import visible_accelerators
+from proflaunch.launch.devices import visible_accelerators
 
 from support.commands import EXAMPLES, profile
 

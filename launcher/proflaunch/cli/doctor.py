@@ -9,9 +9,12 @@ from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
 from proflaunch.config.schema import Config
 from proflaunch.errors import UsageError, printable
-from proflaunch.launch.checks import check_back_end, check_ranks, check_target, visible_accelerators
+from proflaunch.launch.checks import check_ranks, check_target
+from proflaunch.launch.devices import check_back_end, visible_accelerators
 from proflaunch.launch.space import check_spool, check_storage
-from proflaunch.launch.topology import check_topology, find_topology
+from proflaunch.launch.topology import find_topology
+from proflaunch.launch.topology_checks import check_topology
+from proflaunch.launch.torchrun import Target
 from proflaunch.runs.naming import already_used, is_used
 from proflaunch.runs.spool import spool_parent
 from proflaunch.runs.storage import Location
@@ -41,7 +44,7 @@ def main(arguments: list[str]) -> int:
         "storage": _storage,
     }
     if target := parsed.target:
-        checks["script"] = lambda _config: check_target(target) or [target.name]  # type: ignore[func-returns-value]
+        checks["script"] = lambda _config: _script(target)
     status = 0
     for subject, check in checks.items():
         try:
@@ -50,6 +53,11 @@ def main(arguments: list[str]) -> int:
             verdict, lines, status = "FAILED", [str(error)], error.status
         print(printable(f"{verdict:<8}{subject:<10}" + f"\n{'':18}".join(lines)), flush=True)
     return status
+
+
+def _script(target: Target) -> list[str]:
+    check_target(target)
+    return [target.name]
 
 
 def _versions(_config: Config) -> list[str]:

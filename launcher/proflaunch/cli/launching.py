@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from proflaunch.analysis.options import Options
+from proflaunch.cli import store_window
 from proflaunch.cli.console import Warner, say
 from proflaunch.cli.storing import Stored, store_run, unfinished_run
 from proflaunch.config.compose import to_yaml
@@ -23,10 +24,12 @@ from proflaunch.flows.on_demand import WindowKeeper
 from proflaunch.flows.rules_file import with_rules_file
 from proflaunch.flows.upload import Uploader
 from proflaunch.hook.plan import PLAN_FILE, Plan
-from proflaunch.launch.checks import check_back_end, check_ranks, check_target
+from proflaunch.launch.checks import check_ranks, check_target
+from proflaunch.launch.devices import check_back_end
 from proflaunch.launch.space import check_spool, check_storage
 from proflaunch.launch.supervisor import Command, supervise
-from proflaunch.launch.topology import Topology, check_topology, find_topology
+from proflaunch.launch.topology import Topology, find_topology
+from proflaunch.launch.topology_checks import check_topology
 from proflaunch.launch.torchrun import Target, torchrun_command
 from proflaunch.runs.credentials import scrub, scrub_command
 from proflaunch.runs.ending import JobEnd
@@ -108,7 +111,7 @@ def run_job(prepared: Prepared, starter: Callable[[Path], Command], command: lis
     config, topology = prepared.config, prepared.topology
     spool = _new_spool(prepared, command)
 
-    keeper = WindowKeeper(spool)
+    keeper = WindowKeeper(spool, store_window.COMMAND)
 
     @cache
     def announce(folder: str) -> None:

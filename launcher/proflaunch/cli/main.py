@@ -1,5 +1,6 @@
 """Picks the command, and turns our errors into one message and an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -32,6 +33,8 @@ Each command has its own --help."""
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name in a trace may be outside the terminal's encoding
     try:
         return _dispatch(arguments)
     except ProflaunchError as error:

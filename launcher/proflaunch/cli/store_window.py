@@ -6,9 +6,12 @@ from pathlib import Path
 
 from proflaunch.cli.console import Warner
 from proflaunch.cli.storing import Hurry, store_share, unfinished_run
+from proflaunch.launch.children import python_command
 from proflaunch.launch.signals import WARNING_SIGNALS, handling
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.spool import Spool
+
+COMMAND = python_command(f"import {__name__} as storer; sys.exit(storer.main(sys.argv[1]))")
 
 
 def main(path: str) -> int:

@@ -1,7 +1,6 @@
 """The launcher's part in on-demand profiling: it takes triggers in, and has each finished window stored."""
 
 import subprocess
-import sys
 import time
 from dataclasses import replace
 
@@ -15,18 +14,15 @@ from proflaunch.runs.windows import TRIGGERS_FOLDER, done_marker
 
 _REMOTE_LOOK_INTERVAL_S = 5.0  # requests to an object store cost money, and the job may run for weeks
 _PATIENCE_FOR_ABSENT_RANKS_S = 30.0
-# Not -m, which would let the job's working folder shadow our imports.
-_STORER = (
-    "import sys; sys.path[:] = filter(None, sys.path); "
-    "from proflaunch.cli.store_window import main; sys.exit(main(sys.argv[1]))"
-)
 
 
 class WindowKeeper:
     """A window is stored by another process, at low priority: reading traces must not slow or endanger the job."""
 
-    def __init__(self, spool: Spool) -> None:
+    def __init__(self, spool: Spool, store_command: list[str]) -> None:
+        """`store_command` takes a window's spool as one more argument."""
         self._spool = spool
+        self._store_command = store_command
         self._awaited: int | None = None
         self._next_look = 0.0
         self._begun: set[int] = set()
@@ -47,7 +43,7 @@ class WindowKeeper:
                 (self._spool.path / TRIGGERS_FOLDER / str(number)).unlink(missing_ok=True)
                 if not self.is_storing():
                     self._handed_over.add(number)  # one that fails is tried again when the job ends
-                    command = [sys.executable, "-c", _STORER, str(window.path)]
+                    command = [*self._store_command, str(window.path)]
                     self._storer = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
     def is_storing(self) -> bool:

@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -11,6 +10,7 @@ import torch.distributed as dist
 from proflaunch.config.schedule import Cycle, upcoming_cycle
 from proflaunch.hook.guest import Guest
 from proflaunch.hook.layout import Layout, is_distributed
+from proflaunch.hook.other_profilers import OtherProfilers
 from proflaunch.hook.patches import Patches
 from proflaunch.hook.profilers import resolve_device
 from proflaunch.hook.selection import is_selected
@@ -43,15 +43,14 @@ class Conductor:
         self._cycle_begun = False
         self._window: Window | None = None
         self._unexported: list[Window] = []
-        self._other_profilers: set[int] = set()
-        self._in_own_profiler = self._gave_way = False
+        self._gave_way = False
         self._step_began = self._saved_at = self._next_chores = time.monotonic()
         self._triggers = Triggers(guest) if self._profile.on_demand else None
         self._first_undisturbed = _SETTLING_STEPS
         self._step_times_s: deque[float] = deque(maxlen=_STEP_TIMES_KEPT)
         self._termination = Termination(lambda: guest.attempt("saving on SIGTERM", self.finish))
         patches = Patches(guest)
-        self._watch_other_profilers(patches)
+        self._other_profilers = OtherProfilers(patches, self._give_way)
         self._layout = Layout(patches)
         self._steps = StepFinder(patches, self._on_step)
 
@@ -116,15 +115,12 @@ class Conductor:
         self._guest.attempt("listing the process groups", self._layout.record_groups)
         if record.selected is None:
             record.selected = is_selected(self._guest, self._layout.pipeline_ranks())
-        if record.selected and (self._other_profilers or torch._C._autograd._profiler_enabled()):
+        if record.selected and self._other_profilers.any_runs():
             self._stand_aside(cycle)
         elif record.selected:
             record.device = record.device or resolve_device(self._guest)
-            self._in_own_profiler = True
-            try:
+            with self._other_profilers.starting_ours():
                 self._window = Window(self._guest, cycle, self._steps.engine_type)
-            finally:
-                self._in_own_profiler = False
             self._termination.arm()
         self._save()
 
@@ -154,25 +150,7 @@ class Conductor:
         self._guest.record.unprofiled_step_ms = [round(seconds * 1e3, 3) for seconds in self._step_times_s]
         self._guest.save()
 
-    def _watch_other_profilers(self, patches: Patches) -> None:
-        """Two profilers at once crash the process or empty one of the traces, so ours gives way."""
-
-        def watch(kind: type, begin: str, end: str) -> None:
-            patches.around(kind, begin, self._give_way)
-            patches.around(kind, end, after=lambda args, _: self._other_profilers.discard(id(args[0])))
-
-        profiler = torch.autograd.profiler
-        watch(profiler.profile, "_prepare_trace", "__exit__")
-        watch(profiler.emit_nvtx, "__enter__", "__exit__")
-        patches.when_imported(
-            "torch_npu.profiler.profiler_interface",
-            lambda module: watch(module._ProfInterface, "init_trace", "finalize_trace"),
-        )
-
-    def _give_way(self, args: tuple[Any, ...], _kwargs: Any) -> None:
-        if self._in_own_profiler or not getattr(args[0], "enabled", True):
-            return
-        self._other_profilers.add(id(args[0]))
+    def _give_way(self) -> None:
         if self._window and self._cycle:
             self._stand_aside(self._cycle)
             with self._termination.postponed():

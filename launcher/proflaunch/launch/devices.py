@@ -1,0 +1,72 @@
+"""Finds out whether this machine has the device that is to be profiled, without importing torch."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from proflaunch.config.schema import Config, LaunchConfig
+from proflaunch.errors import Notice, UsageError
+from proflaunch.launch.children import python_command
+from proflaunch.launch.torchrun import effective
+
+_PROBES = {
+    "cuda": "import torch; print(torch.cuda.device_count())",
+    "npu": "import torch, torch_npu; print(torch.npu.device_count())",
+}
+_PROBE_TIMEOUT_S = 180
+_VISIBLE_DEVICES = {"CUDA_VISIBLE_DEVICES": "nvidia[0-9]*", "ASCEND_RT_VISIBLE_DEVICES": "davinci[0-9]*"}
+
+
+def check_back_end(config: Config) -> list[Notice]:
+    """Raises on what would waste the run, and returns hints."""
+    if find_spec("torch") is None:
+        raise UsageError(f"torch is not installed for {sys.executable}. Install proflaunch beside your torch.")
+    if config.profile.enabled:
+        _check_device(config)
+    return _unused_accelerators(config.launch)
+
+
+def _check_device(config: Config) -> None:
+    device = config.profile.device
+    if device in _PROBES:
+        count, reason = _probe_device(device)
+        if not count:
+            raise UsageError(
+                f"profile.device={device}, but {reason}. To profile whatever the job uses, set profile.device=auto."
+            )
+    elif config.profile.activities == "device" and not any(_probe_device(name)[0] for name in _PROBES):
+        raise UsageError("profile.activities=device, but this machine has no accelerator. Use auto or cpu.")
+
+
+def _probe_device(device: str) -> tuple[int, str]:
+    """How many there are, and if none, why. In a child process, so that torch stays out of ours."""
+    if device == "npu" and find_spec("torch_npu") is None:
+        return 0, "torch_npu is not installed"
+    command = python_command(_PROBES[device])
+    try:
+        probe = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PROBE_TIMEOUT_S)
+    except subprocess.TimeoutExpired:
+        return 0, f"the driver gave no answer in {_PROBE_TIMEOUT_S} s"
+    if probe.returncode:
+        return 0, f"looking for it failed: {(probe.stderr.strip().splitlines() or ['no message'])[-1]}"
+    counts = [int(line) for line in probe.stdout.splitlines() if line.isdigit()]
+    return (counts or [0])[-1], f"torch finds no {device.upper()} device"
+
+
+def visible_accelerators() -> int:
+    """From the environment and /dev alone: asking torch would take seconds."""
+    for variable, device_files in _VISIBLE_DEVICES.items():
+        if present := len(list(Path("/dev").glob(device_files))):
+            listed = os.environ.get(variable)
+            return present if listed is None else len([name for name in listed.split(",") if name not in ("", "-1")])
+    return 0
+
+
+def _unused_accelerators(launch: LaunchConfig) -> list[Notice]:
+    ranks = effective(launch, "nproc_per_node") or "1"
+    if not ranks.isdigit() or int(ranks) >= (available := visible_accelerators()):
+        return []
+    message = f"this run uses {ranks} of {available} accelerators. launch.nproc_per_node=auto uses them all."
+    return [Notice("accelerators_unused", message)]
