@@ -16,6 +16,7 @@ slow = pytest.mark.slow
         ("chained", [], 1, 3),
         pytest.param("sharded", [], 2, 1, marks=slow),
         pytest.param("in_backward", [], 1, 1, marks=slow),
+        pytest.param("overflows", [], 1, 1, marks=slow),
         pytest.param("closure", [], 1, 1, marks=slow),
         pytest.param("gradient_penalty", [], 1, 1, marks=slow),
         pytest.param("gan", ["profile.step.every=3", "dims.MB=1"], 1, 1, marks=slow),
@@ -33,6 +34,13 @@ def test_one_step_an_iteration(tmp_path, shape, overrides, ranks, micro_batches)
     assert summary["mean"]["comp_fw"] > 0
     assert summary["mean"]["comp_rec"] == summary["mean"]["unclassified"] == 0
     assert summary["dims"]["OP"] == (2 if shape == "sharded" else 1)
+
+
+@slow
+def test_a_frameworks_update_ends_a_step_though_backward_is_replayed_unseen(tmp_path):
+    result = profile(tmp_path, LOOPS, *SHORT_WINDOW, args=["replayed"])
+
+    assert (result.record()["backward_passes"], result.record()["steps"], result.summary["steps"]) == (1, 6, [3, 4])
 
 
 @slow

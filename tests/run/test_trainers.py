@@ -1,24 +1,33 @@
-"""Trainers that people use, unmodified."""
+"""Trainers that people use, unmodified. Those that need an environment of their own are in tests/frameworks."""
 
-from statistics import median
+import sys
+from pathlib import Path
 
 import pytest
 
-from support.commands import SCRIPTS, bare_torchrun, profile
+from support.commands import SCRIPTS, bare_torchrun, free_port, profile
+from support.frameworks import OFFLINE, WINDOW, check_split, wrap_and_compare
 
 TRAINERS = SCRIPTS / "trainers.py"
+pytestmark = [pytest.mark.slow, pytest.mark.timing]
 
 
-@pytest.mark.slow
-@pytest.mark.timing
-@pytest.mark.parametrize("name", ["trainer", "lightning"])
-def test_the_same_loss_the_true_layout_and_the_planted_delay(tmp_path, name):
-    result = profile(tmp_path, TRAINERS, "profile.skip_first=2", "profile.active=10", ranks=2, args=[name])
+@pytest.mark.parametrize(
+    ("name", "shards", "column"), [("trainer", 1, "dp_wait"), ("lightning", 1, "dp_wait"), ("fsdp1", 2, "op_wait")]
+)
+def test_the_same_loss_the_true_layout_and_the_planted_delay(tmp_path, name, shards, column):
+    result = profile(tmp_path, TRAINERS, *WINDOW, ranks=2, args=[name], env=OFFLINE)
 
     assert result.stdout.startswith("loss "), result.stderr
-    assert result.stdout == bare_torchrun(tmp_path, TRAINERS, 2, [name]).stdout
-    assert [result.record(rank)["steps"] for rank in (0, 1)] == [13, 13]
-    assert result.summary["dims"] == {"DP": 2, "MP": 1, "PP": 1, "CP": 1, "EP": 1, "MB": 2, "MBS": 3, "OP": 1}
-    assert result.summary["mean"]["unclassified"] == 0
-    waits = [row["dp_wait"] for row in result.detail(0)]
-    assert median(waits[5:]) - median(waits[:5]) == pytest.approx(300, rel=0.1)
+    assert result.stdout == bare_torchrun(tmp_path, TRAINERS, 2, [name], OFFLINE).stdout
+    check_split(result, {"DP": 2, "OP": shards}, {0: column})
+
+
+def test_accelerate_launch(tmp_path):
+    # --multi_gpu only makes it start several ranks. The script chooses the CPU.
+    ranks = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    command = [Path(sys.executable).with_name("accelerate"), "launch", *ranks, TRAINERS, "accelerate"]
+
+    result = wrap_and_compare(tmp_path, command, {"HF_HOME": str(tmp_path)})
+
+    check_split(result, {"DP": 2}, {0: "dp_wait"})

@@ -4,7 +4,17 @@ import sys
 
 import pytest
 
-from support.commands import EXAMPLES, SCRIPTS, SHORT_WINDOW, free_port, is_running, profile, proflaunch, wait_until
+from support.commands import (
+    EXAMPLES,
+    SCRIPTS,
+    SHORT_WINDOW,
+    free_port,
+    is_running,
+    profile,
+    proflaunch,
+    wait_until,
+    wrap,
+)
 from support.nodes import Node
 
 TINY = "--steps=6 --width=32 --layers=1"
@@ -15,12 +25,6 @@ def shell_script(folder, job, options="--nproc-per-node=2", port=None):
     torchrun = f"{sys.executable} -m torch.distributed.run --master-addr=127.0.0.1 --master-port={port or free_port()}"
     (folder / "train.sh").write_text(f"{torchrun} {options} {job}\necho after\n")
     return ["bash", folder / "train.sh"]
-
-
-def wrap(folder, *command, env=None):
-    result = proflaunch("wrap", *SHORT_WINDOW, "output.name=run", "--", *command, cwd=folder, env=env)
-    result.folder = folder / "profiles" / "run"
-    return result
 
 
 def traffic(result):
@@ -49,6 +53,38 @@ def test_only_ranks_are_hooked_and_the_sites_own_sitecustomize_still_runs(tmp_pa
     result = wrap(tmp_path, "bash", "-c", line, env={"PYTHONPATH": str(tmp_path)})
 
     assert (result.status, result.stdout.splitlines()) == (5, ["the site False", "the site True", "the site False"])
+
+
+@slow
+def test_a_process_that_trains_alone_is_a_rank_and_one_that_only_builds_an_optimizer_is_not(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import subprocess, sys, torch\n"
+        "model = torch.nn.Linear(4, 1)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
+        "sys.argv[1:] or sys.exit(subprocess.call([sys.executable, __file__, 'child']))\n"
+        "for _ in range(6):\n"
+        "    model(torch.ones(5, 4)).sum().backward()\n"
+        "    optimizer.step()"
+    )
+
+    result = wrap(tmp_path, sys.executable, "train.py")
+
+    assert (result.record()["steps"], result.summary["steps"], result.summary["dims"]["MBS"]) == (6, [3, 4], 5)
+    assert (result.status, result.manifest["status"]) == (0, "complete")
+
+
+@slow
+def test_ranks_with_no_local_rank_are_found_as_they_join_their_group(tmp_path):
+    job = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} WORLD_SIZE=2 {sys.executable} {SCRIPTS / 'loops.py'}"
+
+    result = wrap(tmp_path, "bash", "-c", f"RANK=1 {job} & RANK=0 {job}; wait")
+
+    assert [result.record(rank)["steps"] for rank in (0, 1)] == [6, 6]
+    assert (result.summary["dims"]["DP"], result.summary["mean"]["unclassified"], result.codes - {"odd_step"}) == (
+        2,
+        0,
+        set(),
+    )
 
 
 def test_a_command_that_starts_no_rank_is_told_so(tmp_path):

@@ -101,6 +101,26 @@ def with_side_traffic():
     return step
 
 
+def with_overflows():
+    """Two optimizers under one scaler, which skips both in every other iteration."""
+    optimizers, scaler = [sgd(parameters[:2]), sgd(parameters[2:])], torch.amp.GradScaler("cpu")
+
+    def scaled_step():
+        scaler.scale(model(torch.randn(5, 8)).sum() * (torch.inf if step % 2 else 1)).backward()
+        for optimizer in optimizers:
+            scaler.step(optimizer)
+            optimizer.zero_grad()
+        scaler.update()
+
+    return scaled_step
+
+
+def replayed():
+    """As under a CUDA graph: after the first iteration the gradients come with no call of autograd."""
+    optimizer, scaler = sgd(parameters), torch.amp.GradScaler("cpu", enabled=False)
+    return lambda: (step or backward(), scaler.step(optimizer))
+
+
 def with_slow_loader():
     batches = iter(torch.utils.data.DataLoader(range(args.steps), collate_fn=lambda _: time.sleep(0.1)))
     step = stepping(sgd(parameters))
@@ -119,6 +139,8 @@ SHAPES = {
     "closure": with_closure,
     "gradient_penalty": with_gradient_penalty,
     "gan": gan,
+    "replayed": replayed,
+    "overflows": with_overflows,
     "side_traffic": with_side_traffic,
     "slow_loader": with_slow_loader,
     "by_hand": lambda: by_hand,

@@ -1,30 +1,13 @@
-"""A tiny Llama under Hugging Face's Trainer, Accelerate or Lightning. Rank 1's later batches come 300 ms late."""
+"""A tiny Llama under Hugging Face's Trainer, Accelerate, Lightning or FSDP1."""
 
-import os
 import sys
-import time
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from lateness import ACCUMULATE, BATCH, RANK, STEPS, plant_delay, tiny_llama
 
-STEPS, ACCUMULATE, BATCH, FIRST_LATE_STEP = 13, 2, 3, 8
-RANK = int(os.environ["RANK"])
-
-torch.manual_seed(0)
-sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "vocab_size": 64}
-llama = LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, **sizes))
+llama = tiny_llama()
+plant_delay(llama)
 samples = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(64, (STEPS * ACCUMULATE * BATCH * 2, 8))]
-calls = []
-
-
-def be_late(_module, _inputs):
-    step, micro_batch = divmod(len(calls), ACCUMULATE)
-    calls.append(None)
-    if RANK == 1 and step >= FIRST_LATE_STEP and micro_batch == ACCUMULATE - 1:
-        time.sleep(0.3)
-
-
-llama.register_forward_pre_hook(be_late)
 
 
 def trainer():
@@ -83,6 +66,24 @@ def lightning():
     job.fit(Task(), torch.utils.data.DataLoader(samples, BATCH))
 
 
-{"trainer": trainer, "accelerate": accelerate, "lightning": lightning}[sys.argv[1]]()
+def fsdp1():
+    from torch.distributed.fsdp import FullyShardedDataParallel
+    from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+
+    torch.distributed.init_process_group("gloo")
+    policy = ModuleWrapPolicy({type(llama.model.layers[0])})
+    model = FullyShardedDataParallel(llama, auto_wrap_policy=policy, device_id=torch.device("cpu"))
+    optimizer = torch.optim.AdamW(model.parameters())
+    for index, batch in enumerate(torch.utils.data.DataLoader(samples[RANK::2], BATCH), 1):
+        model(**batch).loss.backward()
+        if index % ACCUMULATE == 0:
+            model.clip_grad_norm_(1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+    return model
+
+
+trained = {"trainer": trainer, "accelerate": accelerate, "lightning": lightning, "fsdp1": fsdp1}[sys.argv[1]]() or llama
+loss = trained(**{name: tokens[None] for name, tokens in samples[0].items()}).loss.item()
 if RANK == 0:
-    print(f"loss {llama(**{name: tokens[None] for name, tokens in samples[0].items()}).loss.item()!r}")
+    print(f"loss {loss!r}")

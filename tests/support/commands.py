@@ -88,6 +88,12 @@ def profile(folder, target, *overrides, ranks=1, args=(), env=None):
     return result
 
 
+def wrap(folder, *command, window=SHORT_WINDOW, env=None):
+    result = proflaunch("wrap", *window, "output.name=run", "--", *command, cwd=folder, env=env)
+    result.folder = folder / "profiles" / "run"
+    return result
+
+
 def analyze(folder, *arguments):
     result = proflaunch("analyze", *arguments, "--out", folder / "results")
     result.folder = folder / "results"

@@ -15,6 +15,8 @@ _OPTIMIZER = rf"Optimizer\.step|torch/optim/|components/optim|clip_grad|zero_gra
 _MODULE_CALL = rf"^nn\.Module: |^{marks.FORWARD}"
 # DTensor applies these in backward, and a custom Function is numbered even with gradients off.
 _NEVER_RECOMPUTED = "^(NestedRedistribute|_FromTorchTensor)$"
+# Hooks such as DeepSpeed's take a view with gradients on, only to find a parameter's accumulator.
+_FORWARD_WORK = rf"^aten::(?!(view|expand)(_as)?$)|^{marks.FORWARD}"
 
 
 class Passes:
@@ -86,7 +88,7 @@ def _recomputation(host: Host, nodes: Cover, with_gradients: Mask) -> Cover:
     rows = rows[~excluded.holds(host.start[rows])]
     # Custom Functions count only beside such an operator, since backward code often applies them itself.
     node = nodes.index_of(host.start[rows])
-    recomputing_nodes = node[host.named(f"^aten::|^{marks.FORWARD}")[rows]]
+    recomputing_nodes = node[host.named(_FORWARD_WORK)[rows]]
     return host.cover(rows[np.isin(node, recomputing_nodes)])
 
 

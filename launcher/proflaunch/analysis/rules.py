@@ -62,7 +62,16 @@ GROUP_NAMES = (
     GroupName("EXPERT_MODEL_PARALLEL_GROUP", "expert", "EP"),
     GroupName("EXPERT_TENSOR_AND_MODEL_PARALLEL_GROUP", "expert"),
     GroupName("(INT(RA|ER)_PARTIAL_)?(EXPERT_)?DATA_PARALLEL_GROUP(_WITH_CP)?(_GLOO|_AG)?", "data"),
+    GroupName(r"HIERARCHICAL_EXPERT_DATA_PARALLEL_GROUP(_GLOO)?_L\d+", "data"),
+    GroupName(r"HYBRID_DP_CP_GROUP_\d+", "context"),
+    GroupName("INTRA_DISTRIBUTED_OPTIMIZER_INSTANCE_GROUP", "mixed"),
     GroupName("(MODEL|TENSOR_AND_(DATA|CONTEXT)|EXPERT_TENSOR_MODEL_PIPELINE)_PARALLEL_GROUP(_WITH_CP)?", "mixed"),
+    # DeepSpeed's groups have no names. The hook gives them these.
+    GroupName("deepspeed_data", "data"),
+    GroupName("deepspeed_tensor", "tensor", "MP"),
+    GroupName("deepspeed_pipeline", "pp", "PP"),
+    GroupName("deepspeed_sequence", "context", "CP"),
+    GroupName("deepspeed_expert", "expert", "EP"),
     # MindSpeed's labels for HCCL. Its `mp` spans tensor and pipeline parallelism.
     GroupName("tp", "tensor", "MP"),
     GroupName("pp", "pp", "PP"),
@@ -100,6 +109,7 @@ _FSDP = (
     r"|_flat_param|_runtime_utils)|_composable/fsdp/_fsdp_\w+)\.py\(\d+\): (?!\w*wrapper)"
 )
 _MEGATRON = "megatron/core/"
+_DEEPSPEED = "deepspeed/runtime/"
 
 SITE_RULES = (
     # HyperParallel.
@@ -149,9 +159,36 @@ SITE_RULES = (
     SiteRule(f"{_MEGATRON}distributed/finalize_model_grads.*embedding", "pp", "shared embedding all-reduce"),
     SiteRule(f"{_MEGATRON}distributed/param_and_grad_buffer", "data", "grad and param sync"),
     SiteRule(f"{_MEGATRON}optimizer/clip_grads", "dp", "grad-norm all-reduce"),
+    SiteRule(
+        rf"{_MEGATRON}(timers|rerun_state_machine)\.py.*: (start|stop|_get_\w+|_reduce_\w+)$", "dp", "trainer sync"
+    ),
+    SiteRule(r"megatron/training/training\.py", "dp", "trainer sync", ("barrier",)),
+    # DeepSpeed. ZeRO-1 and -2 scatter gradients by reducing them whole and keeping a part.
+    SiteRule(
+        rf"{_DEEPSPEED}zero/stage(_1_and_2|3)\.py.*: (average_tensor|allreduce_bucket|__avg_scatter\w*)$",
+        "op",
+        "zero grad reduce-scatter",
+        overrides_name=True,
+    ),
+    SiteRule(
+        rf"{_DEEPSPEED}(zero/(partition_parameters|stage3)\.py|utils\.py.*: all_gather\w*_dp_groups$)",
+        "op",
+        "zero param all-gather",
+        ("all_gather",),
+        overrides_name=True,
+    ),
+    SiteRule(rf"{_DEEPSPEED}.*: \w*(overflow|grad_norm|global_norm)\w*$", "dp", "grad-norm all-reduce", REDUCTIONS),
+    SiteRule(rf"{_DEEPSPEED}engine\.py.*: allreduce_bucket$", "dp", "grad all-reduce"),
+    SiteRule(rf"{_DEEPSPEED}pipe/p2p\.py", "pp", "pipeline p2p", overrides_name=True),
+    SiteRule(rf"{_DEEPSPEED}pipe/.*: \w*reduce_tied\w*$", "pp", "shared embedding all-reduce"),
+    SiteRule(r"deepspeed/(moe/sharded_moe|module_inject/auto_ep_layer)\.py", "ep", "expert parallel", ALL_TO_ALL),
+    SiteRule(r"deepspeed/sequence/layer\.py", "cp", "context parallel", ALL_TO_ALL),
+    SiteRule(r"deepspeed/module_inject/layers\.py", "tensor", "tensor parallel"),
     # Trainers' own traffic. Only these functions, since their other frames enclose the whole model.
     SiteRule(r"lightning/(\w+/)?strategies/.*: (barrier|broadcast|reduce|all_gather)$", "dp", "trainer sync"),
     SiteRule(r"lightning/.*: _broadcast_sigterm_tensor$", "dp", "trainer sync"),
+    SiteRule(r"accelerate/utils/operations\.py.*: (_gpu_\w+|reduce|broadcast_object_list)$", "dp", "trainer sync"),
+    SiteRule(r"accelerate/(state\.py.*: wait_for_everyone|utils/random\.py.*: synchronize_\w+)$", "dp", "trainer sync"),
     # Kernels whose name is their purpose.
     SiteRule("(dpsk::ep|deep_ep)::.*pp_(send|recv)", "pp", "pipeline p2p"),
     SiteRule("(dpsk::ep|deep_ep)::", "ep", "expert parallel"),

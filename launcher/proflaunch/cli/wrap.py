@@ -14,7 +14,7 @@ _SITE_FOLDER = Path(__file__).resolve().parent.parent / "hook" / "site"
 _HELP = """\
 usage: proflaunch wrap [--dry-run] [--config-dir DIR] [KEY=VALUE ...] -- COMMAND ...
 
-Profiles the ranks that the command starts: every Python process that is given LOCAL_RANK.
+Profiles the ranks that the command starts: every Python process that is given LOCAL_RANK, or that trains.
 The keys are those of `proflaunch run`. The command decides how many ranks there are and where they meet.
 
 examples:

@@ -1,14 +1,16 @@
 """Learns the rank's process groups, what they are called, and the dimensions that the job states."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
 
+from proflaunch.hook.frameworks import STATEMENTS, Statement, watch
 from proflaunch.hook.patches import FAILED, Patches
 from proflaunch.runs.record import Group
 
 _MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
-_PIPELINE_SCHEDULES = ("PipelineScheduleSingle", "PipelineScheduleMulti")
 _PIPELINE_LABELS = {"mesh_pp", "PIPELINE_MODEL_PARALLEL_GROUP"}
 
 
@@ -18,21 +20,25 @@ class Layout:
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
         self._record = patches.guest.record
-        self._mesh_labels: dict[str, set[str]] = {}
+        self._labels: dict[str, set[str]] = {}
         self._pipeline_ranks: list[int] | None = None
-        self._schedule_step = -1
+        self._stated_dims: dict[str, int] = {}
+        self._micro_batch_step = -1
+        self._micro_batch_reader: object = None
         patches.when_imported("torch.distributed.device_mesh", self._watch_meshes)
         patches.when_imported("torch.nn.parallel.distributed", self._watch_ddp)
-        patches.when_imported("torch.distributed.pipelining.schedules", self._watch_schedules)
+        for place, read in STATEMENTS.items():
+            watch(patches, place, functools.partial(self._note_statement, read))
 
     def record_groups(self) -> None:
         """Adds the groups that exist now to the record. The script may destroy them before it exits."""
+        self._record.stated_dims = dict(self._stated_dims)  # those of the window: a job may grow its batch later
         if not is_distributed():
             return
         self._record.backend = str(dist.get_backend())
         groups = {group.name: group for group in self._record.groups}
         for group, name in dist.distributed_c10d._world.pg_names.items():
-            labels = self._mesh_labels.get(name, set()) | {getattr(group, "group_desc", "")}
+            labels = self._labels.get(name, set()) | {getattr(group, "group_desc", "")}
             groups[name] = Group(name, dist.get_process_group_ranks(group), sorted(labels - {"", "undefined"}))
         self._record.groups = list(groups.values())
 
@@ -60,7 +66,7 @@ class Layout:
     def _note_mesh(self, mesh: Any) -> None:
         groups = getattr(mesh, "_dim_group_names", None) or [info[-1] for info in getattr(mesh, "_dim_group_infos", ())]
         for group, dimension in zip(groups, getattr(mesh, "mesh_dim_names", None) or (), strict=False):
-            self._mesh_labels.setdefault(group, set()).add(f"mesh_{dimension}")
+            self._labels.setdefault(group, set()).add(f"mesh_{dimension}")
 
     def _watch_ddp(self, module: Any) -> None:
         self._patches.around(module.DistributedDataParallel, "__init__", after=self._note_ddp)
@@ -69,22 +75,25 @@ class Layout:
         if result is not FAILED and (name := group_name(args[0].process_group)) not in self._record.ddp_groups:
             self._record.ddp_groups.append(name)
 
-    def _watch_schedules(self, module: Any) -> None:
-        for name in _PIPELINE_SCHEDULES:
-            self._patches.around(getattr(module, name), "step", self._note_schedule)
+    def _note_statement(self, read: Callable[..., Statement | None], args: tuple[Any, ...], kwargs: Any) -> None:
+        if not (statement := read(*args, **kwargs)):
+            return
+        for label, group in statement.groups:
+            if isinstance(group, dist.ProcessGroup):
+                self._labels.setdefault(group_name(group), set()).add(label)
+        if self._pipeline_ranks is None and statement.pipeline is not None:
+            self._pipeline_ranks = dist.get_process_group_ranks(statement.pipeline)
+        self._stated_dims |= {name: value for name, value in statement.dims.items() if name != "MB"}
+        if "MB" in statement.dims:
+            self._add_micro_batches(read, statement.dims["MB"])
 
-    def _note_schedule(self, args: tuple[Any, ...], _kwargs: Any) -> None:
-        schedule = args[0]
-        if not schedule._has_backward:
-            return  # an evaluation
-        stages = getattr(schedule, "_stages", None) or [schedule._stage]
-        if self._pipeline_ranks is None:
-            self._pipeline_ranks = dist.get_process_group_ranks(stages[0].group or dist.group.WORLD)
-        # A job may run the schedule several times for one optimizer step.
-        dims = self._record.stated_dims
-        earlier = dims["MB"] if self._schedule_step == self._record.steps else 0
-        self._schedule_step = self._record.steps
-        dims.update(PP=len(self._pipeline_ranks), VPP=len(stages), MB=earlier + schedule._n_microbatches)
+    def _add_micro_batches(self, reader: object, count: int) -> None:
+        """Only the first to speak in a step counts: Megatron's schedule may drive DeepSpeed's backward."""
+        if self._micro_batch_step != self._record.steps:
+            self._micro_batch_step, self._micro_batch_reader = self._record.steps, reader
+            self._stated_dims["MB"] = 0
+        if reader is self._micro_batch_reader:
+            self._stated_dims["MB"] += count
 
 
 def is_distributed() -> bool:

@@ -1,7 +1,7 @@
-"""Ends the script's profiler ranges at a step's edge, for torch_npu.
+"""Ends the script's profiler ranges, since a step ends inside `Optimizer.step`'s.
 
-A step ends inside `Optimizer.step`'s range. torch_npu files whatever starts inside a range beneath it, and looks for
-steps only at the top, so it would find the first step alone and tie no later kernel to the host.
+torch_npu files whatever starts inside a range beneath it, and looks for steps only at the top, so it would find the
+first step alone. And in torch, a range that outlasts one profiler and ends under the next is a use-after-free.
 """
 
 import threading

@@ -7,12 +7,10 @@ from typing import Any
 
 import torch
 
+from proflaunch.hook.frameworks import OPTIMIZER_WORK, UPDATES, watch_if_imported
 from proflaunch.hook.layers import Blocks
 from proflaunch.hook.patches import Patches, close_range, open_range
 from proflaunch.runs import marks
-
-# clip_grad_norm_ is often imported by name, but it looks these up at each call.
-_GRADIENT_CLIPPING = ("_get_total_norm", "_clip_grads_with_norm_")
 
 
 class PassRanges:
@@ -26,21 +24,19 @@ class PassRanges:
         self._thread = threading.local()
         self._micro_batch_size: int | None = None
         self._backward_ranges: list[Any] = []
+        self._optimizer_ranges: list[Any] = []
         self._backward_passes = 0
         self._backward_passes_per_step: list[int] = []
         patches.around(torch.nn.Module, "__call__", self._enter_module, self._leave_module)
         patches.around(engine_type, "run_backward", self._enter_backward, self._leave_backward)
-        for name in _GRADIENT_CLIPPING:
-            patches.around(
-                torch.nn.utils.clip_grad,
-                name,
-                lambda *_: open_range(marks.OPTIMIZER),
-                close_range,
-                optional=True,
-            )
+        for place in (*UPDATES, *OPTIMIZER_WORK):
+            watch_if_imported(patches, place, self._enter_optimizer, self._leave_optimizer)
 
     def note_step_end(self) -> None:
-        self._leave_backward()  # a step may end as backward returns, and torch_npu loses steps that a range straddles
+        # A step ends as an update or a backward pass returns, and torch_npu loses steps that a range straddles.
+        self._leave_backward()
+        while self._optimizer_ranges:
+            self._leave_optimizer()
         self._backward_passes_per_step.append(self._backward_passes)
         self._backward_passes = 0
         found = {"MB": mode(self._backward_passes_per_step), "MBS": self._micro_batch_size}
@@ -91,6 +87,14 @@ class PassRanges:
     def _leave_backward(self, *_: Any) -> None:
         if self._backward_ranges:
             close_range(self._backward_ranges.pop())
+
+    def _enter_optimizer(self, _args: Any, _kwargs: Any) -> bool:
+        self._optimizer_ranges.append(open_range(marks.OPTIMIZER))
+        return True
+
+    def _leave_optimizer(self, *_: Any) -> None:
+        if self._optimizer_ranges:
+            close_range(self._optimizer_ranges.pop())
 
 
 def _has_parameters(module: Any) -> bool:

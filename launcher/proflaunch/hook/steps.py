@@ -1,6 +1,5 @@
 """Finds where one training step ends and the next begins."""
 
-import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from proflaunch.hook.frameworks import UPDATES, find_owner, watch
+from proflaunch.hook.latecomer import missed
 from proflaunch.hook.patches import FAILED, Patches
 
 # Before torch 2.2, `get` is the one that returns None outside compilation.
@@ -19,7 +20,8 @@ class StepFinder:
     """Calls `on_step(n)` as step n begins.
 
     An optimizer step counts only if a backward pass has ended since the last one counted. So chained and
-    sharded optimizers, which step several times an iteration, count once.
+    sharded optimizers, which step several times an iteration, count once. Where a framework has an update of
+    its own round torch's, that counts instead.
     """
 
     def __init__(self, patches: Patches, on_step: Callable[[int], None]) -> None:
@@ -32,14 +34,21 @@ class StepFinder:
         self._has_optimizer = False
         self._function_found = False
         self._backward_depth = 0
-        self._gate_open = False
+        self._gate_open = missed.backward
         self._stepped_in_backward = False
+        self._in_update = False
+        self._last_update: tuple[int, ...] = ()
         self._events = 0
         self.counted_backward_passes = False
 
         self.engine_type = _replace_engine()
         patches.around(self.engine_type, "run_backward", self._enter_backward, self._leave_backward)
         patches.around(torch.optim.Optimizer, "__init__", after=self._optimizer_built)
+        if self._source in ("auto", "optimizer"):
+            for place in UPDATES:
+                watch(patches, place, self._enter_update, self._leave_update)
+        if missed.optimizer:
+            self._watch_optimizers()
         if self._config.function:
             patches.when_imported(self._function_place()[0], lambda _module: self._find_function())
 
@@ -68,11 +77,7 @@ class StepFinder:
         self._find_function()
         if self._has_optimizer:
             return
-        self._has_optimizer = True
-        if self._source in ("auto", "optimizer"):
-            # A compiled optimizer step would otherwise trace the callback anew at every step. Asking for
-            # that imports Dynamo, which takes seconds, but building an optimizer has already done so.
-            register_optimizer_step_post_hook(torch.compiler.disable(self._after_optimizer))
+        self._watch_optimizers()
         if self.counted_backward_passes and not self._record.captures:
             # Those passes were a trial before training, such as a search for the batch size.
             self._events = self._record.steps = 0
@@ -80,14 +85,37 @@ class StepFinder:
         if self._record.steps == 0:
             self._on_step(0)
 
+    def _watch_optimizers(self) -> None:
+        self._has_optimizer = True
+        if self._source in ("auto", "optimizer"):
+            # A compiled optimizer step would otherwise trace the callback anew at every step. Asking for
+            # that imports Dynamo, which takes seconds, but building an optimizer has already done so.
+            register_optimizer_step_post_hook(torch.compiler.disable(self._after_optimizer))
+
     def _after_optimizer(self, *_: Any) -> None:
         self._guest.attempt("counting a step", self._optimizer_stepped)
 
     def _optimizer_stepped(self) -> None:
         if self._backward_depth:
             self._stepped_in_backward = True
-        elif self._gate_open:
-            self._gate_open = False
+        elif self._gate_open and not self._in_update:
+            self._gate_open, self._last_update = False, ()
+            self._count()
+
+    def _enter_update(self, args: tuple[Any, ...], kwargs: Any) -> tuple[int, ...] | None:
+        if self._in_update or self._backward_depth:
+            return None
+        if not self._has_optimizer:
+            self._optimizer_built(None, None)  # a pipeline stage whose weights are all frozen has none of torch's
+        self._in_update = True
+        # One scaler may update several optimizers in turn.
+        return id(args[0]), *(id(each) for each in (*args[1:], *kwargs.values()) if hasattr(each, "param_groups"))
+
+    def _leave_update(self, update: tuple[int, ...], result: Any) -> None:
+        self._in_update = False
+        # The same update again is a new step even with no backward pass seen: a CUDA graph replays it unseen.
+        if result is not FAILED and (self._gate_open or update == self._last_update):
+            self._gate_open, self._last_update = False, update
             self._count()
 
     def _enter_backward(self, _args: Any, _kwargs: Any) -> bool | None:
@@ -108,7 +136,7 @@ class StepFinder:
             self.counted_backward_passes = True
             self._count()
         elif self._source == "backward" or self._stepped_in_backward:
-            self._stepped_in_backward = False
+            self._stepped_in_backward, self._last_update = False, ()
             self._count()
         else:
             self._gate_open = True
@@ -121,9 +149,7 @@ class StepFinder:
         """Wraps the named function once it exists: the script's own are defined only as it runs."""
         if self._source != "function" or self._function_found:
             return False
-        module, qualified = self._function_place()
-        *path, name = qualified.split(".")
-        owner = functools.reduce(lambda parent, part: getattr(parent, part, None), path, sys.modules.get(module))
+        owner, name = find_owner(*self._function_place())
         self._function_found = hasattr(owner, name)
         if self._function_found:
             self._patches.around(owner, name, after=lambda _args, result: None if result is FAILED else self._count())

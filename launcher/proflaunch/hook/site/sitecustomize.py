@@ -9,18 +9,22 @@ from importlib.util import module_from_spec
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
-def _arm_if_a_rank() -> None:
-    # Launchers have no LOCAL_RANK. A rank's children have, but by then it has taken the spool's name away.
-    if "LOCAL_RANK" not in os.environ or not (spool := os.environ.pop("PROFLAUNCH_SPOOL", None)):
-        return
+def _arm() -> None:
+    if "PROFLAUNCH_SPOOL" not in os.environ:
+        return  # a rank's child: the rank has taken the spool's name away
+    spool = os.environ.pop("PROFLAUNCH_SPOOL") if "LOCAL_RANK" in os.environ else None
     try:
         # The command may use a Python in which proflaunch is not installed.
         spec = PathFinder.find_spec("proflaunch", [os.path.abspath(f"{_FOLDER}/../../..")])
         assert spec
         sys.modules["proflaunch"] = module_from_spec(spec)
-        import_module("proflaunch.hook.guest").Guest(spool)
+        if spool:
+            import_module("proflaunch.hook.guest").Guest(spool)
+        else:
+            import_module("proflaunch.hook.latecomer").wait_for_training()
     except Exception as error:
-        print(f"proflaunch: this rank runs without profiling: {error!r}", file=sys.stderr)
+        if spool:  # any other may be a system tool on an old Python
+            print(f"proflaunch: this rank runs without profiling: {error!r}", file=sys.stderr)
 
 
 def _run_the_sites_own() -> None:
@@ -37,5 +41,5 @@ def _run_the_sites_own() -> None:
 
 
 if __name__ == "sitecustomize":
-    _arm_if_a_rank()
+    _arm()
     _run_the_sites_own()

@@ -1,0 +1,130 @@
+"""Where frameworks update their weights, and state their layout. A new framework is new rows here.
+
+A place is `module:name`. It is watched only in a job that imports the module, and a release that lacks it is
+treated as any other script.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch.distributed as dist
+
+from proflaunch.hook.patches import After, Before, Patches
+
+_MEGATRON_OPTIMIZERS = "megatron.core.optimizer.optimizer"
+_MEGATRON_SCHEDULES = "megatron.core.pipeline_parallel.schedules"
+_DEEPSPEED_UPDATE = "deepspeed.runtime.engine:DeepSpeedEngine._take_model_step"
+
+# Each runs once an iteration, however many torch optimizers it steps: none, if fp16 has overflowed.
+UPDATES = (
+    "torch.amp.grad_scaler:GradScaler.step",
+    "torch_npu.npu.amp.grad_scaler:GradScaler.step",
+    _DEEPSPEED_UPDATE,
+    f"{_MEGATRON_OPTIMIZERS}:ChainedOptimizer.step",
+    f"{_MEGATRON_OPTIMIZERS}:MixedPrecisionOptimizer.step",
+    f"{_MEGATRON_OPTIMIZERS}:FP32Optimizer.step",
+    "megatron.core.optimizer.layer_wise_optimizer:LayerWiseDistributedOptimizer.step",
+    "torchtitan.components.optimizer:OptimizersContainer.step",
+    "torchtitan.components.optim:Optim.step",
+)
+
+# What else belongs to the optimizer's pass.
+OPTIMIZER_WORK = (
+    # clip_grad_norm_ is often imported by name, but it looks these up at each call.
+    "torch.nn.utils.clip_grad:_get_total_norm",
+    "torch.nn.utils.clip_grad:_clip_grads_with_norm_",
+    "torch.amp.grad_scaler:GradScaler.unscale_",
+    "torch.distributed.fsdp:FullyShardedDataParallel.clip_grad_norm_",
+    f"{_MEGATRON_OPTIMIZERS}:ChainedOptimizer.zero_grad",
+    "megatron.core.distributed:DistributedDataParallel.zero_grad_buffer",
+    "torchtitan.distributed.utils:clip_grad_norm_",
+)
+
+
+class Statement(NamedTuple):
+    dims: dict[str, int]  # MB counts this call's micro-batches, since a step may make several calls
+    groups: tuple[tuple[str, Any], ...] = ()  # labels that analysis/rules.py knows, with their groups or None
+    pipeline: Any = None  # the group that has one rank for each stage
+
+
+def _torch_schedule(schedule: Any, /, *_: Any, **_kwargs: Any) -> Statement | None:
+    if not schedule._has_backward:
+        return None  # an evaluation
+    stages = getattr(schedule, "_stages", None) or [schedule._stage]
+    dims = {"PP": stages[0].group_size, "VPP": len(stages), "MB": schedule._n_microbatches}
+    return Statement(dims, pipeline=stages[0].group or dist.group.WORLD)
+
+
+def _megatron_loop(*_: Any, **call: Any) -> Statement | None:
+    # Without a pipeline its micro_batch_size is unused, and callers pass anything.
+    return None if call.get("forward_only") else Statement({"MB": call["num_microbatches"]})
+
+
+def _megatron_pipeline(*_: Any, **call: Any) -> Statement | None:
+    chunks = len(call["model"]) if isinstance(call["model"], list) else 1
+    dims = {"MB": call["num_microbatches"], "MBS": call["micro_batch_size"], "VPP": chunks}
+    return None if call.get("forward_only") else Statement(dims)
+
+
+def _deepspeed_backward(engine: Any, /, *_: Any, **_kwargs: Any) -> Statement | None:
+    # Its configuration states the accumulation too, but trainers override that.
+    return None if engine.pipeline_parallelism else Statement({"MB": 1})
+
+
+def _deepspeed_update(engine: Any, /, *_: Any, **_kwargs: Any) -> Statement:
+    mpu = engine.mpu
+    groups = [
+        ("deepspeed_data", engine.data_parallel_group),
+        ("deepspeed_data", getattr(engine, "seq_data_parallel_group", None)),
+        ("deepspeed_sequence", getattr(engine, "seq_parallel_group", None)),
+        *(("deepspeed_expert", group) for group in engine.expert_parallel_group.values()),
+        *(("deepspeed_data", group) for group in engine.expert_data_parallel_group.values()),
+    ]
+    if not engine.pipeline_parallelism:
+        tensor = mpu.get_model_parallel_group() if engine.mp_world_size > 1 else None
+        return Statement({}, (*groups, ("deepspeed_tensor", tensor)))
+    groups += [("deepspeed_pipeline", mpu.pp_proc_group), ("deepspeed_tensor", mpu.slice_proc_group)]
+    return Statement({"MB": engine.micro_batches, "VPP": 1}, tuple(groups), mpu.pp_proc_group)
+
+
+# torchtitan's loss runs a backward pass for each of its chunks. With a pipeline, torch's schedule speaks.
+def _torchtitan_micro_batch(trainer: Any, /, *_: Any, **_kwargs: Any) -> Statement | None:
+    return None if trainer.parallel_dims.pp_enabled else Statement({"MB": 1})
+
+
+def _torchtitan_micro_batches(engine: Any, /, *_: Any, **call: Any) -> Statement | None:
+    return None if engine.parallelism_context.pp_enabled else Statement({"MB": len(call["microbatch_groups"])})
+
+
+# Each reader gets the arguments of the call.
+STATEMENTS: dict[str, Callable[..., Statement | None]] = {
+    "torch.distributed.pipelining.schedules:PipelineScheduleSingle.step": _torch_schedule,
+    "torch.distributed.pipelining.schedules:PipelineScheduleMulti.step": _torch_schedule,
+    f"{_MEGATRON_SCHEDULES}:forward_backward_no_pipelining": _megatron_loop,
+    f"{_MEGATRON_SCHEDULES}:forward_backward_pipelining_without_interleaving": _megatron_pipeline,
+    f"{_MEGATRON_SCHEDULES}:forward_backward_pipelining_with_interleaving": _megatron_pipeline,
+    "deepspeed.runtime.engine:DeepSpeedEngine.backward": _deepspeed_backward,
+    _DEEPSPEED_UPDATE: _deepspeed_update,
+    "torchtitan.trainer:Trainer.forward_backward_step": _torchtitan_micro_batch,
+    "torchtitan.training_engine:TrainingEngine.forward_backward": _torchtitan_micro_batches,
+}
+
+
+def watch(patches: Patches, place: str, before: Before, after: After | None = None) -> None:
+    """From the moment that the job imports it."""
+    patches.when_imported(place.partition(":")[0], lambda _module: watch_if_imported(patches, place, before, after))
+
+
+def watch_if_imported(patches: Patches, place: str, before: Before, after: After | None = None) -> None:
+    module, _, qualified = place.partition(":")
+    owner, name = find_owner(module, qualified)
+    if owner is not None:
+        patches.around(owner, name, before, after, optional=True)
+
+
+def find_owner(module: str, qualified: str) -> tuple[Any, str]:
+    """The module or class that holds `Class.method` or `function`, or None, and the last name."""
+    *path, name = qualified.split(".")
+    return functools.reduce(lambda parent, part: getattr(parent, part, None), path, sys.modules.get(module)), name
