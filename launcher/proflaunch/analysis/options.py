@@ -28,8 +28,8 @@ def checked_dims(given: str | Mapping[str, int]) -> dict[str, int]:
         name, digits = typed.strip().upper().replace("TP", "MP"), str(value).strip()
         if name not in DIMENSIONS:
             raise UsageError(f"dims {typed}={value}: the dimensions are {', '.join(DIMENSIONS)}, and TP for MP.")
-        if not digits.isdecimal() or len(digits) > 15 or int(digits) < 1:
-            raise UsageError(f"dims {typed}={value}: give a whole number from 1, as in {name}=4.")
+        if not digits.isdecimal() or len(digits) > 15 or not 1 <= int(digits) <= 1_000_000:
+            raise UsageError(f"dims {typed}={value}: give a whole number from 1 to 1,000,000, as in {name}=4.")
         if dims.setdefault(name, int(digits)) != int(digits):
             raise UsageError(f"dims: {name} is given as both {dims[name]} and {digits}. Drop one.")
     return dims
