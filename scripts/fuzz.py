@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.fuzz.driver import TARGETS, cap_memory, fuzz, load_target
+from support.fuzz.driver import TARGETS, cap_memory, confine, fuzz, load_target
 
 
 def main() -> int:
@@ -24,7 +24,9 @@ def main() -> int:
     parser.add_argument("--scratch", type=Path, help="an empty folder, in which the last case's files are left")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="proflaunch-fuzz-") as temporary:
-        target = load_target(arguments.target, arguments.scratch or Path(temporary))
+        scratch = (arguments.scratch or Path(temporary)).resolve()
+        target = load_target(arguments.target, scratch)
+        confine(scratch)
         cap_memory()
         outcome = fuzz(target, arguments.seed, arguments.cases, arguments.seconds, partial(print, flush=True))
     counts = ", ".join(f"{outcome.cases[kind]} {kind}" for kind in ("read", "refused", "faults"))

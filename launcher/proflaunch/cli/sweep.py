@@ -9,7 +9,7 @@ from proflaunch.cli.launching import launch, prepare
 from proflaunch.cli.run_arguments import RunArguments
 from proflaunch.config.compose import compose_config
 from proflaunch.config.schema import Config
-from proflaunch.config.sweep import expand_sweep
+from proflaunch.config.sweep import expand_sweep, unfilled_placeholders
 from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.torchrun import Target
@@ -28,6 +28,8 @@ def plan_sweep(parsed: RunArguments, target: Target) -> tuple[Location, list[Swe
     """Checks every run before the first starts, so that a mistake in the last wastes no time."""
     check_target(target)
     points = expand_sweep(parsed.overrides, target.arguments)
+    for message in unfilled_placeholders(parsed.overrides, target.arguments):
+        say(f"warning: {message}")
     configs = [compose_config(point.overrides, parsed.config_dir) for point in points]
     first = prepare(configs[0], f"{target.short_name}-sweep", dry_run=True)
     if first.topology.nodes > 1 and not (configs[0].output.name or first.topology.job_id):

@@ -1,6 +1,9 @@
 """Builds the configuration: Hydra composes the presets, then the overrides are laid on top."""
 
-from collections.abc import Sequence
+import tempfile
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
@@ -43,7 +46,7 @@ def compose_config(overrides: Sequence[tuple[str, str]], config_dir: Path | None
         for key, value in values:
             OmegaConf.update(tree, key, value, merge=False)
         config = cast(Config, OmegaConf.to_object(tree))
-    except OmegaConfBaseException as error:
+    except (OmegaConfBaseException, RecursionError) as error:
         raise UsageError(_explain(error)) from error
     config.profile.ranks = _list_as_text(config.profile.ranks)
     if config.analysis.steps is not None:
@@ -83,21 +86,39 @@ def _compose_presets(chosen: dict[str, list[str]], config_dir: Path | None) -> D
         f"{'' if group == 'profile' else '+'}{group}=[{','.join(map(_quoted, names))}]"
         for group, names in chosen.items()
     ]
-    if config_dir:
-        words.append(f"hydra.searchpath=[{_quoted(f'file://{config_dir.resolve()}')}]")
     ConfigStore.instance().store(name="schema", node=Config)
     try:
-        with initialize_config_module(_BUILT_IN, version_base="1.3"):
-            return compose("config", words)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        with _search_path(config_dir) as search, initialize_config_module(_BUILT_IN, version_base="1.3"):
+            return compose("config", words + search)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError, RecursionError) as error:
         presets = ", ".join(f"{group}/{name}.yaml" for group, names in chosen.items() for name in names)
         raise UsageError(f"in the preset {presets}: {_explain(error)}") from error
+
+
+@contextmanager
+def _search_path(config_dir: Path | None) -> Iterator[list[str]]:
+    """Hydra overlooks `# @package` behind Notepad's byte-order mark, so it first finds copies that have none."""
+    if config_dir is None:
+        yield []
+        return
+    with tempfile.TemporaryDirectory() as copies:
+        for preset in filter(Path.is_file, config_dir.glob("*/*.yaml")):
+            if (content := preset.read_bytes()).startswith(BOM_UTF8):
+                copy = Path(copies, preset.relative_to(config_dir))
+                copy.parent.mkdir(exist_ok=True)
+                copy.write_bytes(content.removeprefix(BOM_UTF8))
+        folders = ",".join(_quoted(f"file://{folder}") for folder in (copies, config_dir.resolve()))
+        yield [f"hydra.searchpath=[{folders}]"]
 
 
 def _explain(error: BaseException) -> str:
     cause = error
     while isinstance(cause, HydraException) and (deeper := cause.__cause__ or cause.__context__):
         cause = deeper
+    if isinstance(cause, UnicodeDecodeError):
+        return "it is not UTF-8 text. Save it as UTF-8."
+    if isinstance(cause, RecursionError):
+        return "a value is nested too deeply, or refers to itself."
     key = str(getattr(cause, "full_key", ""))
     if isinstance(cause, ConfigKeyError | ConfigAttributeError):
         return f"unknown key {key}.{nearest_key_hint(key)}"

@@ -1,7 +1,7 @@
 """`--multirun`: expands Hydra's sweep syntax into the overrides and script arguments of each run."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from math import prod
@@ -9,7 +9,7 @@ from math import prod
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from proflaunch.config.overrides import KEY_TYPES
+from proflaunch.config.overrides import KEY_TYPES, dimension_name
 from proflaunch.errors import UsageError, did_you_mean
 
 SWEEP_SECTION = "sweep."  # values that only the script's arguments use
@@ -21,6 +21,8 @@ _NEVER_SWEPT = re.compile(
     r"|launch\.(rdzv_conf|redirects|tee|signals_to_handle|.*_filters?)"
 )
 _SWEEP_FUNCTION = re.compile(r"[a-z_]+\(")
+_REORDERED_RANGE = re.compile(r"(sort|shuffle)\s*\(.*range", re.DOTALL)  # Hydra would list it, however long
+_BARE_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
 _PLACEHOLDER = re.compile(r"\{((?:sweep|dims|launch|profile|output|analysis)\.[\w.]+)\}")
 
 
@@ -53,6 +55,14 @@ def expand_sweep(overrides: Sequence[tuple[str, str]], script_arguments: Sequenc
     ]
 
 
+def unfilled_placeholders(overrides: Sequence[tuple[str, str]], script_arguments: Sequence[str]) -> Iterator[str]:
+    """A warning for each `{tp}`. It is no error, since the script may fill that in itself."""
+    for name in dict.fromkeys(name for each in script_arguments for name in _BARE_PLACEHOLDER.findall(each)):
+        endings = (f".{name}", f".{dimension_name(name)}")
+        key = next((key for key, _ in overrides if key.endswith(endings)), SWEEP_SECTION + name)
+        yield f"{{{name}}} reaches the script as it is. For a value of the sweep, write {{{key}}}."
+
+
 def _point(values: dict[str, str], choices: dict[str, list[str]], script_arguments: Sequence[str]) -> Point:
     return Point(
         overrides=[(key, value) for key, value in values.items() if not key.startswith(SWEEP_SECTION)],
@@ -66,6 +76,8 @@ def _choices(key: str, text: str) -> list[str]:
         return [text]
     if not _SWEEP_FUNCTION.match(text) and not set(text) & set("'\"[{"):
         return [choice.strip() for choice in text.split(",")]  # as typed: Hydra would turn 1e-4 into 0.0001
+    if _REORDERED_RANGE.search(text):
+        raise UsageError(f"{key}={text}: a range cannot be reordered. Name its values, or give it a negative step.")
     try:
         override = OverridesParser.create().parse_override(f"key={text}")
         if override.is_interval_sweep():
@@ -73,7 +85,6 @@ def _choices(key: str, text: str) -> list[str]:
         if not override.is_sweep_override():
             return [text]
         return [choice.strip("'\"") for choice in islice(override.sweep_string_iterator(), MOST_RUNS + 1)]
-    except HydraException as error:
-        raise UsageError(
-            f"{key}={text} is not a sweep such as 1,2,4 or range(1,4): {str(error).splitlines()[0]}"
-        ) from error
+    except (HydraException, ValueError, ArithmeticError, RecursionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UsageError(f"{key}={text} is not a sweep such as 1,2,4 or range(1,4): {cause}") from error

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-import msgspec
-
 from proflaunch.analysis.job import summarise_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.flows.stored_options import over_stored
 from proflaunch.flows.stored_summaries import read_summaries
 from proflaunch.flows.summarise import summarise_sources
 from proflaunch.runs.manifest import CONFIG_FILE
 from proflaunch.runs.nodes import RUN_FILE, collect_command
+from proflaunch.runs.soundness import read_manifest
 from proflaunch.runs.storage import Location
-from proflaunch.traces.discovery import discover, read_manifest
+from proflaunch.traces.discovery import discover
 
 ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 """Given a title and a total, gives a function to call with the amount done."""
@@ -38,7 +38,7 @@ def analyse_paths(
     if folder and not inputs.is_run and (folder / RUN_FILE).exists() and (folder / CONFIG_FILE).exists():
         message = f"no rank of {folder} has been stored in full. Finish it with: {collect_command(folder)}"
         inputs.warnings.append(Notice("run_incomplete", message, partial=True))
-    options = over_stored(given, inputs.manifest.analysis) if inputs.manifest else given
+    options = over_stored(given, inputs.manifest)
     with progress("Reading traces", sum(source.size for source in inputs.sources)) as show:
         ranks, warnings = summarise_sources(inputs.sources, options, show, dask_address)
     warnings = inputs.warnings + warnings
@@ -55,8 +55,8 @@ def _from_summaries(run: Location, given: Options) -> JobSummary | None:
     manifest = read_manifest(run)
     if manifest is None or not manifest.summaries or manifest.versions.get("proflaunch") != version("proflaunch"):
         return None
-    options = over_stored(given, manifest.analysis)
-    if msgspec.structs.replace(options, steps=None) != over_stored(Options(), manifest.analysis | {"steps": None}):
+    options = over_stored(given, manifest)
+    if options != over_stored(Options(steps=options.steps), manifest):
         return None  # degrees and rules bear on each wait's axis; the choice of steps does not
     present = run.files()
     if any(present.get(name) != stored.size for name, stored in manifest.files.items()):
@@ -65,16 +65,3 @@ def _from_summaries(run: Location, given: Options) -> JobSummary | None:
     if len(summaries) < len(manifest.summaries):
         return None
     return summarise_job(list(summaries.values()), options, manifest.warnings + manifest.unreadable)
-
-
-def over_stored(given: Options, stored: dict[str, object]) -> Options:
-    try:
-        base = msgspec.convert(stored, Options)
-    except msgspec.ValidationError as error:
-        raise ProflaunchError(f"the run's manifest has damaged analysis options ({error}).") from error
-    return Options(
-        dims=base.dims | given.dims,
-        steps=given.steps or base.steps,
-        groups=base.groups | given.groups,
-        site_rules=given.site_rules + base.site_rules,
-    )

@@ -1,14 +1,13 @@
 """Finishes a run that was interrupted, from spools on this machine and from what has reached its folder."""
 
+import os
 import re
 import shutil
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-
-import msgspec
 
 from proflaunch.analysis.options import Options
 from proflaunch.errors import ProflaunchError, is_partial
@@ -16,12 +15,23 @@ from proflaunch.flows.analyse import ProgressBar
 from proflaunch.flows.collect import deliver
 from proflaunch.flows.merge import Merged, merge
 from proflaunch.flows.store_node import store_attempt, versions
+from proflaunch.flows.stored_options import check_stored_profile, stored_options
 from proflaunch.flows.upload import claim_run_folder
+from proflaunch.runs.drafts import DRAFT_SUFFIX, is_abandoned
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
-from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, encode, load, read_receipts, receipt_sizes, stored_folder
+from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, encode, read_receipts, receipt_sizes, stored_folder
 from proflaunch.runs.record import RECORD_FILE, RankRecord
+from proflaunch.runs.soundness import (
+    DamagedError,
+    NewerFormatError,
+    check_links,
+    check_receipt,
+    load_document,
+    read_manifest,
+    read_record,
+)
 from proflaunch.runs.spool import DESTINATION_FILE, Spool, SpooledRank, spool_parent
-from proflaunch.runs.storage import DRAFT_SUFFIX, Location
+from proflaunch.runs.storage import Location
 
 _STORED_RECORD = re.compile(rf"(rank_\d+(?:/attempt_[1-9]\d*)?)/{RECORD_FILE}")
 
@@ -43,27 +53,46 @@ def mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
 
 
 def _find(given: Location) -> tuple[Location, list[Spool]]:
-    if given.is_local and (given / DESTINATION_FILE).exists():
+    if given.is_local and (given / DESTINATION_FILE).exists() and not (given / RUN_FILE).exists():
+        if os.stat(given.path).st_uid != os.getuid():  # it says where to write
+            raise ProflaunchError(f"{given} is another user's spool. Collect it as that user.")
         spool = Spool(Path(given.path))
         return claim_run_folder(spool), [spool]
+    if (given / RUN_FILE).exists():
+        check_links(given)
+    _refuse_newer_format(given)
     if not (given / RUN_FILE).exists():
         raise ProflaunchError(
             f"{given} is neither a run folder (it has no {RUN_FILE}) nor a spool. "
             "A spool is removed once it is stored; name the run folder instead. For other traces, use analyze."
         )
-    info = load(given / RUN_FILE, RunInfo)
+    info = load_document(given / RUN_FILE, RunInfo)
+    check_stored_profile(info.profile, given / RUN_FILE)
+    if "\0" in info.spool_dir:
+        raise DamagedError(given / RUN_FILE, "spool_dir is no path")
     parents = dict.fromkeys([Path(info.spool_dir), spool_parent(None)])
     return given, [spool for parent in parents for spool in Spool.left_in(parent, info.token)]
 
 
+def _refuse_newer_format(run: Location) -> None:
+    try:
+        read_manifest(run)
+    except NewerFormatError:
+        raise
+    except ProflaunchError:
+        pass  # a damaged one is about to be written again
+
+
 def _finish_in_place(run: Location, just_delivered: set[str], progress: ProgressBar) -> None:
-    info = load(run / RUN_FILE, RunInfo)
-    options = msgspec.convert(info.analysis, Options)
+    info = load_document(run / RUN_FILE, RunInfo)
+    options = stored_options(info.analysis, run / RUN_FILE)
     files = run.files()
     for name in [name for name in files if name.endswith(DRAFT_SUFFIX)]:
-        (run / name).remove()  # a killed writer's
         del files[name]
-    receipts = [each for each in read_receipts(run, list(receipt_sizes(run)), info.token, {}) if each.end]
+        with suppress(FileNotFoundError):  # its writer has just finished
+            if not run.is_local or is_abandoned((run / name).path):
+                (run / name).remove()
+    receipts = [each for each in _read_receipts(run, info.token) if each.end]
     for receipt in receipts:
         if run.is_local and receipt.name not in just_delivered:
             _store_again(run, receipt, files, options, progress)
@@ -73,6 +102,14 @@ def _finish_in_place(run: Location, just_delivered: set[str], progress: Progress
             ranks = [_on_disk(run, record, Path(scratch)) for record in records]
             store_attempt(ranks, run, options, receipt, progress)
         (run / receipt.name).publish(encode(receipt))
+
+
+def _read_receipts(run: Location, token: str) -> list[Receipt]:
+    names = list(receipt_sizes(run))
+    receipts = read_receipts(run, names, token, {})
+    for name, receipt in zip(names, receipts, strict=True):
+        check_receipt(run / name, receipt)
+    return receipts
 
 
 def _store_again(
@@ -86,7 +123,7 @@ def _store_again(
         if not lost_summaries and not (is_partial(warnings) and any(record.device == "npu" for record in records)):
             continue
         folders = [run / stored_folder(record) for record in records]
-        ranks = [SpooledRank(Path(folder.path), load(folder / RECORD_FILE, RankRecord)) for folder in folders]
+        ranks = [SpooledRank(Path(folder.path), read_record(folder / RECORD_FILE)) for folder in folders]
         if all(rank.record.attempt == attempt for rank in ranks):  # or else a later attempt has taken their place
             fresh = replace(receipt, records=[], files={})
             store_attempt(ranks, run, options, fresh, progress)
@@ -103,7 +140,7 @@ def _without_receipt(
     accounted = {stored_folder(record) for receipt in receipts for record in receipt.records}
     found = defaultdict(list)
     for match in filter(None, map(_STORED_RECORD.fullmatch, files)):
-        if match[1] not in accounted and stored_folder(record := load(run / match[0], RankRecord)) == match[1]:
+        if match[1] not in accounted and stored_folder(record := read_record(run / match[0])) == match[1]:
             found[record.attempt, record.node_rank].append(record)
     return found
 
@@ -111,12 +148,9 @@ def _without_receipt(
 def _on_disk(run: Location, record: RankRecord, scratch: Path) -> SpooledRank:
     stored = run / stored_folder(record)
     folder = Path(stored.path) if run.is_local else scratch / str(record.rank)
-    names = [] if run.is_local else list(stored.files())
-    for name in [*(each.path or "" for each in record.captures), *names]:
-        if name.startswith("/") or ".." in Path(name).parts:
-            raise ProflaunchError(f"{stored} names the file {name}, which is outside it.")
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (stored / name).open() as source, (folder / name).open("wb") as copy:
-            shutil.copyfileobj(source, copy)
+    for name in [] if run.is_local else stored.files():
+        with (stored / name).open() as source:  # first, since this refuses a name that leads out
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as copy:
+                shutil.copyfileobj(source, copy)
     return SpooledRank(folder, record)

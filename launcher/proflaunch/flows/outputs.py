@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from proflaunch.errors import UsageError
 from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.nodes import RUN_FILE
+from proflaunch.runs.soundness import read_manifest
 from proflaunch.runs.storage import Location
-from proflaunch.traces.discovery import read_manifest
 from proflaunch.traces.sources import GZIP_MAGIC
 
 _HEAD_BYTES = 1 << 20  # a large job's process groups come before its events

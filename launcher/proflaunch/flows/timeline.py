@@ -10,8 +10,9 @@ from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank import examine_rank
 from proflaunch.analysis.step_parts import cover_of
 from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError, UsageError
-from proflaunch.flows.analyse import ProgressBar, no_progress, over_stored
+from proflaunch.flows.analyse import ProgressBar, no_progress
 from proflaunch.flows.gather import Reduced, gather
+from proflaunch.flows.stored_options import over_stored
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
 from proflaunch.reports.perfetto import Cycle
 from proflaunch.traces.discovery import Inputs
@@ -30,7 +31,7 @@ class AlignedRanks:
 def aligned_ranks(
     inputs: Inputs, ranks: str | None, given: Options, progress: ProgressBar = no_progress
 ) -> AlignedRanks:
-    options = over_stored(given, inputs.manifest.analysis) if inputs.manifest else given
+    options = over_stored(given, inputs.manifest)
     reader = _Reader(options, parse_ranges(ranks) if ranks else None, progress)
     cycles = reader.read(inputs.sources)
     warnings = inputs.warnings + reader.warnings

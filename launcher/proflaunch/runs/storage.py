@@ -4,15 +4,16 @@ import io
 import os
 import posixpath
 import re
-import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from proflaunch.errors import UsageError
+from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.runs.credentials import scrub
+from proflaunch.runs.drafts import DRAFT_SUFFIX as DRAFT_SUFFIX
+from proflaunch.runs.drafts import draft_name
 from proflaunch.runs.local_files import LocalFiles
 from proflaunch.runs.patience import Deadline, StorageError, patiently
 from proflaunch.runs.stores import Store, open_url, store_of
@@ -20,8 +21,12 @@ from proflaunch.runs.stores import Store, open_url, store_of
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT_S = 60.0
-DRAFT_SUFFIX = ".proflaunch-draft"
 _BLOCK_BYTES = 8 << 20
+_LEADS_OUT = re.compile(r"^/|(^|/)\.\.(/|$)|\0")
+
+
+def stays_inside(name: str) -> bool:
+    return not _LEADS_OUT.search(name)
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,17 @@ class Location:
         return cls(*open_url(str(url)), timeout_s)
 
     def __truediv__(self, name: str) -> "Location":
+        """Never leaves this folder, whatever a manifest, a record or an object on a store is named."""
+        if not stays_inside(name):
+            raise ProflaunchError(f"{self} names the file {name!r}, which is outside it.")
         return Location(self.fs, posixpath.join(self.path, name), self.timeout_s)
 
     def __str__(self) -> str:
         if not self.is_local:
             return scrub(self.fs.unstrip_protocol(self.path))
         relative = os.path.relpath(self.path)
-        return self.path if relative.startswith("..") else relative
+        shown = self.path if relative.startswith("..") else relative
+        return shown.encode(errors="replace").decode()  # a name need not be UTF-8, and our JSON must
 
     @property
     def is_local(self) -> bool:
@@ -160,7 +169,7 @@ class Location:
         if not self.is_local:  # an object appears only once it is whole
             yield self
             return
-        draft = self.parent / f".{secrets.token_hex(8)}{DRAFT_SUFFIX}"
+        draft = self.parent / draft_name()
         try:
             yield draft
             put_in_place(draft.path, self.path)

@@ -4,18 +4,19 @@ import glob
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-import msgspec
-
 from proflaunch.errors import Notice, ProflaunchError, TraceError, first_few
-from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest
+from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
 from proflaunch.runs.record import RECORD_FILE, RankRecord
+from proflaunch.runs.soundness import check_links, read_manifest, read_record
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
 from proflaunch.traces.sources import TraceSource, trace_size
 
 _TRACE_FILE = re.compile(r"\.json(\.gz)?(\.tmp)?$|trace\.gz$")
+_MANIFEST_HEAD_BYTES = 1 << 20
 _NAMED_AS_TRACE = re.compile(r"trace|rank|_ascend_pt$")
 _RANK_RECORD = re.compile(rf"(?:^|(?<=/))rank_\d+/{RECORD_FILE}$")
 
@@ -30,43 +31,41 @@ class Inputs:
 
 def discover(paths: Sequence[str]) -> Inputs:
     inputs = Inputs()
-    folders_of_runs: dict[str, Location] = {}
+    manifests: dict[Location, Manifest | None] = {}  # of each run
     for location in dict.fromkeys(capture_of(found) or found for path in paths for found in _expand(path)):
         if not location.is_folder():
             _add_file(inputs, location)
             continue
         files = location.files()
         records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
+        found = [(location / name).parent.parent for name in records]
+        is_bare_run = not records and _has_our_manifest(location, files)
+        for run in [location] if is_bare_run else found:
+            if run not in manifests:
+                check_links(run if run.path.startswith(location.path) else location)
+                manifests[run] = read_manifest(run)
         for name in records:
-            run = (location / name).parent.parent
-            folders_of_runs[run.path] = run
             _add_rank(inputs, location, name, files)
-        if RECORD_FILE not in records:
+        if RECORD_FILE not in records and not is_bare_run:
             runs = tuple(_RANK_RECORD.sub("", name) for name in records)
             _add_folder(inputs, location, {name: size for name, size in files.items() if not name.startswith(runs)})
     # Beside a run there may be other JSON files, so only those named as traces count.
     loose = [each.location for each in inputs.sources if not each.record and _NAMED_AS_TRACE.search(each.location.name)]
-    if len(folders_of_runs) > 1 or (folders_of_runs and loose):
-        listing = "".join(f"\n  {run}" for run in (*folders_of_runs.values(), *loose))
+    if len(manifests) > 1 or (manifests and loose):
+        listing = "".join(f"\n  {run}" for run in (*manifests, *loose))
         raise ProflaunchError(f"these are different runs; analyse one at a time:{listing}")
-    for run in folders_of_runs.values():
-        _add_manifest(inputs, run)
+    for run, manifest in manifests.items():
+        _add_manifest(inputs, run, manifest)
     return inputs
 
 
-def read_manifest(run: Location) -> Manifest | None:
-    file = run / MANIFEST_FILE
-    if not file.exists():
-        return None
-    try:
-        content = msgspec.json.decode(file.read(), type=dict)
-        if msgspec.convert(content.get("format"), int) > FORMAT:
-            raise ProflaunchError(
-                f"{run} has format {content['format']}, and this proflaunch reads up to {FORMAT}. Upgrade it."
-            )
-        return msgspec.convert(content, Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise ProflaunchError(f"{file} is damaged ({error}). Copy it again, or remove it to do without.") from error
+def _has_our_manifest(folder: Location, files: dict[str, int]) -> bool:
+    """A run that has lost its records, or one of a later format, must not pass for loose traces."""
+    if MANIFEST_FILE not in files:
+        return False
+    with suppress(OSError), (folder / MANIFEST_FILE).open() as file:
+        return b'"proflaunch"' in file.read(_MANIFEST_HEAD_BYTES)
+    return False
 
 
 def _expand(path: str) -> list[Location]:
@@ -125,22 +124,20 @@ def _add_rank(inputs: Inputs, folder: Location, record_name: str, files: dict[st
         if capture.path:
             name = posixpath.join(posixpath.dirname(record_name), capture.path)
             size = files[name] if name in files else bytes_to_read(files, f"{name}/")
-            inputs.sources.append(TraceSource(folder / name, size, record=record, capture=capture))
+            trace = folder.parent / name[3:] if name.startswith("../") else folder / name  # see read_record
+            inputs.sources.append(TraceSource(trace, size, record=record, capture=capture))
 
 
 def _read_record(inputs: Inputs, file: Location) -> RankRecord | None:
     try:
-        return msgspec.json.decode(file.read(), type=RankRecord)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        inputs.warnings.append(
-            Notice("unreadable", f"{file} is damaged ({error}), so its rank is left out.", partial=True)
-        )
+        return read_record(file)
+    except ProflaunchError as error:
+        inputs.warnings.append(Notice("unreadable", f"{error} Its rank is left out.", partial=True))
         return None
 
 
-def _add_manifest(inputs: Inputs, run: Location) -> None:
-    inputs.is_run = True
-    inputs.manifest = read_manifest(run)
+def _add_manifest(inputs: Inputs, run: Location, manifest: Manifest | None) -> None:
+    inputs.is_run, inputs.manifest = True, manifest
     if inputs.manifest is None:
         message = f"{run} has no {MANIFEST_FILE}: it is still being written, or was copied in part."
         inputs.warnings.append(Notice("run_incomplete", message, partial=True))

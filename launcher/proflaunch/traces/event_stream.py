@@ -5,6 +5,7 @@ cannot decode, so a piece that decodes was cut rightly, and only one that fails 
 """
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import IO, Generic, TypeVar
@@ -12,19 +13,21 @@ from typing import IO, Generic, TypeVar
 import msgspec
 
 from proflaunch.errors import CutOffError, NotATraceError, TraceError
+from proflaunch.runs.limits import EVENT_BYTES, TOO_DEEP
 from proflaunch.traces.repair import repaired_versions
 
 Event = TypeVar("Event")
 
 CHUNK_BYTES = 1 << 18  # small enough for a piece and its events to stay in the processor's cache
-MAX_EVENT_BYTES = 64 << 20  # also for what precedes and follows the events
 _MAX_FALSE_BOUNDARIES = 10_000
 _MAX_FALSE_ENDS = 100
+# Looking for an event's end and repairing it go over the same bytes again, which must stay in proportion.
+_REREADS, _FREE_REREAD_BYTES = 20, 32 << 20
 
 _START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
 _BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
-_END = re.compile(rb'\}\s*,?\s*\](?=\s*(?:,\s*"|\}\s*\Z|\Z))')
-_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_END = re.compile(rb'\}\s*(?:,\s*)?\](?=\s*(?:,\s*"|\}\s*\Z|\Z))')
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 class EventStream(Generic[Event]):
@@ -35,11 +38,18 @@ class EventStream(Generic[Event]):
         self._decode = decode
         self._chunk_bytes = chunk_bytes
         self._ended = False
+        self._spare_bytes = _FREE_REREAD_BYTES
         self.envelope = b""
         self.repaired = 0
         self.skipped = 0
 
     def __iter__(self) -> Iterator[list[Event]]:
+        try:
+            yield from self._pieces()
+        except RecursionError as error:
+            raise TraceError(TOO_DEEP) from error
+
+    def _pieces(self) -> Iterator[list[Event]]:
         pending = self._read_head()
         while not self._ended:
             block = self._read_after(pending)
@@ -58,10 +68,17 @@ class EventStream(Generic[Event]):
             raise CutOffError
 
     def _read_after(self, pending: bytes) -> bytes:
-        if len(pending) > MAX_EVENT_BYTES:
-            raise TraceError(f"it has over {MAX_EVENT_BYTES >> 20} MiB with no complete trace event")
+        if len(pending) > EVENT_BYTES:
+            raise TraceError(f"it has over the limit of {EVENT_BYTES >> 20} MiB with no complete trace event")
         # Reading as much as is held keeps the work on one huge event linear.
-        return self._file.read(max(self._chunk_bytes, len(pending)))
+        block = self._file.read(max(self._chunk_bytes, min(len(pending), EVENT_BYTES - len(pending))))
+        self._spare_bytes += _REREADS * len(block)
+        return block
+
+    def _reread(self, nbytes: int) -> None:
+        self._spare_bytes -= nbytes
+        if self._spare_bytes < 0:
+            raise TraceError("it is too damaged to tell its events apart")
 
     def _read_head(self) -> bytes:
         head = b""
@@ -72,6 +89,8 @@ class EventStream(Generic[Event]):
                 if not text or start or (text.startswith(b"{") and not text.endswith(b"}")):
                     raise CutOffError
                 raise NotATraceError("it is not a profiler trace: it has no traceEvents")
+            if not head and block.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+                raise TraceError("it is UTF-16 text, as PowerShell's > writes. Save it as UTF-8")
             head += block
         self.envelope, rest = head[: start.end()], head[start.end() :].lstrip()
         self._ended = rest.startswith(b"]")
@@ -90,7 +109,7 @@ class EventStream(Generic[Event]):
         events: list[Event] = []
         position = first = 0
         while first < len(boundaries):
-            last = _true_boundary(text, position, boundaries, first)
+            last = self._true_boundary(text, position, boundaries, first)
             if last == len(boundaries) - 1 and not at_end_of_file:
                 return events, text[position:]
             event = text[position : boundaries[last][0]]
@@ -117,6 +136,7 @@ class EventStream(Generic[Event]):
         return None
 
     def _decode_one(self, event: bytes) -> list[Event] | None:
+        self._reread(len(event))
         return self._try(b"[%b]" % event)
 
     def _repair(self, event: bytes) -> list[Event] | None:
@@ -126,20 +146,20 @@ class EventStream(Generic[Event]):
                 return decoded
         return None
 
-
-def _true_boundary(text: bytes, position: int, boundaries: list[tuple[int, int]], first: int) -> int:
-    """The boundary that ends the event at `position`: a later one than `first` if that lies inside it."""
-    view = memoryview(text)
-    for index in range(first, min(len(boundaries), first + _MAX_FALSE_BOUNDARIES)):
-        try:
-            msgspec.json.decode(view[position : boundaries[index][0]], type=msgspec.Raw)
-            return index
-        except _UNDECODABLE as error:
-            if "trailing" in str(error) and index > first:
-                return index  # the last event, with the end of the list after it
-            if "truncated" not in str(error):
-                return first
-    return min(len(boundaries) - 1, first + _MAX_FALSE_BOUNDARIES)
+    def _true_boundary(self, text: bytes, position: int, boundaries: list[tuple[int, int]], first: int) -> int:
+        """The boundary that ends the event at `position`: a later one than `first` if that lies inside it."""
+        view = memoryview(text)
+        for index in range(first, min(len(boundaries), first + _MAX_FALSE_BOUNDARIES)):
+            self._reread(boundaries[index][0] - position)
+            try:
+                msgspec.json.decode(view[position : boundaries[index][0]], type=msgspec.Raw)
+                return index
+            except _UNDECODABLE as error:
+                if "trailing" in str(error) and index > first:
+                    return index  # the last event, with the end of the list after it
+                if "truncated" not in str(error):
+                    return first
+        return min(len(boundaries) - 1, first + _MAX_FALSE_BOUNDARIES)
 
 
 def _is_truncated(envelope: bytes) -> bool:

@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from proflaunch.errors import Notice, TraceError
+from proflaunch.runs.limits import LARGEST_NUMBER
 from proflaunch.traces.autograd_marks import mark_autograd
 from proflaunch.traces.collective_names import C10D_OPERATOR, COMMUNICATION_KERNEL, kind_of
 from proflaunch.traces.event_stream import CHUNK_BYTES, EventStream
@@ -205,6 +206,6 @@ class _Builder:
         collectives = []
         for kind, group, elements, width in self._messages:
             candidates = {width} if width else widths.get((kind, elements), set())
-            nbytes = elements * min(candidates) if elements and len(candidates) == 1 else None
+            nbytes = elements * min(candidates) if 0 < elements < LARGEST_NUMBER and len(candidates) == 1 else None
             collectives.append(Collective(kind, group, nbytes))
         return collectives

@@ -110,7 +110,7 @@ def largest_input(arguments: Arguments) -> tuple[int, int | None]:
     try:
         shapes, types = msgspec.json.decode(arguments.input_dims), msgspec.json.decode(arguments.input_types)
         inputs = [(_elements(shape), type_width(name)) for shape, name in zip(shapes, types, strict=False)]
-    except (TypeError, ValueError, RecursionError):
+    except (TypeError, ValueError, LookupError, OverflowError, RecursionError):
         return 0, None
     return max(inputs, key=lambda each: each[0], default=(0, None))
 
@@ -118,4 +118,4 @@ def largest_input(arguments: Arguments) -> tuple[int, int | None]:
 def _elements(shape: list[Any]) -> int:
     if shape and isinstance(shape[0], list):
         return sum(map(_elements, shape))
-    return math.prod(map(int, shape)) if shape else 0
+    return int(math.prod(map(float, shape))) if shape else 0

@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
+from proflaunch.runs.limits import check_ranks
 from proflaunch.runs.record import Group
-from proflaunch.traces.timeline import Timeline
+from proflaunch.traces.timeline import EpochNs, Timeline
 
 
 class _GroupConfig(msgspec.Struct):
@@ -28,16 +29,19 @@ def read_metadata(envelope: bytes, timeline: Timeline) -> bool:
     """Fills in the timeline, and tells whether the metadata was sound."""
     text = envelope.decode("utf-8-sig", "replace")
     with suppress(ValueError):
-        timeline.epoch_ns = msgspec.convert(_value_of("baseTimeNanoseconds", text), int, strict=False)
+        timeline.epoch_ns = msgspec.convert(_value_of("baseTimeNanoseconds", text), EpochNs, strict=False)
     with suppress(ValueError):
         info = msgspec.convert(_value_of("distributedInfo", text), _DistributedInfo, strict=False)
-        timeline.rank, timeline.world_size, timeline.backend = info.rank, info.world_size, info.backend
+        timeline.rank = info.rank if info.rank is not None and info.rank >= 0 else None
+        timeline.world_size, timeline.backend = max(info.world_size or 0, 0) or None, info.backend
+        check_ranks(timeline.world_size or 0)
+        everyone = list(range(timeline.world_size or 0))
         for config in info.pg_config:
-            ranks = _listed_ranks(config.ranks) or list(range(info.world_size or 0)) * (config.pg_desc == "default_pg")
+            ranks = _listed_ranks(config.ranks) or (everyone if config.pg_desc == "default_pg" else [])
             add_group(timeline, str(config.pg_name), config.pg_desc).ranks = ranks
     try:
         json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError:
         return False
     return True
 
@@ -60,7 +64,5 @@ def _value_of(key: str, text: str) -> Any:
     found = re.search(rf'"{key}"\s*:\s*', text)
     if not found:
         return None
-    try:
-        return json.JSONDecoder().raw_decode(re.sub(r'(":\s*)(?=[,}])', r"\1null", text[found.end() :]))[0]
-    except RecursionError:
-        return None
+    value = json.JSONDecoder().raw_decode(re.sub(r'(":\s*)(?=[,}])', r"\1null", text[found.end() :]))[0]
+    return msgspec.json.decode(msgspec.json.encode(value))  # which refuses half a surrogate pair, as output would

@@ -10,9 +10,11 @@ from typing import IO, Any, cast
 from isal import igzip, isal_zlib
 
 from proflaunch.errors import CutOffError, Notice, TraceError
+from proflaunch.runs.limits import TOO_DEEP, check_trace_size
 from proflaunch.runs.record import Capture, RankRecord
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.folders import bytes_to_read
+from proflaunch.traces.bounds import check_bounds
 from proflaunch.traces.kineto import read_kineto
 from proflaunch.traces.timeline import Timeline
 
@@ -20,7 +22,7 @@ OnProgress = Callable[[int], None]
 
 GZIP_MAGIC = b"\x1f\x8b"
 # LLaMA-Factory's rank_3/, Megatron's rank-3, torchtitan's rank3_, Accelerate's profile_3, TensorBoard's worker3.
-_RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?:rank[_-]?|worker)|^profile_)(\d{1,7})(?!\d)")
+_RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?:rank[_-]?|worker)|^profile_)(\d{1,6})(?!\d)")
 _NAMING_LEVELS = 3
 _BUFFER_BYTES = 1 << 20
 
@@ -47,6 +49,8 @@ def read_timeline(source: TraceSource, on_progress: OnProgress = lambda _bytes: 
         raise CutOffError from error
     except (isal_zlib.error, zlib.error, igzip.BadGzipFile) as error:
         raise TraceError(f"its gzip data is damaged ({error})") from error
+    except RecursionError as error:
+        raise TraceError(TOO_DEEP) from error
     except OSError as error:
         raise TraceError(f"it cannot be read ({error.strerror or error})") from error
     if source.record and source.capture:
@@ -54,6 +58,7 @@ def read_timeline(source: TraceSource, on_progress: OnProgress = lambda _bytes: 
         timeline.attach(source.record, range(first, first + source.capture.whole_steps))
     if timeline.rank is None:
         timeline.rank = rank_in_path(source.location.path)
+    check_bounds(timeline)
     return timeline
 
 
@@ -66,6 +71,7 @@ def rank_in_path(path: str) -> int | None:
 
 def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
     if source.rank is None and not source.location.is_folder():
+        check_trace_size(source.size, source.size)
         timeline = _read_file(source.location, on_progress, detailed=bool(source.record and source.record.marks_layers))
         if not source.record:
             _notice_ascend_host(timeline)
@@ -97,15 +103,18 @@ def _read_file(location: Location, on_progress: OnProgress, detailed: bool) -> T
     with location.open() as file:
         is_gzip = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
         file.seek(0)
-        counted = cast(IO[bytes], _Counted(file, on_progress))
-        plain = cast(IO[bytes], igzip.IGzipFile(fileobj=counted, mode="rb")) if is_gzip else counted
-        return read_kineto(plain, detailed=detailed)
+        plain = stored = _Counted(file, on_progress)
+        if is_gzip:
+            unpacked = igzip.IGzipFile(fileobj=stored, mode="rb")
+            plain = _Counted(unpacked, lambda _bytes: check_trace_size(plain.total, stored.total))
+        return read_kineto(cast(IO[bytes], plain), detailed=detailed)
 
 
 class _Counted(RawIOBase):
     def __init__(self, file: IO[bytes], on_progress: OnProgress) -> None:
         self._file = file
         self._on_progress = on_progress
+        self.total = 0
 
     def readable(self) -> bool:
         return True
@@ -116,6 +125,7 @@ class _Counted(RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         block = self._file.read(size)
+        self.total += len(block)
         self._on_progress(len(block))
         return block
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from proflaunch.runs import marks
+from proflaunch.runs.limits import check_steps
 from proflaunch.traces.timeline import StepMark, Timeline, matching_names
 
 # Ours come first: a script's idle profiler puts its own ProfilerStep ranges into our trace.
@@ -21,5 +22,6 @@ def find_step_marks(timeline: Timeline) -> list[StepMark]:
             start, end, thread = int(host.start[row]), int(host.end[row]), int(host.thread[row])
             steps.setdefault(number, StepMark(number, f"ProfilerStep#{number}", start, end, thread))
         if steps:
+            check_steps(len(steps))
             return list(steps.values())
     return []

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +14,7 @@ from proflaunch.runs.record import Group, RankRecord
 
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+EpochNs = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 ColumnsT = TypeVar("ColumnsT", bound="Columns")
 
 NO_THREAD = -1

@@ -1,8 +1,11 @@
 """Runs a target on one seed after another. A case may only return, or raise ProflaunchError."""
 
+import os
 import random
 import resource
 import signal
+import sys
+import tempfile
 import time
 import traceback
 import warnings
@@ -13,9 +16,14 @@ from itertools import count
 
 from proflaunch.errors import ProflaunchError
 
+from support.commands import ROOT
+
 TARGETS = ("trace", "ascend", "overrides", "ranks", "manifest")
 CASE_CPU_S = 5
 EXTRA_MEMORY_BYTES = 1 << 30
+_NEVER = {"socket.connect", "socket.getaddrinfo", "subprocess.Popen", "os.system", "pickle.find_class"}
+_FILE_EVENTS = {"open", "os.scandir", "os.listdir", "os.remove", "os.rename", "os.mkdir", "shutil.rmtree"}
+_WRITING = os.O_WRONLY | os.O_RDWR
 
 
 class Hang(BaseException):
@@ -33,6 +41,32 @@ def cap_memory(extra_bytes=EXTRA_MEMORY_BYTES):
     with open("/proc/self/statm") as statm:
         mapped = int(statm.read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + extra_bytes, mapped + extra_bytes))
+
+
+def confine(scratch):
+    """For good: a case that opens anything but its own files and the code, or starts anything, fails instead."""
+    own = (os.path.realpath(scratch), "/proc/self")
+    code = (
+        *own,
+        sys.prefix,
+        sys.base_prefix,
+        *(path for path in sys.path if path),
+        str(ROOT),
+        *import_module("proflaunch.conf").__path__,
+    )
+    tempfile.tempdir = own[0]
+
+    def audit(event, arguments):
+        if event in _NEVER:
+            raise AssertionError(f"{event} {arguments}")
+        if event in _FILE_EVENTS and isinstance(arguments[0], str | os.PathLike):
+            reads = event in ("os.scandir", "os.listdir") or (event == "open" and not arguments[2] & _WRITING)
+            path = os.path.normpath(arguments[0])  # a bare name is within a folder that was opened before
+            if os.sep in path and not path.startswith(code if reads else own):
+                raise AssertionError(f"{event} {path}")
+
+    sys.dont_write_bytecode = True
+    sys.addaudithook(audit)
 
 
 def load_target(name, scratch):

@@ -8,6 +8,7 @@ import msgspec
 
 from proflaunch.errors import Notice, TraceError
 from proflaunch.runs import ascend as layout
+from proflaunch.runs.limits import TOO_DEEP, check_document_size
 from proflaunch.runs.record import Group
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend import database
@@ -22,9 +23,9 @@ from proflaunch.traces.ascend.folders import INFO_FILE, OPERATORS_FILE, RAW_DATA
 from proflaunch.traces.ascend.groups import Metadata
 from proflaunch.traces.ascend.host import HostSide, read_trace_view
 from proflaunch.traces.ascend.kernels import KernelTable
-from proflaunch.traces.ascend.operators import Operator, read_operators
+from proflaunch.traces.ascend.operators import Operator, OperatorsFile, listed_operators
 from proflaunch.traces.ascend.step_totals import StepTotals, read_step_totals
-from proflaunch.traces.timeline import Memory
+from proflaunch.traces.timeline import EpochNs, Memory
 
 T = TypeVar("T")
 Opener = Callable[[Location], IO[bytes]]
@@ -47,7 +48,7 @@ class _Config(msgspec.Struct):
 
 
 class _End(msgspec.Struct):
-    time_ns: int = msgspec.field(name="collectionTimeEnd", default=0)
+    time_ns: EpochNs = msgspec.field(name="collectionTimeEnd", default=0)
 
 
 class Info(msgspec.Struct):
@@ -74,10 +75,10 @@ class CaptureFiles:
         self.folder = folder
         self.warnings: list[Notice] = []
         self._open = open_file
-        self._paths = list(folder.files())
-        self._files = {name: folder / name for name in self._paths if "/" not in name}
+        self._sizes = folder.files()
+        self._files = {name: folder / name for name in self._sizes if "/" not in name}
         inner = f"{layout.OUTPUT_FOLDER}/"
-        self._files |= {name.removeprefix(inner): folder / name for name in self._paths if name.startswith(inner)}
+        self._files |= {name.removeprefix(inner): folder / name for name in self._sizes if name.startswith(inner)}
         self._main = next(filter(layout.MAIN_DATABASE.fullmatch, self._files), "")
         infos = list(filter(INFO_FILE.fullmatch, self._files))
         if len(infos) > 1:
@@ -124,7 +125,7 @@ class CaptureFiles:
 
     def operators(self) -> list[Operator]:
         return (
-            self._read(OPERATORS_FILE, lambda file: read_operators(file.read()))
+            self._read(OPERATORS_FILE, lambda file: listed_operators(self._decode(OPERATORS_FILE, file, OperatorsFile)))
             or self._query(layout.ANALYSIS_DATABASE, database.operators)
             or self._query(self._main, database.bare_operators)
             or []
@@ -137,10 +138,10 @@ class CaptureFiles:
             return TraceError(" ".join(notice.message for notice in self.warnings).rstrip("."))
         if self.info.level == "Level_none":
             return TraceError("it was recorded at level none, which times no kernel. Profile with +profile=npu_level1")
-        if any(name.startswith(f"{layout.OUTPUT_FOLDER}/") for name in self._paths):
+        if any(name.startswith(f"{layout.OUTPUT_FOLDER}/") for name in self._sizes):
             only = "holds only analyse.done" if self._outputs() == ["analyse.done"] else "has no device times"
             return TraceError(f"its parse failed: {layout.OUTPUT_FOLDER} {only}, with no {wanted}. {_HOW_TO_PARSE}")
-        if any(re.match(RAW_DATA, name) for name in self._paths):
+        if any(re.match(RAW_DATA, name) for name in self._sizes):
             return TraceError(f"it is captured but not parsed yet: it has no {layout.OUTPUT_FOLDER}. {_HOW_TO_PARSE}")
         return TraceError(f"it has neither raw data nor a {wanted}. Copy the whole capture again")
 
@@ -148,7 +149,11 @@ class CaptureFiles:
         return [name for name, file in self._files.items() if file.parent.name == layout.OUTPUT_FOLDER]
 
     def _json(self, name: str, shape: type[T]) -> T | None:
-        return self._attempt(name, lambda file: msgspec.json.decode(file.read().decode("utf-8-sig"), type=shape))
+        return self._read(name, lambda file: self._decode(name, file, shape))
+
+    def _decode(self, name: str, file: IO[bytes], shape: type[T]) -> T:
+        check_document_size(self._sizes.get(name) or self._sizes.get(f"{layout.OUTPUT_FOLDER}/{name}", 0))
+        return msgspec.json.decode(file.read().decode("utf-8-sig"), type=shape)
 
     def _read(self, name: str, reader: Callable[[IO[bytes]], T]) -> T | None:
         def read(location: Location) -> T:
@@ -173,6 +178,8 @@ class CaptureFiles:
             cause = str(error)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             cause = f"it is damaged ({error}). Copy it again"
+        except RecursionError:
+            cause = TOO_DEEP
         except OSError as error:
             cause = f"it cannot be read ({error.strerror or error})"
         if (

@@ -1,10 +1,11 @@
 """The SQLite export, in the same shapes as the text one."""
 
-import json
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import count
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -24,6 +25,7 @@ from proflaunch.traces.timeline import Columns, Interner, Ints, SpanKind
 
 _OPERATOR, _FRAME = 50001, 50003  # PYTORCH_API's types
 _ROWS_AT_ONCE = 1 << 16
+_INSTRUCTIONS_PER_BYTE, _TICK = 20, 100_000  # of SQLite's machine
 
 
 class Database:
@@ -61,8 +63,11 @@ def open_database(file: Location) -> Iterator[Database]:
         try:
             # Immutable, so that reading leaves no journal beside it.
             with closing(sqlite3.connect(f"{Path(path).as_uri()}?immutable=1", uri=True)) as connection:
+                # Damaged keys can make a join grow with the square of the file.
+                ticks, allowed = count(), 10 + os.path.getsize(path) * _INSTRUCTIONS_PER_BYTE // _TICK
+                connection.set_progress_handler(lambda: next(ticks) > allowed, _TICK)
                 yield Database(connection)
-        except (sqlite3.Error, TypeError, ValueError) as error:
+        except (sqlite3.Error, TypeError, ValueError, AttributeError, OverflowError) as error:  # a cell of any type
             raise TraceError(f"it is damaged or of an unknown layout ({error}). Copy or export it again") from error
 
 
@@ -114,7 +119,8 @@ def _flows(database: Database, tasks: str) -> Ints:
 
 def metadata(database: Database) -> Metadata:
     rows = database.rows("SELECT name, value FROM META_DATA", "META_DATA")
-    return msgspec.convert({key: json.loads(text) for key, text in rows if key in Metadata.__struct_fields__}, Metadata)
+    known = Metadata.__struct_fields__
+    return msgspec.convert({key: msgspec.json.decode(text) for key, text in rows if key in known}, Metadata)
 
 
 def bare_operators(database: Database) -> list[Operator]:

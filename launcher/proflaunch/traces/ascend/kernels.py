@@ -8,6 +8,7 @@ from typing import IO
 import numpy as np
 
 from proflaunch.errors import TraceError
+from proflaunch.runs.limits import check_steps
 from proflaunch.traces.ascend.table import Cells, read_rows, step_number
 from proflaunch.traces.timeline import Columns, DeviceKind, Interner, Ints, Mask, column, matching_names
 
@@ -63,6 +64,7 @@ def read_kernel_table(file: IO[bytes], further: Sequence[str] = ()) -> KernelTab
     start = np.concatenate(starts)
     table = kernel_table(start, start + np.concatenate(durations), texts[_NAME], texts[_CORE])
     if steps := texts.get(_STEP):
+        check_steps(len(set(steps.values) - {"", "N/A"}))
         numbers = np.array([NO_STEP if (number := step_number(each)) is None else number for each in steps.values])
         table.kernels.step = numbers[steps.index[table.kernels.row]]
     table.further = {name: texts[name] for name in further if name in texts}

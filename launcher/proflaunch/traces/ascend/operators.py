@@ -7,9 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from proflaunch.errors import TraceError
+from proflaunch.runs.limits import LARGEST_NUMBER
+from proflaunch.traces.kineto_events import MAX_TIME_US
 
 BYTES_PER_MB = 10**6
 COUNTED_LINKS = ("RDMA", "SDMA", "UB")  # SDMA holds HCCS, PCIE and SIO
+_LONGEST_MS = 10**9
 # hcom_allReduce__612_4_1: the communicator id's last three digits, a count and, since 2024, an iteration.
 _NUMBERED = re.compile(r"(.*?)_+(\d{3})_\d+(?:_\d+)?")
 
@@ -37,11 +40,10 @@ class _Entry(msgspec.Struct, gc=False):
     links: dict[str, _Link] = msgspec.field(name="Communication Bandwidth Info", default_factory=dict)
 
 
-def read_operators(content: bytes) -> list[Operator]:
-    try:
-        steps = msgspec.json.decode(content.decode("utf-8-sig"), type=dict[str, dict[str, dict[str, _Entry]]])
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise TraceError(f"it is damaged ({error}). Copy it again") from error
+OperatorsFile = dict[str, dict[str, dict[str, _Entry]]]
+
+
+def listed_operators(steps: OperatorsFile) -> list[Operator]:
     operators = []
     for step, sections in steps.items():
         for key, entry in (item for section in sections.values() for item in section.items()):
@@ -54,9 +56,11 @@ def read_operators(content: bytes) -> list[Operator]:
 
 def operator(name: str, communicator: str, step: str, start_us: float, elapse_ms: float, moved_mb: float) -> Operator:
     digits = re.sub(r"\D", "", step)
+    if len(digits) > 15 or not (0 <= start_us < MAX_TIME_US and abs(elapse_ms) < _LONGEST_MS):
+        raise TraceError(f"the step or the times of {name[:60]} are not the profiler's. Copy it again")
     start, elapse = round(start_us * 1e3), max(0, round(elapse_ms * 1e6))
     # Some operators report 0 bytes, which says nothing of their size.
-    nbytes = round(moved_mb * BYTES_PER_MB) or None
+    nbytes = round(moved_mb * BYTES_PER_MB) if 1 <= moved_mb * BYTES_PER_MB < LARGEST_NUMBER else None
     return Operator(name, communicator or None, int(digits) if digits else None, start, elapse, nbytes)
 
 

@@ -12,7 +12,7 @@ from proflaunch.traces.ascend.host import HostSide
 from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable
 from proflaunch.traces.ascend.operators import Operator
 from proflaunch.traces.ascend.placement import device_spans, link, place_kernels, reconcile_steps
-from proflaunch.traces.ascend.step_totals import StepTotals, disagreement
+from proflaunch.traces.ascend.step_totals import StepTotals, disagreement, operators_disagreement
 from proflaunch.traces.ascend.table import ORIGINAL
 from proflaunch.traces.step_marks import find_step_marks
 from proflaunch.traces.timeline import NO_THREAD, WHOLE_TRACE, DeviceKind, Timeline
@@ -98,6 +98,10 @@ def _from_kernels(
 
 
 def _from_totals(timeline: Timeline, totals: list[StepTotals], operators: list[Operator], groups: GroupTable) -> None:
+    if difference := operators_disagreement(operators, totals):
+        message = f"the capture is inconsistent: {difference}. The list seems to be another rank's, and is left out."
+        timeline.warnings.append(Notice("ascend_inconsistent", message, partial=True))
+        operators = []
     lay_out_totals(timeline, totals, operators, groups)
     how = (
         "is apportioned among the collectives by their elapse, which is exact only if none overlaps compute"

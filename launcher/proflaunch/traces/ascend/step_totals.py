@@ -6,7 +6,9 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from proflaunch.errors import TraceError
+from proflaunch.runs.limits import check_ranks, check_steps
 from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable, busy_ns
+from proflaunch.traces.ascend.operators import Operator
 from proflaunch.traces.ascend.table import ORIGINAL, read_rows, step_number
 from proflaunch.traces.timeline import DeviceKind
 
@@ -15,6 +17,7 @@ _DIFFERENCES = ("Overlapped", "Stage")  # so they can be negative
 _SLACK_NS = 1000
 _SLACK_SHARE = 0.001
 _UNACCOUNTED_SHARE = 0.05
+_OPERATORS_SLACK_SHARE = 0.02  # in 2023 the two files differ by 1%, and since then not at all
 
 
 class StepTotals(NamedTuple):
@@ -39,12 +42,14 @@ def read_cluster_totals(file: IO[bytes]) -> dict[int, list[StepTotals]]:
     by_rank: dict[int, list[StepTotals]] = {}
     for (row_type, index), totals in _read(file, "Type", "Index"):
         if row_type == "rank" and index.isdecimal():
-            by_rank.setdefault(int(index), []).append(totals)
+            check_ranks(rank := int(index[:20]))
+            by_rank.setdefault(rank, []).append(totals)
     return {rank: checked(totals) for rank, totals in by_rank.items()}
 
 
 def checked(steps: list[StepTotals]) -> list[StepTotals]:
     steps = [each for each in dict.fromkeys(steps) if each.span]
+    check_steps(len(steps))
     numbers = [each.step for each in steps]
     if not steps:
         raise TraceError("it lists no step")
@@ -80,6 +85,20 @@ def disagreement(table: KernelTable, steps: list[StepTotals]) -> str | None:
         f"the kernels give {_ms(found[0])} of compute and {_ms(found[1])} of exposed communication, "
         f"but the profiler's totals are {_ms(stated[0])} and {_ms(stated[1])}"
     )
+
+
+def operators_disagreement(operators: list[Operator], steps: list[StepTotals]) -> str | None:
+    """With no kernel list, only their length in all shows that the collectives are this rank's."""
+    numbers = {each.step for each in steps}
+    counted = [each for each in operators if each.step is None or numbers & {each.step, None}]
+    start, elapse = np.array([(each.start, each.elapse) for each in counted], np.int64).reshape(-1, 2).T
+    if operators and (elapse.any() or not counted):
+        stated = sum(each.exposed + each.overlapped for each in steps)
+        # Without their starts, they may overlap in any way.
+        least, most = [busy_ns(start, start + elapse)] * 2 if start.all() else (int(elapse.max()), int(elapse.sum()))
+        if max(least - stated, stated - most) > _SLACK_NS + _OPERATORS_SLACK_SHARE * stated:
+            return f"the list of collectives gives {_ms(most)} of communication, but the totals give {_ms(stated)}"
+    return None
 
 
 def _read(file: IO[bytes], *keys: str) -> Iterator[tuple[list[str], StepTotals]]:

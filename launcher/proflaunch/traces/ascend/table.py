@@ -6,19 +6,19 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from proflaunch.errors import TraceError
+from proflaunch.runs.limits import EVENT_BYTES
 from proflaunch.traces.kineto_events import MAX_TIME_US
 from proflaunch.traces.timeline import Ints
 
 Cells = NDArray[Any]  # of str
 
-_ROWS_AT_ONCE = 8192
+_CHARACTERS_AT_ONCE = 1 << 20
 _HEADER_WITHIN_LINES = 20
 _DELIMITERS = ",;\t|"
 _FILLER = _DELIMITERS + ' "\r\n\x1a\xa0'
@@ -75,8 +75,8 @@ def read_rows(file: IO[bytes], required: Sequence[str], optional: Sequence[str] 
     columns = {name: header.index(_plain(name)) for name in (*required, *optional) if _plain(name) in header}
     if twice := next((name for name in columns if header.count(_plain(name)) > 1), None):
         raise TraceError(f"it has two columns named {twice}. {ORIGINAL}")
-    while lines := list(islice(text, _ROWS_AT_ONCE)):
-        if not (lines := [line for line in lines if line[0] not in _FILLER or line.strip(_FILLER)]):
+    while block := text.read(_CHARACTERS_AT_ONCE) + _read_line(text):
+        if not (lines := [line for line in block.split("\n") if line.lstrip(_FILLER)]):
             continue
         try:
             table = np.loadtxt(lines, object, None, delimiter, usecols=list(columns.values()), ndmin=2, quotechar='"')
@@ -138,9 +138,15 @@ def _not_a_time(cell: str, column: str) -> TraceError:
     return TraceError(f"{cell.strip()[:40]!r} under {column} is not a time in microseconds. {ORIGINAL}")
 
 
+def _read_line(text: IO[str]) -> str:
+    if len(line := text.readline(EVENT_BYTES + 1)) > EVENT_BYTES:
+        raise TraceError(f"it has a row over the limit of {EVENT_BYTES >> 20} MiB. {ORIGINAL}")
+    return line
+
+
 def _find_header(text: IO[str], required: Sequence[str]) -> tuple[str, list[str]]:
     missing = list(required)
-    for line in islice(text, _HEADER_WITHIN_LINES):
+    for line in (_read_line(text) for _ in range(_HEADER_WITHIN_LINES)):
         for delimiter in _DELIMITERS:
             cells = csv.reader([line[: csv.field_size_limit()].replace("\0", "?")], delimiter=delimiter)
             header = [_plain(cell) for cell in next(cells, [])]

@@ -1,0 +1,44 @@
+"""Takes an input through to every kind of result."""
+
+import io
+import math
+
+from proflaunch.analysis.options import Options
+from proflaunch.cli.console import show_summary
+from proflaunch.flows.analyse import analyse_paths
+from proflaunch.flows.timeline import aligned_ranks
+from proflaunch.reports.files import result_files
+from proflaunch.reports.nd_csv import detail_csv, real_csv
+from proflaunch.reports.nd_text import nd_report
+from proflaunch.reports.perfetto import write_timeline
+from proflaunch.reports.structure_csv import structure_files
+from proflaunch.reports.summary_json import summary_json
+from proflaunch.traces.discovery import discover
+
+
+def read_through(random, path):
+    if random.random() < 0.15:
+        aligned = aligned_ranks(discover([str(path)]), None, Options())
+        write_timeline(io.BytesIO(), aligned.cycles, aligned.alignments, aligned.warnings)
+        return
+    job = analyse_paths([str(path)], Options())
+    for step in (step for rank in job.ranks for step in rank.steps):
+        assert min(step.parts.values()) >= 0, step
+        assert math.isclose(sum(step.parts.values()), step.time, rel_tol=1e-6, abs_tol=1e-5), step
+    render(random, job)
+
+
+def render(random, job):
+    terminal = io.StringIO()
+    show_summary(job, None, terminal)
+    assert "\x1b" not in terminal.getvalue()
+    # The page takes longer than all the rest.
+    for write in (
+        nd_report,
+        real_csv,
+        detail_csv,
+        structure_files,
+        summary_json,
+        *[result_files] * (random.random() < 0.05),
+    ):
+        write(job)
