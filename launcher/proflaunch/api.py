@@ -11,14 +11,11 @@ from proflaunch.analysis.summaries import Finding, JobSummary
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import Notice, ProflaunchError, UsageError
 from proflaunch.flows.analyse import analyse_paths
-from proflaunch.flows.describe import describe_paths
-from proflaunch.flows.outputs import check_replaceable
+from proflaunch.flows.outputs import check_results_folder, save_results
 from proflaunch.flows.rules_file import with_rules_file
-from proflaunch.reports.files import result_files
 from proflaunch.reports.nd_csv import detail_csv
 from proflaunch.reports.structure_csv import structure_files
 from proflaunch.reports.summary_json import summary_content
-from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.storage import Location
 
 __all__ = ["Analysis", "Finding", "Notice", "ProflaunchError", "Table", "analyze"]
@@ -89,10 +86,9 @@ class Analysis:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the files of `analyze --out`, to a folder or a URL."""
-        destination, files = Location.of(os.fspath(folder)), result_files(self._job, *describe_paths(self._paths))
-        check_replaceable("save()", destination / RANK_SUMMARY_FILE)
-        for name, content in files.items():
-            (destination / name).write(content)
+        destination = Location.of(os.fspath(folder))
+        check_results_folder("save()", destination)
+        save_results(destination, self._job, self._paths)
 
 
 def _table(content: bytes) -> Table:

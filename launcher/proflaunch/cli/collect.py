@@ -6,7 +6,6 @@ from proflaunch.cli.console import Warner, progress_bar, show_summary
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, ProflaunchError
 from proflaunch.flows.mend import mend
-from proflaunch.runs.patience import describe
 from proflaunch.runs.storage import Location
 
 _EXAMPLES = """\
@@ -19,11 +18,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("run", metavar="RUN", help="a run folder, or the spool that a warning named")
     parser.add_argument("--strict", action="store_true", help="exit with 3 if the run is still partial")
     parsed = parser.read(arguments)
-    try:
-        run, merged = mend(Location.of(parsed.run), progress_bar)
-    except OSError as error:
-        file = f"{error.filename}: " if error.filename else ""
-        raise ProflaunchError(f"{file}{describe(error)}. Nothing is lost; mend that and collect again.") from error
+    run, merged = mend(Location.of(parsed.run), progress_bar)
     Warner()(merged.warnings)
     if merged.job is None:
         raise ProflaunchError(f"{run} holds no trace that can be analysed.")

@@ -1,5 +1,6 @@
 """Everything that we print. rich is imported late, to keep it out of the time before launch."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,13 +41,15 @@ def show_summary(job: "JobSummary", files: str | None, stream: TextIO) -> None:
     from proflaunch.reports.terminal import terminal_summary
 
     # In a log file nothing should be wrapped.
-    console = Console(file=stream, highlight=False, width=None if stream.isatty() else 4096)
+    console = Console(
+        file=stream, force_terminal=_is_styled(stream), highlight=False, width=None if stream.isatty() else 4096
+    )
     console.print(terminal_summary(job, files, console.options.ascii_only))
 
 
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    if not sys.stderr.isatty():
+    if not _is_styled(sys.stderr):
         yield _progress_lines(title, total)
         return
     from rich.console import Console
@@ -65,6 +68,11 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
                 bar.update(task, completed=done, refresh=True)
 
         yield show
+
+
+def _is_styled(stream: TextIO) -> bool:
+    """rich would keep bold text and the moving bar under NO_COLOR."""
+    return stream.isatty() and not os.environ.get("NO_COLOR")
 
 
 def _progress_lines(title: str, total: int) -> Callable[[int], None]:

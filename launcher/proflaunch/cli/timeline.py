@@ -6,11 +6,12 @@ from typing import IO, cast
 from isal import igzip, isal_zlib
 
 from proflaunch.analysis.clocks import Alignment
-from proflaunch.cli.analyze import read_options, save
 from proflaunch.cli.console import Warner, progress_bar, say
+from proflaunch.cli.options import add_shared_options, read_options
 from proflaunch.cli.parser import Parser
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import STRICT_STATUS, UsageError, is_partial
+from proflaunch.flows.outputs import save
 from proflaunch.flows.timeline import AlignedRanks, aligned_ranks
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.perfetto import opens_as_timeline, write_timeline
@@ -26,7 +27,7 @@ def main(arguments: list[str]) -> int:
     parsed = _parser().read(arguments)
     if parsed.ranks is not None:
         check_ranges("--ranks ", parsed.ranks)
-    options, out = read_options(parsed), Location.of(parsed.out)
+    options, out = read_options(parsed, parsed.dims), Location.of(parsed.out)
     _check_replaceable(out)
     aligned = aligned_ranks(discover(parsed.paths), parsed.ranks, options, progress_bar)
     Warner()(aligned.warnings)
@@ -43,11 +44,9 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="a run, traces, folders of traces, globs or URLs")
     add("--ranks", metavar="0,8-11", help="the ranks to show (all, if there are few)")
-    add("--steps", metavar="9,11-13", help="the steps to show (all)")
+    add_shared_options(parser, "to show")
     add("--out", default="timeline.json.gz", metavar="FILE", help="compressed if it ends in .gz (%(default)s)")
     add("--dims", default="", metavar="DP=4,OP=4", help="the parallel degrees, which help to tell a wait's axis")
-    add("--rules", metavar="FILE", help="your own map of groups to axes, and call-site rules")
-    add("--strict", action="store_true", help="exit with 3 if the result is partial")
     return parser
 
 

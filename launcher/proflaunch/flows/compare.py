@@ -8,14 +8,18 @@ from proflaunch.analysis.options import Options
 from proflaunch.errors import Notice, ProflaunchError, printable
 from proflaunch.flows.analyse import ProgressBar, analyse_paths, no_progress
 from proflaunch.runs.nodes import RUN_FILE
+from proflaunch.runs.recorded_windows import is_on_demand, recorded_windows
 from proflaunch.runs.storage import Location
 
 
 def find_runs(paths: Sequence[str]) -> list[str]:
-    """A folder of our runs, such as a sweep's, stands for them all in order of name."""
+    """A folder of runs, such as a sweep's, stands for them all in order of name; an on-demand run, for its windows."""
     found = []
     for path in paths:
         folder = Location.of(path)
+        if folder.is_folder() and is_on_demand(folder):
+            found += [f"{path.rstrip('/')}/{window.name}" for window in recorded_windows(folder)]
+            continue
         is_parent = folder.is_folder() and not (folder / RUN_FILE).exists()
         inside = [name.split("/") for name in folder.files()] if is_parent else []
         found += [f"{path.rstrip('/')}/{first}" for first, *rest in inside if rest == [RUN_FILE]] or [path]

@@ -14,12 +14,14 @@ from proflaunch.errors import ProflaunchError, is_partial
 from proflaunch.flows.analyse import ProgressBar
 from proflaunch.flows.collect import deliver
 from proflaunch.flows.merge import Merged, merge
+from proflaunch.flows.on_demand import address_window
 from proflaunch.flows.store_node import store_attempt, versions
 from proflaunch.flows.stored_options import check_stored_profile, stored_options
 from proflaunch.flows.upload import claim_run_folder
 from proflaunch.runs.drafts import DRAFT_SUFFIX, is_abandoned
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, encode, read_receipts, receipt_sizes, stored_folder
+from proflaunch.runs.patience import describe
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.soundness import (
     DamagedError,
@@ -32,16 +34,26 @@ from proflaunch.runs.soundness import (
 )
 from proflaunch.runs.spool import DESTINATION_FILE, Spool, SpooledRank, spool_parent
 from proflaunch.runs.storage import Location
+from proflaunch.runs.triggers import triggered_windows
 
 _STORED_RECORD = re.compile(rf"(rank_\d+(?:/attempt_[1-9]\d*)?)/{RECORD_FILE}")
 
 
 def mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
     """`given` is a run folder or a spool."""
+    try:
+        return _mend(given, progress)
+    except OSError as error:
+        file = f"{error.filename}: " if error.filename else ""
+        raise ProflaunchError(f"{file}{describe(error)}. Nothing is lost; mend that and collect again.") from error
+
+
+def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
     with ExitStack() as stack:
         run, spools = _find(given)
         for spool in spools:
             stack.enter_context(spool.held())
+        _mend_windows(run, spools, progress)
         deliveries = [deliver(spool, run, progress) for spool in spools]
         _finish_in_place(run, {each.receipt.name for each in deliveries}, progress)
         merged = merge(run)
@@ -50,6 +62,16 @@ def mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
             if not delivered.keep_spool and Location.of(spool.destination().output_dir).path == run.parent.path:
                 spool.remove()
     return run, merged
+
+
+def _mend_windows(run: Location, spools: list[Spool], progress: ProgressBar) -> None:
+    """Each window of an on-demand run is a run of its own."""
+    for spool in spools:
+        for number in spool.windows():
+            _mend(Location.of(address_window(spool, number, run).path), progress)
+    for window in triggered_windows(run):
+        if (window / RUN_FILE).exists():
+            _mend(window, progress)
 
 
 def _find(given: Location) -> tuple[Location, list[Spool]]:

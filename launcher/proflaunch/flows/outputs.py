@@ -1,16 +1,43 @@
-"""Keeps the files that a command writes from replacing traces and stored runs."""
+"""Writes a command's files, and keeps them from replacing traces and stored runs."""
 
 from collections.abc import Sequence
 
-from proflaunch.errors import UsageError
-from proflaunch.runs.manifest import MANIFEST_FILE
+from proflaunch.analysis.summaries import JobSummary
+from proflaunch.errors import ProflaunchError, UsageError
+from proflaunch.flows.describe import describe_paths
+from proflaunch.reports.files import result_files
+from proflaunch.runs.manifest import MANIFEST_FILE, RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import RUN_FILE
+from proflaunch.runs.patience import StorageError
 from proflaunch.runs.soundness import read_manifest
 from proflaunch.runs.storage import Location
 from proflaunch.traces.sources import GZIP_MAGIC
 
 _HEAD_BYTES = 1 << 20  # a large job's process groups come before its events
 _DEEPEST_IN_A_RUN = 6
+
+
+def save(file: Location, content: bytes) -> None:
+    try:
+        file.write(content)
+    except StorageError:
+        raise
+    except OSError as error:
+        raise ProflaunchError(f"cannot write {file}: {error.strerror or error}.") from error
+
+
+def save_results(folder: Location, job: JobSummary, inputs: Sequence[str]) -> list[str]:
+    """Returns the files' names."""
+    files = result_files(job, *describe_paths(inputs))
+    for name, content in files.items():
+        save(folder / name, content)
+    return list(files)
+
+
+def check_results_folder(option: str, folder: Location) -> None:
+    if (folder / MANIFEST_FILE).exists():
+        raise UsageError(f"{option} {folder} is a stored run, which is never changed. Choose another folder.")
+    check_replaceable(option, folder / RANK_SUMMARY_FILE)  # the one name that results share
 
 
 def check_replaceable(option: str, file: Location, inputs: Sequence[str] = ()) -> None:

@@ -34,7 +34,7 @@ def with_rules_file(options: Options, path: str) -> Options:
         rules = msgspec.convert(yaml.load(Path(path).expanduser().read_bytes(), yaml.BaseLoader) or {}, _Rules)
     except OSError as error:
         raise UsageError(f"rules file {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, msgspec.ValidationError) as error:
+    except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         problem = " ".join(str(error).split())
         raise UsageError(f"rules file {path}: {problem}. It holds `groups` (name: axis) and a list `sites`.") from error
 

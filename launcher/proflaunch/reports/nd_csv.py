@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 from proflaunch.analysis.parts import PARTS, WAITS
@@ -30,6 +31,7 @@ ESTIMATE_COLUMNS = {
     "IDLE": ("idle",),
 }
 MIB = 2**20
+_FORMULA = re.compile(r"(?!-\d+\.\d+\Z)(\s*[=+@-]|[\t\r])")
 
 
 def real_csv(job: JobSummary) -> bytes:
@@ -73,8 +75,13 @@ def detail_csv(job: JobSummary) -> bytes:
 def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
     """With CRLF and no byte-order mark, as ND's reader needs."""
     text = io.StringIO()
-    csv.writer(text).writerows(rows)
+    csv.writer(text).writerows(map(_as_text, row) for row in rows)
     return text.getvalue().encode()
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name that begins like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _mean_row(job: JobSummary, values: dict[str, float]) -> bytes:

@@ -7,7 +7,6 @@ from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.nd_csv import to_csv
 
 _WAITS = (*WAITS, UNCLASSIFIED)
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def structure_files(job: JobSummary) -> dict[str, bytes]:
@@ -41,7 +40,7 @@ def _operators_csv(job: JobSummary) -> bytes:
                 total[0] += use.calls / len(steps)
                 total[1] += use.ms / len(steps)
         for texts, (calls, ms) in totals.items():
-            table.append([rank.rank, _stage(job, rank.rank), *map(_as_text, texts), f"{calls:g}", _cell(ms)])
+            table.append([rank.rank, _stage(job, rank.rank), *texts, f"{calls:g}", _cell(ms)])
     return to_csv(table)
 
 
@@ -51,8 +50,3 @@ def _stage(job: JobSummary, rank: int) -> int | None:
 
 def _cell(value: float | None) -> str:
     return "" if value is None else f"{value:.3f}"
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a name that begins like a formula."""
-    return f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name

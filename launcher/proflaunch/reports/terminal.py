@@ -27,9 +27,11 @@ def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> Re
         f" (mean of {steps} on {ranks}; {job.clock} clock)",
     )
     facts = {"Layout": _layout(job), "Profiler": _overhead(job), "Files": files}
-    lines = [Text.assemble((f"{name:<10}", "bold"), printable(text)) for name, text in facts.items() if text]
-    structure = map(Text, structure_report(job))
-    return Group(Text(), *structure, heading, *_bars(job, ascii_only), *_findings(job), *lines)
+    lines = [Text.assemble((f"{name:<10}", "bold"), text) for name, text in facts.items() if text]
+    lines = [Text(), *map(Text, structure_report(job)), heading, *_bars(job, ascii_only), *_findings(job), *lines]
+    for line in lines:
+        line.plain = printable(line.plain)
+    return Group(*lines)
 
 
 def _findings(job: JobSummary) -> Iterator[Text]:

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from proflaunch.errors import Notice, ProflaunchError, TraceError, first_few
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
 from proflaunch.runs.record import RECORD_FILE, RankRecord
-from proflaunch.runs.soundness import check_links, read_manifest, read_record
+from proflaunch.runs.recorded_windows import is_on_demand, latest_window
+from proflaunch.runs.soundness import check_links, read_record
+from proflaunch.runs.soundness import read_manifest as read_manifest
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
 from proflaunch.traces.sources import TraceSource, trace_size
@@ -36,6 +38,8 @@ def discover(paths: Sequence[str]) -> Inputs:
         if not location.is_folder():
             _add_file(inputs, location)
             continue
+        if is_on_demand(location):
+            location = latest_window(location, inputs.warnings)
         files = location.files()
         records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
         found = [(location / name).parent.parent for name in records]

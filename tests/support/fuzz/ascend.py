@@ -20,7 +20,7 @@ def prepare(scratch):
     capture = write_capture(scratch / "sample", kernels, _GROUPS, {"pipeline_model_parallel_size": 2, "world_size": 4})
     write_host_side(capture / _OUTPUT, kernels)
     files = contents(capture)
-    totals = [line.split(",") for line in files[f"{_OUTPUT}/step_trace_time.csv"].decode().split()[1:]]
+    totals = [line.split(",") for line in files[f"{_OUTPUT}/step_trace_time.csv"].decode().splitlines()[1:]]
     databases = database_tables(kernels, totals, json.loads(files["profiler_metadata.json"]))
     cluster = [f"{TOTALS_HEADER},Type,Index", *(f"{','.join(row)},rank,{rank}" for row in totals for rank in (0, 1))]
 
