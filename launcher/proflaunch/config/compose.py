@@ -1,5 +1,6 @@
 """Builds the configuration: Hydra composes the presets, then the overrides are laid on top."""
 
+import re
 import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from proflaunch.config.validate import validate
 from proflaunch.errors import UsageError, did_you_mean
 
 _BUILT_IN = "proflaunch.conf"
+_PACKAGE_HEADER = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?(# *@package [^\r\n]*)")
 
 
 def compose_config(overrides: Sequence[tuple[str, str]], config_dir: Path | None = None) -> Config:
@@ -97,16 +99,17 @@ def _compose_presets(chosen: dict[str, list[str]], config_dir: Path | None) -> D
 
 @contextmanager
 def _search_path(config_dir: Path | None) -> Iterator[list[str]]:
-    """Hydra overlooks `# @package` behind Notepad's byte-order mark, so it first finds copies that have none."""
+    """Hydra overlooks `# @package` after a byte-order mark or a comment, so it first finds copies that open with it."""
     if config_dir is None:
         yield []
         return
     with tempfile.TemporaryDirectory() as copies:
         for preset in filter(Path.is_file, config_dir.glob("*/*.yaml")):
-            if (content := preset.read_bytes()).startswith(BOM_UTF8):
+            content = preset.read_bytes()
+            if (header := _PACKAGE_HEADER.search(content)) and header.start(1):
                 copy = Path(copies, preset.relative_to(config_dir))
                 copy.parent.mkdir(exist_ok=True)
-                copy.write_bytes(content.removeprefix(BOM_UTF8))
+                copy.write_bytes(header[1] + b"\n" + content.removeprefix(BOM_UTF8))
         folders = ",".join(_quoted(f"file://{folder}") for folder in (copies, config_dir.resolve()))
         yield [f"hydra.searchpath=[{folders}]"]
 

@@ -27,7 +27,9 @@ class Communicators:
 
 
 def holds_device_times(file_name: str) -> bool:
-    return file_name in (KERNELS_FILE, STEPS_FILE, ANALYSIS_DATABASE) or bool(MAIN_DATABASE.fullmatch(file_name))
+    return file_name.lower() in (KERNELS_FILE, STEPS_FILE, ANALYSIS_DATABASE) or bool(
+        MAIN_DATABASE.fullmatch(file_name)
+    )
 
 
 def torch_npu_accepts(path: Path | str) -> bool:

@@ -17,7 +17,7 @@ from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
 from proflaunch.traces.sources import TraceSource, trace_size
 
-_TRACE_FILE = re.compile(r"\.json(\.gz)?(\.tmp)?$|trace\.gz$")
+_TRACE_FILE = re.compile(r"(?i)\.json(\.gz)?(\.tmp)?$|trace\.gz$")
 _MANIFEST_HEAD_BYTES = 1 << 20
 _NAMED_AS_TRACE = re.compile(r"trace|rank|_ascend_pt$")
 _RANK_RECORD = re.compile(rf"(?:^|(?<=/))rank_\d+/{RECORD_FILE}$")
@@ -81,7 +81,7 @@ def _expand(path: str) -> list[Location]:
 
 
 def _add_file(inputs: Inputs, file: Location) -> None:
-    if file.name == CLUSTER_FILE:
+    if file.name.lower() == CLUSTER_FILE:
         _add_cluster_table(inputs, file)
     else:
         _add_trace(inputs, file, trace_size(file))
@@ -104,7 +104,7 @@ def _add_folder(inputs: Inputs, folder: Location, files: dict[str, int]) -> None
     for name, size in files.items():
         if name.startswith(captures):
             continue
-        if posixpath.basename(name) == CLUSTER_FILE and not captures:
+        if posixpath.basename(name).lower() == CLUSTER_FILE and not captures:
             _add_cluster_table(inputs, folder / name)
         # A trace that was unpacked beside its archive is still one trace.
         is_copy = f"{name}.gz" in files or posixpath.basename(name).startswith("._")

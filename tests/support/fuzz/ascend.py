@@ -80,7 +80,7 @@ def _damage_rows(random, tables):
     if how < 0.1 or not rows:
         del tables[name]
     elif how < 0.2:
-        tables[name] = [list(row) for row in odd_value(random, rows, keep_type=True)]
+        tables[name] = [list(row) for row in random.choice(([], rows[:1], rows[1:], rows * 2, rows[::-1]))]
     else:
         row = random.choice(rows)
         column = random.randrange(len(row))

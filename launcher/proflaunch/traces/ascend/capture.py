@@ -79,6 +79,8 @@ class CaptureFiles:
         self._files = {name: folder / name for name in self._sizes if "/" not in name}
         inner = f"{layout.OUTPUT_FOLDER}/"
         self._files |= {name.removeprefix(inner): folder / name for name in self._sizes if name.startswith(inner)}
+        # Windows may save a table as .CSV.
+        self._files = {name.lower(): file for name, file in self._files.items() if name.endswith("CSV")} | self._files
         self._main = next(filter(layout.MAIN_DATABASE.fullmatch, self._files), "")
         infos = list(filter(INFO_FILE.fullmatch, self._files))
         if len(infos) > 1:

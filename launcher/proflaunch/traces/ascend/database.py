@@ -21,7 +21,8 @@ from proflaunch.traces.ascend.kernels import COMMUNICATION_CORE, KernelTable, Te
 from proflaunch.traces.ascend.operators import COUNTED_LINKS, Operator, operator
 from proflaunch.traces.ascend.step_totals import StepTotals, checked
 from proflaunch.traces.ascend.table import step_number
-from proflaunch.traces.timeline import Columns, Interner, Ints, SpanKind
+from proflaunch.traces.kineto_events import MAX_TIME_US
+from proflaunch.traces.timeline import Columns, EpochNs, Interner, Ints, SpanKind
 
 _OPERATOR, _FRAME = 50001, 50003  # PYTORCH_API's types
 _ROWS_AT_ONCE = 1 << 16
@@ -80,6 +81,7 @@ def kernels(database: Database) -> KernelTable:
             database.columns(4, collectives, "COMMUNICATION_OP"),
         )
     )
+    _check_times(start, end)
     return kernel_table(start, np.maximum(start, end), database.texts(name), database.texts(core))
 
 
@@ -96,16 +98,24 @@ def host_side(database: Database) -> HostSide:
         f"IFNULL(fwdThreadId, 0) FROM PYTORCH_API WHERE type IN ({_OPERATOR}, {_FRAME})",
         "PYTORCH_API",
     )
+    _check_times(start, end)
     texts = database.texts(name)
     name = np.array([host.names[each] for each in texts.values], np.int32)[texts.index]
     kind = np.where(api_type == _FRAME, SpanKind.FRAME, SpanKind.OPERATOR).astype(np.int8)
     host.set_spans(RawSpans(start, end, name, numbered(thread), kind, sequence, forward))
     arrival, time, thread = np.hstack([_flows(database, table) for table in ("TASK", "COMMUNICATION_OP")])
+    _check_times(arrival, time)
     host.flows = Flows(arrival, time, numbered(thread))
     copies = f"SELECT startNs, endNs FROM TASK JOIN STRING_IDS ON id = taskType WHERE value = '{COPY}'"
     start, end = database.columns(2, copies, "TASK")
+    _check_times(start, end)
     host.copies = Columns(start, end, np.full(len(start), host.names[COPY], np.int32))
     return host
+
+
+def _check_times(*columns: Ints) -> None:
+    if any(len(each) and (each.min() < -1 or each.max() > MAX_TIME_US * 1000) for each in columns):
+        raise ValueError("it holds a time that no clock gives")
 
 
 def _flows(database: Database, tasks: str) -> Ints:
@@ -129,9 +139,10 @@ def bare_operators(database: Database) -> list[Operator]:
         "SELECT name.value, communicator.value, startNs, endNs FROM COMMUNICATION_OP "
         "JOIN STRING_IDS name ON name.id = opName JOIN STRING_IDS communicator ON communicator.id = groupName"
     )
+    rows = msgspec.convert(database.rows(query, "COMMUNICATION_OP"), list[tuple[str, str, EpochNs, EpochNs]])
     return [
-        Operator(name, group if group.isdecimal() else communicator_id(group), None, start, end - start)
-        for name, group, start, end in database.rows(query, "COMMUNICATION_OP")
+        Operator(name, group if group.isdecimal() else communicator_id(group), None, start, max(0, end - start))
+        for name, group, start, end in rows
     ]
 
 

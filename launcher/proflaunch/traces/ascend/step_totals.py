@@ -1,5 +1,6 @@
 """The profiler's own totals for each step: a check on the kernel list, and the fallback without one."""
 
+import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
@@ -14,6 +15,7 @@ from proflaunch.traces.timeline import DeviceKind
 
 _TIMES = ("Computing", "Communication(Not Overlapped)", "Overlapped", "Free", "Stage", "Bubble")
 _DIFFERENCES = ("Overlapped", "Stage")  # so they can be negative
+_LONGEST_NS = 10**17
 _SLACK_NS = 1000
 _SLACK_SHARE = 0.001
 _UNACCOUNTED_SHARE = 0.05
@@ -41,9 +43,14 @@ def read_step_totals(file: IO[bytes]) -> list[StepTotals]:
 def read_cluster_totals(file: IO[bytes]) -> dict[int, list[StepTotals]]:
     by_rank: dict[int, list[StepTotals]] = {}
     for (row_type, index), totals in _read(file, "Type", "Index"):
-        if row_type == "rank" and index.isdecimal():
-            check_ranks(rank := int(index[:20]))
-            by_rank.setdefault(rank, []).append(totals)
+        if row_type.lower() == "stage":  # the sum of some ranks
+            continue
+        if row_type.lower() != "rank" or not (number := re.fullmatch(r"(\d{1,15})([.,]0*)?", index)):
+            raise TraceError(f"a row's Type and Index are {row_type[:40]!r} and {index[:40]!r}, not a rank. {ORIGINAL}")
+        check_ranks(rank := int(number[1]))
+        by_rank.setdefault(rank, []).append(totals)
+    if not by_rank:
+        raise TraceError("it lists no rank")
     return {rank: checked(totals) for rank, totals in by_rank.items()}
 
 
@@ -55,6 +62,8 @@ def checked(steps: list[StepTotals]) -> list[StepTotals]:
         raise TraceError("it lists no step")
     if len(set(numbers)) < len(numbers) or (None in numbers and len(numbers) > 1):
         raise TraceError(f"it has several rows for one step, as for a process that drove several devices. {ORIGINAL}")
+    if sum(abs(time) for each in steps for time in each[1:]) > _LONGEST_NS:
+        raise TraceError(f"its times add up to years. {ORIGINAL}")
     for each in steps:
         parts, whole = each.compute + each.exposed + each.free, each.stage + each.bubble
         if (

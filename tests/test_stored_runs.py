@@ -1,0 +1,97 @@
+"""Every release must open the stored run of format 1, wherever it has been copied to. Never write that run again."""
+
+import gzip
+import json
+import os
+import shutil
+
+import pytest
+
+from proflaunch import api
+from proflaunch.cli.main import main
+
+from support.commands import read_csv
+from support.stored_run import FORMAT_1, TRACE, contents, copy_run, describe, edit_json
+
+STORED = json.loads((FORMAT_1 / "summary.json").read_bytes())
+COMMANDS = ("analyze", "compare", "collect", "timeline")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return copy_run(tmp_path / "run")
+
+
+def test_the_stored_run_is_as_its_manifest_says():
+    files = contents(FORMAT_1)
+    manifest = json.loads(files.pop("manifest.json"))
+
+    assert (manifest["format"], manifest["files"]) == (1, {name: describe(content) for name, content in files.items()})
+
+
+@pytest.mark.parametrize("name", ["run", "my runs [a-z]*?/性能 (1)", os.fsdecode("性能".encode("gbk"))], ids=ascii)
+def test_each_command_gives_the_stored_figures_under_any_name(run, capsys, name):
+    moved = shutil.copytree(run, run.parent / "moved" / name)
+    stored_row = read_csv(FORMAT_1 / "nd_real.csv")
+
+    assert main(["analyze", str(moved), "--out", f"{moved} out", "--strict"]) == 0
+    assert main(["compare", str(moved.parent), "--csv", "rows.csv", "--json", "rows.json", "--strict"]) == 0
+    assert main(["timeline", str(moved), "--strict"]) == 0
+    (moved / "nd_real.csv").unlink()
+    assert main(["collect", str(moved), "--strict"]) == 0
+
+    assert read_csv(f"{moved} out/nd_real.csv") == read_csv("rows.csv") == read_csv(moved / "nd_real.csv") == stored_row
+    assert (api.analyze(moved).summary["mean"], api.analyze(moved).dims) == (STORED["mean"], STORED["dims"])
+    with gzip.open("timeline.json.gz") as file:
+        steps = [each["dur"] for each in json.load(file)["traceEvents"] if each.get("name") == "proflaunch::step#5"]
+    stored_steps = [float(row["time"]) for row in read_csv(FORMAT_1 / "detail.csv") if row["step"].endswith("#5")]
+    assert [us / 1000 for us in steps] == pytest.approx(stored_steps, abs=0.001)
+
+
+@pytest.mark.parametrize("layout_changed", [False, True])
+def test_a_newer_format_is_refused_and_left_as_it_is(run, capsys, layout_changed):
+    edit_json(run / "manifest.json", lambda manifest: manifest.update(format=2, files="elsewhere"))
+    for file in [run / "run.json", *run.glob("rank_*/record.json")] * layout_changed:
+        file.unlink()
+    before = contents(run)
+
+    for command in COMMANDS:
+        assert main([command, "run"]) == 1
+        assert "run has format 2, and this proflaunch reads up to 1. Upgrade it." in capsys.readouterr().err
+    with pytest.raises(api.ProflaunchError, match="has format 2"):
+        api.analyze(run)
+    assert contents(run) == before
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:300])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    ("pattern", "harm"),
+    [
+        ("rank_1", shutil.rmtree),
+        ("rank_*/record.json", os.unlink),
+        ("rank_1/record.json", cut),
+        (TRACE.format(1), os.unlink),
+        (TRACE.format(1), cut),
+    ],
+    ids=["a rank", "the records", "a record cut", "a trace", "a trace cut"],
+)
+def test_a_run_copied_in_part_never_passes_for_whole(run, capsys, command, pattern, harm):
+    for path in list(run.glob(pattern)):
+        harm(path)
+
+    assert main([command, "run", "--strict"]) in (1, 3)
+    assert "rank_1/" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("harm", [os.unlink, cut])
+def test_collect_writes_a_lost_manifest_again(run, capsys, harm):
+    harm(run / "manifest.json")
+
+    assert main(["analyze", "run", "--strict"]) in (1, 3)
+    assert "manifest.json" in capsys.readouterr().err
+    assert main(["collect", "run", "--strict"]) == main(["analyze", "run", "--strict"]) == 0
