@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proflaunch.cli.main import main
+from proflaunch.config.compose import compose_config
 from proflaunch.config.schedule import overrides_that_fit, upcoming_cycle
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.ranges import format_ranges, parse_ranges
@@ -116,6 +117,24 @@ def test_a_mistake_gets_status_2_and_one_message(command, line, advice):
     assert (status, out) == (2, "")
     assert advice in err
     assert err.count("proflaunch:") == 1
+
+
+@pytest.mark.parametrize("before", ["", "\ufeff", "\ufeff# 性能\r\n", "---\r\n"])
+def test_a_preset_saved_on_windows_keeps_its_package(tmp_path, before):
+    preset = tmp_path / "配置 [1]/profile/mine.yaml"
+    preset.parent.mkdir(parents=True)
+    preset.write_bytes(f"{before}# @package _global_\r\nlaunch:\r\n  role: 性能\r\n".encode())
+
+    assert compose_config([("profile", "mine")], preset.parents[1]).launch.role == "性能"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "gbk"])
+def test_a_preset_that_is_not_utf8_says_so(command, tmp_path, encoding):
+    (tmp_path / "my conf/profile/mine.yaml").write_bytes("# 性能\nactive: 7\n".encode(encoding))
+
+    status, _, err = command("train.py --config-dir 'my conf' +profile=mine")
+
+    assert (status, "mine.yaml: it is not UTF-8 text" in err) == (2, True)
 
 
 def test_a_preset_may_not_hide_behind_a_built_in_one(command, tmp_path):

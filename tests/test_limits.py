@@ -51,7 +51,7 @@ def write_traces(folder):
         "deep": with_note(b"[" * 100_000 + b"]" * 100_000),
         "deep_head": b'{"INFO": %b, %b' % (b"[" * 100_000 + b"]" * 100_000, sound().text()[1:]),
         "bomb": gzip.compress(b'{"traceEvents": [') + padding * 500,
-        "tangled": with_note(b'"%b"' % (b"x" * (1 << 20) + b"}, {" * 100_000)),
+        "tangled": sound().span("x" * (1 << 20) + "}, {" * 100_000, 1060, 1).text(),
         "huge": sound().text(),
         "ranks": sound(world_size=10**12, groups={"0": ("default_pg", "[0, ..., 9]")}).text(),
         "steps": repeated(lambda trace, number: trace.step(2 + number, 2000 + number, 1), 10_000),

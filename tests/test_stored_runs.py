@@ -8,9 +8,13 @@ import shutil
 import pytest
 
 from proflaunch import api
+from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.cli.main import main
+from proflaunch.runs.manifest import Manifest
+from proflaunch.runs.nodes import Receipt, RunInfo
+from proflaunch.runs.record import Capture, Group, RankRecord
 
-from support.commands import read_csv
+from support.commands import ROOT, read_csv
 from support.stored_run import FORMAT_1, TRACE, contents, copy_run, describe, edit_json
 
 STORED = json.loads((FORMAT_1 / "summary.json").read_bytes())
@@ -28,6 +32,13 @@ def test_the_stored_run_is_as_its_manifest_says():
     manifest = json.loads(files.pop("manifest.json"))
 
     assert (manifest["format"], manifest["files"]) == (1, {name: describe(content) for name, content in files.items()})
+
+
+@pytest.mark.parametrize("document", [Manifest, RunInfo, Receipt, RankRecord, Capture, Group, RankSummary, Step])
+def test_every_stored_key_is_documented(document):
+    page = (ROOT / "docs" / "run-folder.md").read_text()
+
+    assert [key for key in document.__annotations__ if f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize("name", ["run", "my runs [a-z]*?/性能 (1)", os.fsdecode("性能".encode("gbk"))], ids=ascii)

@@ -143,7 +143,7 @@ def hostile_run(run):
     escaped = HOSTILE.replace("\x1b", "\\u001b").encode()
     for rank in (0, 1):
         trace = run / TRACE.format(rank)
-        trace.write_bytes(gzip.compress(gzip.decompress(trace.read_bytes()).replace(b"aten::addmm", escaped), 1))
+        trace.write_bytes(gzip.compress(gzip.decompress(trace.read_bytes()).replace(b"aten::linear", escaped), 1))
         reseal(run, TRACE.format(rank))
     rule = {"groups": {HOSTILE: "dp"}}
     edit_json(run / "manifest.json", lambda manifest: manifest.update(analysis=rule))

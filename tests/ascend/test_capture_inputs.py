@@ -10,7 +10,7 @@ import pytest
 
 from proflaunch.errors import ProflaunchError
 
-from support.ascend import Kernel, analysed, collective, messages, parts_us, write_capture
+from support.ascend import TOTALS_HEADER, Kernel, analysed, collective, messages, parts_us, write_capture
 from support.commands import analyze, shared_data
 
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
@@ -140,6 +140,33 @@ def test_a_trace_view_on_its_own_does_not_pass_for_a_cpu_job(tmp_path):
     job = analysed(shutil.copy(trace, tmp_path))
     assert "ascend_trace_alone" in messages(job)
     assert not job.waits_are_visible
+
+
+def test_another_ranks_collectives_are_noticed_without_a_kernel_list(capture, tmp_path):
+    other = write_capture(tmp_path / "other", [KERNELS[0], collective("allGather", 1, 1007, 450)], GROUPS)
+    (capture / OUTPUT / "kernel_details.csv").unlink()
+    assert "ascend_inconsistent" not in messages(analysed(capture))
+    shutil.copy(other / OUTPUT / "communication.json", capture / OUTPUT)
+    job = analysed(capture)
+    assert "0.450 ms of communication, but the totals give 0.497 ms" in messages(job)["ascend_inconsistent"]
+    assert parts_us(job)["unclassified"] == 301
+
+
+def test_tables_named_in_capitals_are_read(capture):
+    for table in list(capture.rglob("*.csv")):
+        table.rename(table.with_suffix(".CSV"))
+    job = analysed(capture)
+    assert (parts_us(job), "ascend_apportioned" in messages(job)) == (EXACT, False)
+
+
+def test_no_row_of_a_cluster_table_is_passed_over_in_silence(tmp_path):
+    table = tmp_path / "cluster_step_trace_time.csv"
+    rows = f"{TOTALS_HEADER},Type,Index\n0,1,5,0,0,0,0,5,0,rank,0\n0,1,7,0,0,0,0,7,0,"
+    table.write_text(f"{rows}Rank,1.0")
+    assert parts_us(analysed(table))["time"] == 6
+    table.write_text(f"{rows}rnak,1")
+    with pytest.raises(ProflaunchError, match="'rnak' and '1', not a rank"):
+        analysed(table)
 
 
 def test_rounded_totals_are_named_and_the_kernels_are_used(capture):

@@ -66,6 +66,37 @@ def test_globs_gzip_and_urls(tmp_path, analyze):
     assert ranks_of(analyze(f"zip://inner::file://{tmp_path}/traces.zip")[1]) == [1]
 
 
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("members.json.gz", lambda text: gzip.compress(text[:99]) + gzip.compress(text[99:])),
+        ("padded.json.gz", lambda text: gzip.compress(text) + bytes(512)),
+        ("unpacked.json.gz", bytes),
+        ("packed.json", gzip.compress),
+        ("WINDOWS.JSON", lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") + b"\r\n"),
+    ],
+)
+def test_a_trace_saved_again_gives_the_same_result(tmp_path, analyze, name, save):
+    (tmp_path / "性能 [1]").mkdir()
+    (tmp_path / "性能 [1]" / name).write_bytes(save(trace(0).text(indent=4, sort_keys=True)))
+
+    assert analyze("性能 [1]") == analyze("性能 [1]/*") == analyze(trace(0).save(tmp_path / "clean.json"))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(trace(1).text().decode().encode("utf-16"), "UTF-16"), (gzip.compress(gzip.compress(trace(1).text())), "twice")],
+    ids=["PowerShell", "gzipped twice"],
+)
+def test_a_trace_in_a_form_that_is_not_read_is_not_passed_over(tmp_path, analyze, content, cause):
+    trace(0).save(tmp_path / "rank0.json")
+    (tmp_path / "rank1.json").write_bytes(content)
+
+    status, _, err = analyze(".", "--strict")
+
+    assert (status, "rank1.json" in err, cause in err) == (3, True, True)
+
+
 def test_cycles_of_one_rank_are_more_steps(tmp_path, analyze):
     trace(0).save(tmp_path / "first.json")
     trace(0, first_step=5, start=9000).save(tmp_path / "second.json")

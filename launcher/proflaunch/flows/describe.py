@@ -13,5 +13,5 @@ def describe_paths(paths: Sequence[str]) -> tuple[str, str]:
     first = Location.of(paths[0])
     if len(paths) > 1 or (glob.has_magic(first.name) and not first.exists()):
         return first.parent.name, ""
-    is_run = first.is_folder() and (first / RUN_FILE).exists() and (first / CONFIG_FILE).exists()
+    is_run = first.is_folder() and (first / RUN_FILE).exists() and (first / CONFIG_FILE).is_plain_file()
     return first.name, (first / CONFIG_FILE).read().decode(errors="replace") if is_run else ""

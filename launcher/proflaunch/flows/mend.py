@@ -19,7 +19,7 @@ from proflaunch.flows.store_node import store_attempt, versions
 from proflaunch.flows.stored_options import check_stored_profile, stored_options
 from proflaunch.flows.upload import claim_run_folder
 from proflaunch.runs.drafts import DRAFT_SUFFIX, is_abandoned
-from proflaunch.runs.manifest import RANK_SUMMARY_FILE
+from proflaunch.runs.manifest import MANIFEST_FILE, RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, encode, read_receipts, receipt_sizes, stored_folder
 from proflaunch.runs.patience import describe
 from proflaunch.runs.record import RECORD_FILE, RankRecord
@@ -98,7 +98,8 @@ def _find(given: Location) -> tuple[Location, list[Spool]]:
 
 def _refuse_newer_format(run: Location) -> None:
     try:
-        read_manifest(run)
+        if (run / MANIFEST_FILE).is_plain_file():
+            read_manifest(run)
     except NewerFormatError:
         raise
     except ProflaunchError:

@@ -11,7 +11,7 @@ from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.patience import StorageError
 from proflaunch.runs.soundness import read_manifest
 from proflaunch.runs.storage import Location
-from proflaunch.traces.sources import GZIP_MAGIC
+from proflaunch.traces.event_stream import GZIP_MAGIC
 
 _HEAD_BYTES = 1 << 20  # a large job's process groups come before its events
 _DEEPEST_IN_A_RUN = 6

@@ -9,7 +9,7 @@ from proflaunch.runs.triggers import finished_windows, triggered_windows
 
 def is_on_demand(folder: Location) -> bool:
     try:
-        info = load_document(folder / RUN_FILE, RunInfo) if (folder / RUN_FILE).exists() else None
+        info = load_document(folder / RUN_FILE, RunInfo) if (folder / RUN_FILE).is_plain_file() else None
     except ProflaunchError:
         return False  # another tool's file, or a damaged one, which the manifest will show
     return bool(info and info.profile.get("on_demand") and not info.window)

@@ -78,6 +78,10 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self.ask(self.fs.isdir))
 
+    def is_plain_file(self) -> bool:
+        """Not a link or a pipe, so it is safe to look into before its folder has been checked."""
+        return os.path.isfile(self.path) and not os.path.islink(self.path) if self.is_local else self.exists()
+
     def size(self) -> int:
         return int(self.ask(self.fs.size))
 

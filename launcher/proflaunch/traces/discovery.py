@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from proflaunch.errors import Notice, ProflaunchError, TraceError, first_few
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
@@ -65,7 +65,7 @@ def discover(paths: Sequence[str]) -> Inputs:
 
 def _has_our_manifest(folder: Location, files: dict[str, int]) -> bool:
     """A run that has lost its records, or one of a later format, must not pass for loose traces."""
-    if MANIFEST_FILE not in files:
+    if MANIFEST_FILE not in files or not (folder / MANIFEST_FILE).is_plain_file():
         return False
     with suppress(OSError), (folder / MANIFEST_FILE).open() as file:
         return b'"proflaunch"' in file.read(_MANIFEST_HEAD_BYTES)
@@ -74,10 +74,21 @@ def _has_our_manifest(folder: Location, files: dict[str, int]) -> bool:
 
 def _expand(path: str) -> list[Location]:
     location = Location.of(path)
-    found = [location] if location.exists() else location.matches() if glob.has_magic(path) else []
+    found = [location] if location.exists() else _matches(location) if glob.has_magic(path) else []
     if not found:
         raise ProflaunchError(f"{path}: no such file or folder.")
     return found
+
+
+def _matches(pattern: Location) -> list[Location]:
+    """Brackets in a folder that exists, the current one included, are part of its name."""
+    if not pattern.is_local:
+        return pattern.matches()
+    folder = pattern.parent
+    while glob.has_magic(folder.path) and not folder.is_folder():
+        folder = folder.parent
+    path = glob.escape(folder.path) + pattern.path.removeprefix(folder.path)
+    return replace(pattern, path=path).matches()
 
 
 def _add_file(inputs: Inputs, file: Location) -> None:
@@ -91,7 +102,7 @@ def _add_trace(inputs: Inputs, file: Location, size: int) -> None:
     """A trace of one of our runs is read with the record beside it."""
     source = TraceSource(file, size)
     beside = file.parent / RECORD_FILE
-    if _RANK_RECORD.search(beside.path) and beside.exists() and (record := _read_record(inputs, beside)):
+    if _RANK_RECORD.search(beside.path) and beside.is_plain_file() and (record := _read_record(inputs, beside)):
         source.capture = next((each for each in record.captures if each.path == file.name), None)
         source.record = record
     inputs.sources.append(source)

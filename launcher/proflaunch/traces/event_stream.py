@@ -24,6 +24,11 @@ _MAX_FALSE_ENDS = 100
 # Looking for an event's end and repairing it go over the same bytes again, which must stay in proportion.
 _REREADS, _FREE_REREAD_BYTES = 20, 32 << 20
 
+GZIP_MAGIC = b"\x1f\x8b"
+_WRONG_FORMS = {
+    **dict.fromkeys((BOM_UTF16_LE, BOM_UTF16_BE), "it is UTF-16 text, as PowerShell's > writes. Save it as UTF-8"),
+    GZIP_MAGIC: "it is gzipped twice. Unpack it once",
+}
 _START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
 _BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
 _END = re.compile(rb'\}\s*(?:,\s*)?\](?=\s*(?:,\s*"|\}\s*\Z|\Z))')
@@ -89,8 +94,8 @@ class EventStream(Generic[Event]):
                 if not text or start or (text.startswith(b"{") and not text.endswith(b"}")):
                     raise CutOffError
                 raise NotATraceError("it is not a profiler trace: it has no traceEvents")
-            if not head and block.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-                raise TraceError("it is UTF-16 text, as PowerShell's > writes. Save it as UTF-8")
+            if not head and (cause := _WRONG_FORMS.get(block[:2])):
+                raise TraceError(cause)
             head += block
         self.envelope, rest = head[: start.end()], head[start.end() :].lstrip()
         self._ended = rest.startswith(b"]")

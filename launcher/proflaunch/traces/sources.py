@@ -15,12 +15,12 @@ from proflaunch.runs.record import Capture, RankRecord
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.folders import bytes_to_read
 from proflaunch.traces.bounds import check_bounds
+from proflaunch.traces.event_stream import GZIP_MAGIC
 from proflaunch.traces.kineto import read_kineto
 from proflaunch.traces.timeline import Timeline
 
 OnProgress = Callable[[int], None]
 
-GZIP_MAGIC = b"\x1f\x8b"
 # LLaMA-Factory's rank_3/, Megatron's rank-3, torchtitan's rank3_, Accelerate's profile_3, TensorBoard's worker3.
 _RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?:rank[_-]?|worker)|^profile_)(\d{1,6})(?!\d)")
 _NAMING_LEVELS = 3
