@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import os
 import pty
 import re
@@ -18,6 +19,7 @@ from proflaunch.runs import drafts
 from proflaunch.runs.spool import Spool
 
 from support.commands import PROFLAUNCH, ROOT, environment
+from support.kineto import Trace
 from support.stored_run import FORMAT_1, TRACE, contents, copy_run, edit_json, reseal
 
 HOSTILE = "=1+1\x1b[2J[bold]</script><img src=x>"
@@ -138,33 +140,37 @@ def test_nothing_is_unpickled_or_evaluated():
     assert [path.name for path in (ROOT / "launcher").rglob("*.py") if unsafe.search(path.read_text())] == []
 
 
-@pytest.fixture
-def hostile_run(run):
-    escaped = HOSTILE.replace("\x1b", "\\u001b").encode()
-    for rank in (0, 1):
-        trace = run / TRACE.format(rank)
-        trace.write_bytes(gzip.compress(gzip.decompress(trace.read_bytes()).replace(b"aten::linear", escaped), 1))
-        reseal(run, TRACE.format(rank))
-    rule = {"groups": {HOSTILE: "dp"}}
-    edit_json(run / "manifest.json", lambda manifest: manifest.update(analysis=rule))
-    edit_json(run / "manifest.json", lambda manifest: manifest["warnings"].append({"code": "x", "message": HOSTILE}))
-    for rank in (0, 1):
-        edit_json(run / f"rank_{rank}/record.json", lambda record: record["groups"][0].update(labels=[HOSTILE]))
-        reseal(run, f"rank_{rank}/record.json")
-    return run
-
-
-def test_names_stay_text_in_cells_in_the_terminal_and_in_the_page(hostile_run, capsys):
-    assert main(["analyze", "run", "--out", "out"]) == 0
-
-    out, err = capsys.readouterr()
-    shown = HOSTILE.replace("\x1b", "?")
-    assert (shown in out, shown in err, "\x1b" in out + err) == (True, True, False)
-    files = {name: content.decode() for name, content in contents(hostile_run.parent / "out").items()}
-    tables = [csv.reader(io.StringIO(text)) for name, text in files.items() if name.endswith(".csv")]
+def assert_stays_text(folder, printed):
+    assert (HOSTILE.replace("\x1b", "?") in printed, "\x1b" in printed) == (True, False)
+    tables = (csv.reader(io.StringIO(path.read_text())) for path in folder.glob("*.csv"))
     cells = {cell for table in tables for row in table for cell in row}
-    assert (f"'{HOSTILE}" in cells, [cell for cell in cells if cell.startswith(("=", "+", "@"))]) == (True, [])
-    assert ("&lt;img src=x&gt;" in files["report.html"], "<img src=x>" in files["report.html"]) == (True, False)
+    assert any(HOSTILE in cell for cell in cells)
+    assert [cell for cell in cells if cell.startswith(("=", "+", "@"))] == []
+    page = (folder / "report.html").read_text()
+    assert ("&lt;img src=x&gt;" in page, "<img src=x>" in page) == (True, False)
+
+
+def test_the_names_in_a_trace_stay_text(tmp_path, capsys):
+    trace = Trace(world_size=2, groups={"0": (HOSTILE, [0, 1])}).step(1, 1000, 100).kernel(HOSTILE, 1001, 1010, 9)
+    trace.collective("allreduce", "0", 1005, 1040, 30).save(tmp_path / "trace.json")
+    (tmp_path / "rules.yaml").write_text(json.dumps({"groups": {HOSTILE: "dp"}}))
+
+    assert main(["analyze", str(tmp_path), "--rules", str(tmp_path / "rules.yaml"), "--out", str(tmp_path)]) == 0
+    assert_stays_text(tmp_path, "".join(capsys.readouterr()))
+
+
+def test_the_names_in_a_stored_summary_stay_text(run, capsys):
+    def rename(summary):
+        summary["steps"][0]["label"] = summary["structure"]["operators"][0][3] = HOSTILE
+        summary["steps"][0]["idle_causes"] = {HOSTILE: 1.0}
+        summary["warnings"].append({"code": HOSTILE, "message": HOSTILE})
+
+    edit_json(run / "rank_0/summary.json", rename)
+    reseal(run, "rank_0/summary.json")
+
+    assert main(["collect", "run"]) == 0
+    assert_stays_text(run, "".join(capsys.readouterr()))
+    assert all(f"'{HOSTILE}" in (run / name).read_text() for name in ("detail.csv", "structure.csv", "operators.csv"))
 
 
 def on_a_terminal(*arguments, **settings):

@@ -149,7 +149,7 @@ def test_another_ranks_collectives_are_noticed_without_a_kernel_list(capture, tm
     shutil.copy(other / OUTPUT / "communication.json", capture / OUTPUT)
     job = analysed(capture)
     assert "0.450 ms of communication, but the totals give 0.497 ms" in messages(job)["ascend_inconsistent"]
-    assert parts_us(job)["unclassified"] == 301
+    assert (parts_us(job)["time"], [source.nbytes for source in job.sources]) == (EXACT["time"], [0])
 
 
 def test_tables_named_in_capitals_are_read(capture):
