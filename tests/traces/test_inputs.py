@@ -97,6 +97,13 @@ def test_a_trace_in_a_form_that_is_not_read_is_not_passed_over(tmp_path, analyze
     assert (status, "rank1.json" in err, cause in err) == (3, True, True)
 
 
+@pytest.mark.parametrize("name", ["layer.1e400", f"call send group=0 seq=1 bytes={'9' * 30} site=0 peer=1"])
+def test_a_range_of_ours_with_a_damaged_number_is_named(tmp_path, analyze, name):
+    status, _, err = analyze(trace(0).annotation(f"proflaunch::{name}", 1001, 5).save(tmp_path / "t.json"))
+
+    assert (status, f"its range 'proflaunch::{name[:9]}" in err) == (1, True)
+
+
 def test_cycles_of_one_rank_are_more_steps(tmp_path, analyze):
     trace(0).save(tmp_path / "first.json")
     trace(0, first_step=5, start=9000).save(tmp_path / "second.json")

@@ -8,7 +8,7 @@ from proflaunch.errors import TraceError
 from proflaunch.runs import limits, marks
 from proflaunch.traces.timeline import HostSpans, Ints, Timeline
 
-_LONG_NUMBER = re.compile(r"\d{16}")
+_WRONG_NUMBER = re.compile(rf"^{re.escape(marks.LAYER)}(?![0-9]{{1,9}}\Z)|(seq|bytes|site|peer)=-?\d{{16}}")
 
 
 def check_bounds(timeline: Timeline) -> None:
@@ -16,8 +16,8 @@ def check_bounds(timeline: Timeline) -> None:
     limits.check_ranks(max(timeline.rank or 0, timeline.world_size or 0, *timeline.stated_dims.values(), *members))
     _check_depth(timeline.host)
     for name in timeline.names:
-        if name.startswith(marks.PREFIX) and _LONG_NUMBER.search(re.sub(r"group=\S*", "", name)):
-            raise TraceError(f"its range {name[:60]!r} holds a number too large to be ours")
+        if name.startswith(marks.PREFIX) and _WRONG_NUMBER.search(name):
+            raise TraceError(f"its range {name[:60]!r} is named as ours, with a number that we never write")
 
 
 def _check_depth(host: HostSpans) -> None:
