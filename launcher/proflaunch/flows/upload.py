@@ -10,12 +10,13 @@ from pathlib import Path
 
 from proflaunch.errors import ProflaunchError
 from proflaunch.runs.ascend import CAPTURE_SUFFIX, OUTPUT_FOLDER
+from proflaunch.runs.drafts import DRAFT_SUFFIX
 from proflaunch.runs.manifest import CONFIG_FILE, RANK_SUMMARY_FILE, StoredFile
 from proflaunch.runs.naming import claim
 from proflaunch.runs.nodes import encode, started_file, stored_folder
 from proflaunch.runs.record import RECORD_FILE
 from proflaunch.runs.spool import Spool, SpooledRank
-from proflaunch.runs.storage import DRAFT_SUFFIX, Location
+from proflaunch.runs.storage import Location
 
 _BLOCK_BYTES = 4 << 20
 _LOOK_INTERVAL_S = 1.0

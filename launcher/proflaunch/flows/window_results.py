@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from proflaunch.errors import Notice
+from proflaunch.runs.drafts import DRAFT_SUFFIX
 from proflaunch.runs.manifest import MANIFEST_FILE, StoredFile
 from proflaunch.runs.nodes import collect_command, describe_content
-from proflaunch.runs.storage import DRAFT_SUFFIX, Location
-from proflaunch.runs.triggers import triggered_windows
+from proflaunch.runs.soundness import read_manifest
+from proflaunch.runs.storage import Location
+from proflaunch.runs.triggers import latest_window_notices, triggered_windows
 from proflaunch.runs.windows import TRIGGERS_FOLDER
-from proflaunch.traces.discovery import read_manifest
 
 
 @dataclass
@@ -32,8 +33,7 @@ def window_results(run: Location) -> WindowResults:
         results.files |= {f"{window.name}/{name}": stored for name, stored in files.items()}
         if manifest.summaries:
             results.summaries = [f"{window.name}/{name}" for name in manifest.summaries]
-            latest = Notice("latest_window", f"these are the results of {window.name}, of {len(windows)} triggered.")
-            of_latest = [latest] * (len(windows) > 1) + manifest.warnings + manifest.unreadable
+            of_latest = latest_window_notices(window, len(windows)) + manifest.warnings + manifest.unreadable
     if not windows:
         results.warnings.append(Notice("not_triggered", "the job ended without a trigger, so nothing was profiled."))
     results.warnings += of_latest

@@ -51,7 +51,9 @@ def _arm_hook(spool: str) -> Callable[[BaseException | None], None]:
 def _run_as_main(command: list[str]) -> None:
     # A permanent module, unlike runpy.run_path's: freeing a DDP model early can hang on gloo.
     module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module).update(__builtins__=builtins, __loader__=BuiltinImporter, __annotations__={})
+    vars(module).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    if "__annotations__" in globals():  # before Python 3.14
+        module.__annotations__ = {}
     sys.orig_argv[len(sys.orig_argv) - len(sys.argv) :] = command
     if command[0] == "-m":
         sys.argv[:] = ["-m", *command[2:]]
@@ -67,7 +69,9 @@ def _run_as_main(command: list[str]) -> None:
         return
     if _PATH_IS_SET:
         sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    vars(module).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    vars(module).update(__file__=path, __loader__=SourceFileLoader("__main__", path))
+    if "__cached__" in globals():  # before Python 3.15
+        vars(module)["__cached__"] = None
     with open(path, "rb") as file:
         source = file.read()
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))

@@ -75,7 +75,9 @@ class TorchProfiler:
         self._path = guest.folder / f"rank{guest.record.rank}.step{cycle.first_kept}.pt.trace.json"
         self._first_kept = cycle.first_kept
         self._step_range: Any = None
-        self._profiler = profiler_type(activities=activities, **recording_options(profile))
+        # Only those that are on, since newer releases complain of with_modules even when it is off.
+        options = {name: True for name, is_on in recording_options(profile).items() if is_on}
+        self._profiler = profiler_type(activities=activities, **options)
         self._profiler.prepare_trace()
         self._patches = Patches(guest)
         self._ranges = OpenRanges(self._patches)

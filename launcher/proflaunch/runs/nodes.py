@@ -14,7 +14,7 @@ import msgspec
 
 from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.runs.ending import JobEnd
-from proflaunch.runs.manifest import StoredFile
+from proflaunch.runs.manifest import FORMAT, StoredFile
 from proflaunch.runs.record import RankRecord, rank_folder
 from proflaunch.runs.storage import Location
 
@@ -36,6 +36,7 @@ class RunInfo:
     profile: dict[str, Any]
     analysis: dict[str, Any]
     spool_dir: str
+    format: int = FORMAT  # so that an unfinished run, too, is refused by an older release
     window: int | None = None  # its number, if this is one window of an on-demand run
 
 

@@ -12,7 +12,6 @@ from typing import IO, Any, TypeVar
 
 from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.runs.credentials import scrub
-from proflaunch.runs.drafts import DRAFT_SUFFIX as DRAFT_SUFFIX
 from proflaunch.runs.drafts import draft_name
 from proflaunch.runs.local_files import LocalFiles
 from proflaunch.runs.patience import Deadline, StorageError, patiently

@@ -2,6 +2,7 @@
 
 from itertools import count
 
+from proflaunch.errors import Notice
 from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.storage import Location
 from proflaunch.runs.windows import TRIGGERS_FOLDER, window_folder
@@ -24,6 +25,11 @@ def first_unaccepted(run: Location) -> int:
 def triggered_windows(run: Location) -> list[Location]:
     """In order, whether or not they have been recorded."""
     return [run / window_folder(number) for number in range(1, first_unaccepted(run))]
+
+
+def latest_window_notices(latest: Location, triggered: int) -> list[Notice]:
+    message = f"these are the results of {latest.name}, of {triggered} triggered."
+    return [Notice("latest_window", message)] if triggered > 1 else []
 
 
 def finished_windows(run: Location) -> list[Location]:

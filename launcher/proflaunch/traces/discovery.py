@@ -11,8 +11,7 @@ from proflaunch.errors import Notice, ProflaunchError, TraceError, first_few
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.recorded_windows import is_on_demand, latest_window
-from proflaunch.runs.soundness import check_links, read_record
-from proflaunch.runs.soundness import read_manifest as read_manifest
+from proflaunch.runs.soundness import check_links, read_manifest, read_record
 from proflaunch.runs.storage import Location
 from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
 from proflaunch.traces.sources import TraceSource, trace_size
