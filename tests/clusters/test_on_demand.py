@@ -2,11 +2,12 @@
 
 import json
 import re
+import time
 
 import pytest
 
-from support.commands import SCRIPTS, Result, analyze, bare_torchrun, proflaunch
-from support.nodes import Node, checked_manifest, made_up_spool, read_folder, static_nodes
+from support.commands import SCRIPTS, Result, analyze, bare_torchrun, proflaunch, wait_until
+from support.nodes import Node, checked_manifest, made_up_spool, processes_naming, read_folder, static_nodes
 from support.servers import BUCKET
 
 ENDLESS = SCRIPTS / "endless.py"
@@ -54,6 +55,7 @@ def test_two_triggers_give_two_windows_of_a_two_node_job(tmp_path, s3):
     assert json.loads(files["window_2/summary.json"])["findings"][0]["cost_ms"] == pytest.approx(200, rel=0.1)
     assert files["nd_real.csv"] == files["window_2/nd_real.csv"] != files["window_1/nd_real.csv"]
     assert first.spools == second.spools == []
+    assert "[2] window_2" in proflaunch("compare", run, env=s3.env).stdout
     unprofiled = bare_torchrun(tmp_path, ENDLESS, ranks=2, args=[tmp_path])
     assert extra_collectives(first.log + second.log) == extra_collectives(unprofiled.stdout) != set()
 
@@ -92,6 +94,23 @@ def test_a_window_that_a_failure_cuts_short_does_not_spoil_the_next(tmp_path):
     assert checked_manifest(read_folder(run))["summaries"] == ["window_2/rank_0/summary.json"]
     assert analyze(tmp_path, run).summary["mean"] == result.summary["mean"]
     assert proflaunch("trigger", run).stderr == f"proflaunch: error: the job of {run} has ended.\n"
+
+
+@pytest.mark.slow
+def test_a_window_is_collected_after_the_launcher_was_killed(tmp_path):
+    run = tmp_path / "node/profiles/run"
+    with Node(tmp_path / "node", ENDLESS, *ON_DEMAND, "profile.active=100000", "--", tmp_path) as node:
+        node.wait_for((run / "run.json").exists)
+        assert proflaunch("trigger", run).status == 0
+        node.wait_for(lambda: (tmp_path / "training_0").exists() and (run / "window_1/run.json").exists())
+        time.sleep(1)  # for some steps to be recorded
+        (spool,) = node.spools
+        node.process.kill()
+        wait_until(lambda: not processes_naming(spool))
+
+    assert proflaunch("collect", run).status == 0
+    assert node.spools == []
+    assert checked_manifest(read_folder(run))["summaries"] == ["window_1/rank_0/summary.json"]
 
 
 @pytest.mark.slow
