@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 
+import fsspec
 import pytest
 
 from proflaunch import api
@@ -73,6 +74,41 @@ def test_a_newer_format_is_refused_and_left_as_it_is(run, capsys, layout_changed
     with pytest.raises(api.ProflaunchError, match="has format 2"):
         api.analyze(run)
     assert contents(run) == before
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, "trigger"])
+def test_an_unfinished_run_of_a_newer_format_is_refused(run, capsys, command):
+    (run / "manifest.json").unlink()
+    edit_json(run / "run.json", lambda info: info.update(format=2, token=None))
+
+    assert main([command, "run"]) == 1
+    assert "run has format 2" in capsys.readouterr().err
+
+
+def test_a_run_on_a_store_gives_the_stored_figures_from_its_summaries_and_from_its_traces(tmp_path, capsys):
+    folder = f"/{tmp_path.name}/性能 [1]"
+    fsspec.filesystem("memory").pipe({f"{folder}/{name}": content for name, content in contents(FORMAT_1).items()})
+
+    for options in ([], ["--from-traces"]):
+        assert main(["analyze", f"memory:/{folder}", "--json", "-", "--strict", *options]) == 0
+        assert json.loads(capsys.readouterr().out)["mean"] == STORED["mean"]
+
+
+def test_an_on_demand_run_stands_for_its_finished_windows(run, capsys):
+    edit_json(run / "run.json", lambda info: info["profile"].update(on_demand=True))
+    assert main(["analyze", "run"]) == 1
+    assert "proflaunch trigger run" in capsys.readouterr().err
+    (run / "triggers").mkdir()
+    for number in (1, 2, 3):
+        copy_run(run / f"window_{number}")
+        (run / f"triggers/{number}.accepted").touch()
+    (run / "window_3/manifest.json").unlink()
+
+    assert "window_2, of 3 triggered" in api.analyze(run).warnings[0].message
+    assert main(["compare", "run", "--json", "-"]) == 0
+    assert [each["name"] for each in json.loads(capsys.readouterr().out)["runs"]] == ["window_1", "window_2"]
+    assert main(["collect", "run"]) == 0
+    assert "window_3, of 3 triggered" in api.analyze(run).warnings[0].message
 
 
 def cut(path):

@@ -1,6 +1,7 @@
 """`proflaunch run --multirun`: the runs of a sweep, one after another, and their one ND file."""
 
 import re
+import shlex
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -68,7 +69,8 @@ def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int
     for name, status in failures.items():
         say(f"run {name} failed with status {status}, and has no row")
     if jobs:
-        say(f"{len(jobs)} of {len(runs)} runs have a row in {folder}/nd_real.csv. Next: proflaunch compare {folder}/*/")
+        compare = shlex.join(["proflaunch", "compare", str(folder)])
+        say(f"{len(jobs)} of {len(runs)} runs have a row in {folder}/nd_real.csv. Next: {compare}")
     return next(iter(failures.values()), 0)
 
 

@@ -7,8 +7,9 @@ from proflaunch.cli.console import Warner, say, show_summary
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.runs.manifest import MANIFEST_FILE
-from proflaunch.runs.nodes import RUN_FILE, RunInfo, load
+from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.patience import describe
+from proflaunch.runs.soundness import read_run_info
 from proflaunch.runs.storage import Location
 from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_file
 from proflaunch.runs.windows import window_folder
@@ -58,7 +59,7 @@ def _request_window(run: Location, timeout_s: float) -> Location:
 def _check_is_listening(run: Location) -> None:
     if not run.is_folder() or not (run / RUN_FILE).exists():
         raise UsageError(f"{run} is not a run folder. Give the one that the job named when it started.")
-    info = load(run / RUN_FILE, RunInfo)
+    info = read_run_info(run)
     if info.window:
         raise UsageError(f"{run} is one window. Trigger its run: {run.parent}")
     if not info.profile.get("on_demand"):

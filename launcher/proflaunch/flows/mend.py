@@ -20,7 +20,7 @@ from proflaunch.flows.stored_options import check_stored_profile, stored_options
 from proflaunch.flows.upload import claim_run_folder
 from proflaunch.runs.drafts import DRAFT_SUFFIX, is_abandoned
 from proflaunch.runs.manifest import MANIFEST_FILE, RANK_SUMMARY_FILE
-from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, encode, read_receipts, receipt_sizes, stored_folder
+from proflaunch.runs.nodes import RUN_FILE, Receipt, encode, read_receipts, receipt_sizes, stored_folder
 from proflaunch.runs.patience import describe
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.soundness import (
@@ -28,9 +28,9 @@ from proflaunch.runs.soundness import (
     NewerFormatError,
     check_links,
     check_receipt,
-    load_document,
     read_manifest,
     read_record,
+    read_run_info,
 )
 from proflaunch.runs.spool import DESTINATION_FILE, Spool, SpooledRank, spool_parent
 from proflaunch.runs.storage import Location
@@ -88,7 +88,7 @@ def _find(given: Location) -> tuple[Location, list[Spool]]:
             f"{given} is neither a run folder (it has no {RUN_FILE}) nor a spool. "
             "A spool is removed once it is stored; name the run folder instead. For other traces, use analyze."
         )
-    info = load_document(given / RUN_FILE, RunInfo)
+    info = read_run_info(given)
     check_stored_profile(info.profile, given / RUN_FILE)
     if "\0" in info.spool_dir:
         raise DamagedError(given / RUN_FILE, "spool_dir is no path")
@@ -107,7 +107,7 @@ def _refuse_newer_format(run: Location) -> None:
 
 
 def _finish_in_place(run: Location, just_delivered: set[str], progress: ProgressBar) -> None:
-    info = load_document(run / RUN_FILE, RunInfo)
+    info = read_run_info(run)
     options = stored_options(info.analysis, run / RUN_FILE)
     files = run.files()
     for name in [name for name in files if name.endswith(DRAFT_SUFFIX)]:

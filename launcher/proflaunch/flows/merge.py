@@ -22,7 +22,6 @@ from proflaunch.runs.nodes import (
     Receipt,
     RunInfo,
     collect_command,
-    decode,
     describe_content,
     encode,
     publish,
@@ -31,6 +30,7 @@ from proflaunch.runs.nodes import (
     stored_folder,
 )
 from proflaunch.runs.record import RankRecord
+from proflaunch.runs.soundness import read_run_info
 from proflaunch.runs.storage import Location
 
 
@@ -55,9 +55,8 @@ def merge(run: Location) -> Merged:
 
 
 def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
-    run_file = (run / RUN_FILE).read()
-    info = decode(run_file, RunInfo, run / RUN_FILE)
-    files = {RUN_FILE: describe_content(run_file)}
+    info = read_run_info(run)
+    files = {RUN_FILE: describe_content((run / RUN_FILE).read())}
     publish(run, CONFIG_FILE, info.config_yaml.encode(), files)
     receipts = read_receipts(run, receipt_names, info.token, files)
     # A node's own word comes last, and replaces what was salvaged without it.

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 from proflaunch.errors import ProflaunchError, TraceError
 from proflaunch.runs.limits import LARGEST_NUMBER, MOST_RANKS, check_document_size
 from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest
-from proflaunch.runs.nodes import Receipt, decode
+from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, decode
 from proflaunch.runs.record import RankRecord
 from proflaunch.runs.storage import Location, stays_inside
 
@@ -25,10 +26,15 @@ class DamagedError(ProflaunchError):
         super().__init__(f"{file} is damaged ({cause}). Copy it again.")
 
 
-def load_document(file: Location, kind: type[T]) -> T:
+@dataclass
+class _Versioned:
+    format: int = FORMAT
+
+
+def _read_whole(file: Location) -> bytes:
     try:
         check_document_size(file.size() if file.is_local else 0)  # on a store, asking would double the requests
-        return decode(file.read(), kind, file)
+        return file.read()
     except TraceError as error:
         raise DamagedError(file, str(error)) from error
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -40,10 +46,7 @@ def read_manifest(run: Location) -> Manifest | None:
     if not file.exists():
         return None
     try:
-        stated = load_document(file, dict[str, Any]).get("format")
-        if type(stated) is int and stated > FORMAT:
-            raise NewerFormatError(f"{run} has format {stated}, and this proflaunch reads up to {FORMAT}. Upgrade it.")
-        manifest = load_document(file, Manifest)
+        manifest = _load_versioned(file, Manifest)
         _check_names(file, manifest.files)
         if manifest.format < 1 or not set(manifest.summaries) <= manifest.files.keys():
             raise DamagedError(file, "its format or its list of summaries is wrong")
@@ -54,8 +57,23 @@ def read_manifest(run: Location) -> Manifest | None:
     return manifest
 
 
+def read_run_info(run: Location) -> RunInfo:
+    return _load_versioned(run / RUN_FILE, RunInfo)
+
+
+def _load_versioned(file: Location, kind: type[T]) -> T:
+    """The format comes first, since a newer one may differ in all else."""
+    content = _read_whole(file)
+    stated = decode(content, _Versioned, file).format
+    if stated > FORMAT:
+        raise NewerFormatError(
+            f"{file.parent} has format {stated}, and this proflaunch reads up to {FORMAT}. Upgrade it."
+        )
+    return decode(content, kind, file)
+
+
 def read_record(file: Location) -> RankRecord:
-    record = load_document(file, RankRecord)
+    record = decode(_read_whole(file), RankRecord, file)
     check_record(file, record, above="../" if file.parent.name == _SET_ASIDE else "")
     return record
 

@@ -34,24 +34,11 @@ def discover(paths: Sequence[str]) -> Inputs:
     inputs = Inputs()
     manifests: dict[Location, Manifest | None] = {}  # of each run
     for location in dict.fromkeys(capture_of(found) or found for path in paths for found in _expand(path)):
-        if not location.is_folder():
+        if location.is_folder():
+            folder = latest_window(location, inputs.warnings) if is_on_demand(location) else location
+            _add_folder(inputs, folder, manifests)
+        else:
             _add_file(inputs, location)
-            continue
-        if is_on_demand(location):
-            location = latest_window(location, inputs.warnings)
-        files = location.files()
-        records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
-        found = [(location / name).parent.parent for name in records]
-        is_bare_run = not records and _has_our_manifest(location, files)
-        for run in [location] if is_bare_run else found:
-            if run not in manifests:
-                check_links(run if run.path.startswith(location.path) else location)
-                manifests[run] = read_manifest(run)
-        for name in records:
-            _add_rank(inputs, location, name, files)
-        if RECORD_FILE not in records and not is_bare_run:
-            runs = tuple(_RANK_RECORD.sub("", name) for name in records)
-            _add_folder(inputs, location, {name: size for name, size in files.items() if not name.startswith(runs)})
     # Beside a run there may be other JSON files, so only those named as traces count.
     loose = [each.location for each in inputs.sources if not each.record and _NAMED_AS_TRACE.search(each.location.name)]
     if len(manifests) > 1 or (manifests and loose):
@@ -60,6 +47,21 @@ def discover(paths: Sequence[str]) -> Inputs:
     for run, manifest in manifests.items():
         _add_manifest(inputs, run, manifest)
     return inputs
+
+
+def _add_folder(inputs: Inputs, folder: Location, manifests: dict[Location, Manifest | None]) -> None:
+    files = folder.files()
+    records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
+    is_bare_run = not records and _has_our_manifest(folder, files)
+    for run in [folder] if is_bare_run else [(folder / name).parent.parent for name in records]:
+        if run not in manifests:
+            check_links(run if run.path.startswith(folder.path) else folder)
+            manifests[run] = read_manifest(run)
+    for name in records:
+        _add_rank(inputs, folder, name, files)
+    if RECORD_FILE not in records and not is_bare_run:
+        runs = tuple(_RANK_RECORD.sub("", name) for name in records)
+        _add_loose_traces(inputs, folder, {name: size for name, size in files.items() if not name.startswith(runs)})
 
 
 def _has_our_manifest(folder: Location, files: dict[str, int]) -> bool:
@@ -107,7 +109,7 @@ def _add_trace(inputs: Inputs, file: Location, size: int) -> None:
     inputs.sources.append(source)
 
 
-def _add_folder(inputs: Inputs, folder: Location, files: dict[str, int]) -> None:
+def _add_loose_traces(inputs: Inputs, folder: Location, files: dict[str, int]) -> None:
     captures = tuple(capture_prefixes(files))
     for prefix in captures:
         _add_trace(inputs, folder / prefix.rstrip("/") if prefix else folder, bytes_to_read(files, prefix))

@@ -105,7 +105,7 @@ def _spans(events: list[_Event], names: Interner, threads: Interner) -> RawSpans
         *_timed(events, names),
         np.array([threads[each.tid] for each in events], np.int32),
         np.array([_KINDS[str(each.cat)] for each in events], np.int8),
-        np.array([each.sequence if each.sequence < 2**63 else ABSENT for each in arguments], np.int64),
+        np.array([each.sequence if 0 <= each.sequence < 2**63 else ABSENT for each in arguments], np.int64),
         np.array([each.forward_thread > 0 for each in arguments], np.int8),
     )
 
