@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +19,7 @@ from proflaunch.traces.timeline import Ints
 
 Cells = NDArray[Any]  # of str
 
-_CHARACTERS_AT_ONCE = 1 << 20
+_CHARACTERS_AT_ONCE = 1 << 19
 _HEADER_WITHIN_LINES = 20
 _DELIMITERS = ",;\t|"
 _FILLER = _DELIMITERS + ' "\r\n\x1a\xa0'
@@ -40,9 +41,8 @@ class Rows:
         return np.rint(self.numbers(column, signed) * 1000).astype(np.int64)
 
     def numbers(self, column: str, signed: bool = False) -> NDArray[np.float64]:
-        try:
-            values = self.cells[column].astype(np.float64)
-        except ValueError:
+        values = _plain_numbers(self.cells[column])
+        if values is None:
             values = np.array([_number(cell, column) for cell in self._with_points(column)], np.float64)
         if (wrong := ~((signed | (values >= 0)) & (np.abs(values) < MAX_TIME_US))).any():
             raise _not_a_time(self.cells[column][wrong][0], column)
@@ -113,6 +113,15 @@ def step_number(cell: object) -> int | None:
     if not (match := re.fullmatch(r"(\d{1,15})([.,]0*)?", text)):
         raise TraceError(f"{text[:40]!r} is not a step number. {ORIGINAL}")
     return int(match[1])
+
+
+def _plain_numbers(cells: Cells) -> NDArray[np.float64] | None:
+    """Read as one JSON list, which is twice as fast as NumPy's conversion. None if any is written another way."""
+    try:
+        values = msgspec.json.decode(f"[{','.join(cells.tolist())}]", type=list[float])
+    except msgspec.DecodeError:
+        return None
+    return np.array(values, np.float64) if len(values) == len(cells) else None  # a decimal comma makes two
 
 
 def _exact_nanoseconds(cell: str, column: str) -> int:
