@@ -80,7 +80,7 @@ class CaptureFiles:
         inner = f"{layout.OUTPUT_FOLDER}/"
         self._files |= {name.removeprefix(inner): folder / name for name in self._sizes if name.startswith(inner)}
         # Windows may save a table as .CSV.
-        self._files = {name.lower(): file for name, file in self._files.items() if name.endswith("CSV")} | self._files
+        self._files = {name.lower(): file for name, file in self._files.items()}
         self._main = next(filter(layout.MAIN_DATABASE.fullmatch, self._files), "")
         infos = list(filter(INFO_FILE.fullmatch, self._files))
         if len(infos) > 1:
@@ -154,7 +154,7 @@ class CaptureFiles:
         return self._read(name, lambda file: self._decode(name, file, shape))
 
     def _decode(self, name: str, file: IO[bytes], shape: type[T]) -> T:
-        check_document_size(self._sizes.get(name) or self._sizes.get(f"{layout.OUTPUT_FOLDER}/{name}", 0))
+        check_document_size(self._sizes[self._files[name].path.removeprefix(self.folder.path).lstrip("/")])
         return msgspec.json.decode(file.read().decode("utf-8-sig"), type=shape)
 
     def _read(self, name: str, reader: Callable[[IO[bytes]], T]) -> T | None:

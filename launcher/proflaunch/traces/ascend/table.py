@@ -45,7 +45,7 @@ class Rows:
         if values is None:
             values = np.array([_number(cell, column) for cell in self._with_points(column)], np.float64)
         if (wrong := ~((signed | (values >= 0)) & (np.abs(values) < MAX_TIME_US))).any():
-            raise _not_a_time(self.cells[column][wrong][0], column)
+            raise _unusable_cell(self.cells[column][wrong][0], column)
         return values
 
     def timestamps(self, column: str) -> Ints:
@@ -127,7 +127,7 @@ def _plain_numbers(cells: Cells) -> NDArray[np.float64] | None:
 def _exact_nanoseconds(cell: str, column: str) -> int:
     value = _number(cell.replace(",", "."), column)
     if value < 0:
-        raise _not_a_time(cell, column)
+        raise _unusable_cell(cell, column)
     if int(value.as_tuple().exponent) > 0:
         raise TraceError(f"a spreadsheet has rounded {column} to {cell.strip()}, which loses the times. {ORIGINAL}")
     return round(value * 1000)
@@ -140,11 +140,12 @@ def _number(cell: str, column: str) -> Decimal:
             return value
     except InvalidOperation:
         pass
-    raise _not_a_time(cell, column)
+    raise _unusable_cell(cell, column)
 
 
-def _not_a_time(cell: str, column: str) -> TraceError:
-    return TraceError(f"{cell.strip()[:40]!r} under {column} is not a time in microseconds. {ORIGINAL}")
+def _unusable_cell(cell: str, column: str) -> TraceError:
+    wanted = "a size" if column.endswith("(MB)") else "a time in microseconds"
+    return TraceError(f"{cell.strip()[:40]!r} under {column} is not {wanted}. {ORIGINAL}")
 
 
 def _read_line(text: IO[str]) -> str:
