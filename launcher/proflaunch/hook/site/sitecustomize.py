@@ -12,7 +12,8 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 def _arm() -> None:
     if "PROFLAUNCH_SPOOL" not in os.environ:
         return  # a rank's child: the rank has taken the spool's name away
-    spool = os.environ.pop("PROFLAUNCH_SPOOL") if "LOCAL_RANK" in os.environ else None
+    # Launchers have no LOCAL_RANK, and Lightning's ranks no RANK.
+    spool = os.environ.pop("PROFLAUNCH_SPOOL") if {"RANK", "LOCAL_RANK"} <= os.environ.keys() else None
     try:
         # The command may use a Python in which proflaunch is not installed.
         spec = PathFinder.find_spec("proflaunch", [os.path.abspath(f"{_FOLDER}/../../..")])
