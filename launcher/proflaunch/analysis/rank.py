@@ -19,8 +19,9 @@ from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, UNCLASSIFIE
 from proflaunch.analysis.passes import Passes, kernel_passes
 from proflaunch.analysis.step_parts import Judged, Layer, communication_layer, split_steps
 from proflaunch.analysis.structure.summary import find_structure
-from proflaunch.analysis.summaries import RankSummary
+from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.analysis.windows import device_windows, host_windows
+from proflaunch.runs.record import RankRecord
 from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark, Timeline
 
 _DATA_LOADER = r"^enumerate\(DataLoader\)#"
@@ -53,14 +54,7 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
     else:
         windows = host_windows(timeline)
         calls, compute = _host_work(host, passes, windows)
-    calls = [call for call in calls if call.time < windows[-1].end]  # not those of an unfinished step
-    verdicts = classify(calls, timeline, options, trains=len(passes.nodes.start) > 0)
-    # A query such as get_rank() is communication only where a rule claims it.
-    judged = [
-        (call, verdict)
-        for call, verdict in zip(calls, verdicts, strict=True)
-        if call.issued or call.waits or verdict.column != UNCLASSIFIED
-    ]
+    judged = _judge(calls, timeline, options, passes, windows)
     notice_unused_rules(timeline, options, judged)
     if host.has_hook_ranges and not on_device:
         notice_unseen_waits(timeline, judged, windows)
@@ -73,10 +67,7 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
     steps = split_steps(windows, layers, judged, communication if on_device else {})
     add_exchanges(steps, windows, judged, timeline)
     record = timeline.record
-    for capture in record.captures if record else ():
-        for step in steps:
-            if 0 <= (index := step.number - capture.first_step) < len(capture.starved_ms):
-                step.starved_ms = capture.starved_ms[index]
+    _add_starvation(steps, record)
     summary = RankSummary(
         rank=timeline.rank or 0,
         steps=steps,
@@ -94,6 +85,24 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
     elif timeline.apportioned:
         summary.no_structure = "it has no kernel list"
     return Examined(summary, windows, judged, compute | loading)
+
+
+def _judge(calls: list[Call], timeline: Timeline, options: Options, passes: Passes, windows: list[StepMark]) -> Judged:
+    calls = [call for call in calls if call.time < windows[-1].end]  # not those of an unfinished step
+    verdicts = classify(calls, timeline, options, trains=len(passes.nodes.start) > 0)
+    # A query such as get_rank() is communication only where a rule claims it.
+    return [
+        (call, verdict)
+        for call, verdict in zip(calls, verdicts, strict=True)
+        if call.issued or call.waits or verdict.column != UNCLASSIFIED
+    ]
+
+
+def _add_starvation(steps: list[Step], record: RankRecord | None) -> None:
+    for capture in record.captures if record else ():
+        for step in steps:
+            if 0 <= (index := step.number - capture.first_step) < len(capture.starved_ms):
+                step.starved_ms = capture.starved_ms[index]
 
 
 def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[list[Call], Layer]:
