@@ -6,3 +6,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
+
+# Each needs an environment of its own. scripts/test-frameworks builds it, and names the file.
+collect_ignore = ["frameworks"]
