@@ -19,6 +19,7 @@ SHELLS = {
 TYPED_AND_COMPLETED = {
     "ana": "analyze",
     "tra": "train.py",
+    "mi\tpro": "mine/profile",
     "analyze --perf": "analyze --perf-parts",
     "analyze trac": "analyze trace.json",
     "--nproc": "--nproc-per-node",
@@ -56,6 +57,6 @@ def test_a_tab_completes(tmp_path, shell):
             read_until(terminal, "<<>2")
             for typed, completed in TYPED_AND_COMPLETED.items():
                 os.write(terminal, f"proflaunch {typed}\t\x01show \n".encode())  # Ctrl-A goes to the line's start
-                assert read_until(terminal, "<<proflaunch (.*)>2")[1] == completed
+                assert read_until(terminal, "<<proflaunch (.*)>2")[1].rstrip("/") == completed
         finally:
             process.kill()

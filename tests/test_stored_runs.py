@@ -105,10 +105,34 @@ def test_an_on_demand_run_stands_for_its_finished_windows(run, capsys):
     (run / "window_3/manifest.json").unlink()
 
     assert "window_2, of 3 triggered" in api.analyze(run).warnings[0].message
-    assert main(["compare", "run", "--json", "-"]) == 0
-    assert [each["name"] for each in json.loads(capsys.readouterr().out)["runs"]] == ["window_1", "window_2"]
+    assert main(["analyze", "run", "--strict"]) == 3
+    assert "window_3 is unfinished" in capsys.readouterr().err
+    assert main(["compare", "run", "--strict", "--json", "-"]) == 3
+    assert [each["name"] for each in json.loads(capsys.readouterr().out)["runs"]] == [
+        "window_1",
+        "window_2",
+        "window_3",
+    ]
     assert main(["collect", "run"]) == 0
     assert "window_3, of 3 triggered" in api.analyze(run).warnings[0].message
+
+    shutil.rmtree(run / "triggers")
+    shutil.rmtree(run / "window_3")
+    (run / "window_1/manifest.json").write_text("{")
+    latest, damaged, lost = (each.message for each in api.analyze(run).warnings[:3])
+    assert ("window_2, of 3" in latest, "window_1 cannot be read" in damaged, "window_3 is not here" in lost) == (
+        True,
+    ) * 3
+
+
+def test_collecting_from_another_machine_does_not_end_an_on_demand_run(run):
+    edit_json(run / "run.json", lambda info: info["profile"].update(on_demand=True))
+    shutil.rmtree(run / "nodes")
+    (run / "manifest.json").unlink()
+    copy_run(run / "window_1")
+
+    assert main(["collect", "run"]) == 0
+    assert not (run / "manifest.json").exists()
 
 
 def cut(path):

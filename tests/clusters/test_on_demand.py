@@ -104,6 +104,7 @@ def test_a_window_is_collected_after_the_launcher_was_killed(tmp_path):
         assert proflaunch("trigger", run).status == 0
         node.wait_for(lambda: (tmp_path / "training_0").exists() and (run / "window_1/run.json").exists())
         time.sleep(1)  # for some steps to be recorded
+        assert "still being recorded" in proflaunch("collect", run / "window_1").stderr
         (spool,) = node.spools
         node.process.kill()
         wait_until(lambda: not processes_naming(spool))

@@ -1,9 +1,9 @@
 """`proflaunch completion`: tab completion of commands, options, presets and keys."""
 
 import io
-import os
 import re
 from contextlib import redirect_stdout, suppress
+from glob import glob
 from importlib.resources import files
 
 from proflaunch.cli.main import COMMANDS, run_command
@@ -49,7 +49,8 @@ def _candidates(before: list[str], typed: str) -> list[str]:
     if "=" in typed:
         key = typed.partition("=")[0]
         return [f"{key}={value}" for value in _values(key.lstrip("+"), parsed)]
-    scripts = [name for name in os.listdir() if name.endswith(".py")] if command == "run" and not parsed.target else []
+    wants_script = command == "run" and not parsed.target and "/" not in typed
+    scripts = [*glob("*.py"), *glob("*/")] if wants_script else []
     keys = ["+profile=", *(f"{key}=" for key in KEY_TYPES)]
     return [*scripts, *(keys if before or typed.startswith("+") or "." in typed else COMMANDS)]
 

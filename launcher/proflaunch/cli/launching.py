@@ -19,7 +19,7 @@ from proflaunch.cli.storing import Stored, store_run, unfinished_run
 from proflaunch.config.compose import to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
-from proflaunch.errors import STRICT_STATUS, UsageError
+from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError
 from proflaunch.flows.on_demand import WindowKeeper
 from proflaunch.flows.rules_file import with_rules_file
 from proflaunch.flows.upload import Uploader
@@ -37,6 +37,7 @@ from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.meeting import MEETING_FILE, Meeting
 from proflaunch.runs.naming import already_used, claim, fresh_name, is_used, name_of_job
 from proflaunch.runs.nodes import RunInfo
+from proflaunch.runs.patience import describe
 from proflaunch.runs.record import write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Destination, Spool
 from proflaunch.runs.storage import Location
@@ -121,8 +122,12 @@ def run_job(prepared: Prepared, starter: Callable[[Path], Command], command: lis
 
     def on_look(folder: Location) -> None:
         announce(str(folder))
-        if config.profile.on_demand:
-            keeper.look(folder)
+        try:
+            if config.profile.on_demand:
+                keeper.look(folder)
+        except (OSError, ProflaunchError) as error:
+            message = f"triggers cannot be served for now: {describe(error)}. The job goes on, and we keep trying."
+            prepared.warn([Notice("trigger_failed", message)])
 
     def show_warnings() -> None:
         prepared.warn(notice for rank in spool.ranks() for notice in rank.record.warnings)

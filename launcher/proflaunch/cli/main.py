@@ -50,10 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> int:
     first = arguments[0] if arguments else ""
-    if first in ("", "-h", "--help"):
+    if first in ("", "-h", "--help", "help"):
         print(_help(), file=sys.stdout if first else sys.stderr)
         return 0 if first else UsageError.status
-    if first == "--version":
+    if first in ("--version", "-V"):
         print("proflaunch", import_module("importlib.metadata").version("proflaunch"))
         return 0
     if first.isalpha() and first not in COMMANDS and not os.path.exists(first):

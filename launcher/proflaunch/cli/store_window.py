@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 from proflaunch.cli.console import Warner
@@ -16,6 +17,8 @@ COMMAND = python_command(f"import {__name__} as storer; sys.exit(storer.main(sys
 
 def main(path: str) -> int:
     os.nice(19)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, we are killed and not a rank
     window, warn = Spool(Path(path)), Warner()
     hurry = Hurry(window.destination().merge_wait_s)
     try:

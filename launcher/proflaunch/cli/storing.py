@@ -59,7 +59,11 @@ def store_run(spool: Spool, uploader: Uploader, keeper: WindowKeeper, end: JobEn
                 keeper.hurry()
             time.sleep(0.1)
         for number in spool.windows():
-            store_share(address_window(spool, number, claim_run_folder(spool)), end, hurry, warn)
+            window = address_window(spool, number, claim_run_folder(spool))
+            try:
+                store_share(window, end, hurry, warn)
+            except ProflaunchError as error:  # unlike a store that fails, this says nothing of the next window
+                warn([unfinished_run(error, window)])
         return store_share(spool, end, hurry, warn)
 
 

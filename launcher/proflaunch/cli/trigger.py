@@ -15,6 +15,8 @@ from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_
 from proflaunch.runs.windows import window_folder
 
 _LOOK_INTERVAL_S = 0.5
+_ANSWER_S = 60.0
+_RESULTS_S = 3600.0
 _EXAMPLES = """\
   proflaunch train.py +profile=on_demand output.name=long-run    # first, start the job
   proflaunch trigger profiles/long-run
@@ -25,7 +27,10 @@ def _parser() -> Parser:
     parser = Parser("trigger", "Profiles the next steps of a job that was started with +profile=on_demand.", _EXAMPLES)
     parser.add_argument("run", metavar="RUN", help="the run folder, which the job names when it starts")
     parser.add_argument("--wait", action="store_true", help="wait for the window's results, and show them")
-    parser.add_argument("--timeout", type=float, default=60, metavar="S", help="how long the job may take to answer")
+    parser.add_argument(
+        "--timeout", type=float, default=_ANSWER_S, metavar="S", help="for the job's answer (%(default)g)"
+    )
+    parser.add_argument("--wait-timeout", type=float, default=_RESULTS_S, metavar="S", help="for --wait (%(default)g)")
     return parser
 
 
@@ -36,7 +41,7 @@ def main(arguments: list[str]) -> int:
         window = _request_window(run, parsed.timeout)
         say(f"the job has accepted the trigger. The results will be in {window}")
         if parsed.wait:
-            _show_results(run, window)
+            _show_results(run, window, parsed.wait_timeout)
         else:
             print(window)
     except OSError as error:
@@ -48,7 +53,7 @@ def _request_window(run: Location, timeout_s: float) -> Location:
     _check_is_listening(run)
     number = first_unaccepted(run)
     request_file(run, number).publish(b"")
-    if not _await(acceptance_file(run, number), run, deadline=time.monotonic() + timeout_s):
+    if not _await(acceptance_file(run, number), run, timeout_s):
         raise ProflaunchError(
             f"the job has not answered in {timeout_s:g} s; the request stands. It may have been killed, or this may "
             "be another node's copy of the folder: if the nodes share no storage, trigger on the node of rank 0."
@@ -62,23 +67,28 @@ def _check_is_listening(run: Location) -> None:
     info = read_run_info(run)
     if info.window:
         raise UsageError(f"{run} is one window. Trigger its run: {run.parent}")
-    if not info.profile.get("on_demand"):
+    if not info.has_windows:
         raise UsageError(f"{run} keeps a fixed schedule. Only a job started with +profile=on_demand can be triggered.")
     if (run / MANIFEST_FILE).exists():
         raise ProflaunchError(f"the job of {run} has ended.")
 
 
-def _show_results(run: Location, window: Location) -> None:
+def _show_results(run: Location, window: Location, timeout_s: float) -> None:
     from proflaunch.analysis.options import Options
     from proflaunch.flows.analyse import analyse_paths
 
-    _await(window / MANIFEST_FILE, run, deadline=float("inf"))
+    profile = read_run_info(run).profile
+    steps = f"{profile.get('warmup')} + {profile.get('active')} steps, none before step {profile.get('skip_first')}"
+    say(f"waiting up to {timeout_s:g} s for it to profile {steps}. Ctrl-C ends only the waiting.")
+    if not _await(window / MANIFEST_FILE, run, timeout_s):
+        raise ProflaunchError(f"{window} has no results after {timeout_s:g} s. The job's log says if it is running.")
     job = analyse_paths([str(window)], Options())
     Warner()(job.warnings)
     show_summary(job, f"{window}/", sys.stdout)
 
 
-def _await(file: Location, run: Location, deadline: float) -> bool:
+def _await(file: Location, run: Location, timeout_s: float) -> bool:
+    deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline:
         has_ended = (run / MANIFEST_FILE).exists()  # asked first, as the job writes this last
         if file.exists():

@@ -8,6 +8,7 @@ from proflaunch.cli.launching import prepare, run_job, show_plan
 from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
 from proflaunch.errors import UsageError
+from proflaunch.hook.latecomer import SPOOL_VARIABLE
 from proflaunch.launch.supervisor import Command
 
 _SITE_FOLDER = Path(__file__).resolve().parent.parent / "hook" / "site"
@@ -52,4 +53,4 @@ def _name_of(words: list[str]) -> str:
 def _environment(spool: Path) -> dict[str, str]:
     path = os.pathsep.join(filter(None, (str(_SITE_FOLDER), os.environ.get("PYTHONPATH"))))
     inherited = {name: value for name, value in os.environ.items() if name != "LOCAL_RANK"}  # only ranks may have it
-    return inherited | {"PYTHONPATH": path, "PROFLAUNCH_SPOOL": str(spool)}
+    return inherited | {"PYTHONPATH": path, SPOOL_VARIABLE: str(spool)}

@@ -36,7 +36,7 @@ def analyse_paths(
         return job
     inputs = discover(paths)
     if folder and not inputs.is_run and (folder / RUN_FILE).exists() and (folder / CONFIG_FILE).exists():
-        message = f"no rank of {folder} has been stored in full. Finish it with: {collect_command(folder)}"
+        message = f"no rank of {folder} has been stored in full. If the job has ended, run: {collect_command(folder)}"
         inputs.warnings.append(Notice("run_incomplete", message, partial=True))
     options = over_stored(given, inputs.manifest)
     with progress("Reading traces", sum(source.size for source in inputs.sources)) as show:

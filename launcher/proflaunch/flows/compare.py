@@ -8,8 +8,8 @@ from proflaunch.analysis.options import Options
 from proflaunch.errors import Notice, ProflaunchError, printable
 from proflaunch.flows.analyse import ProgressBar, analyse_paths, no_progress
 from proflaunch.runs.nodes import RUN_FILE
-from proflaunch.runs.recorded_windows import is_on_demand, recorded_windows
 from proflaunch.runs.storage import Location
+from proflaunch.runs.stored_windows import is_on_demand, stored_windows
 
 
 def find_runs(paths: Sequence[str]) -> list[str]:
@@ -18,7 +18,7 @@ def find_runs(paths: Sequence[str]) -> list[str]:
     for path in paths:
         folder = Location.of(path)
         if folder.is_folder() and is_on_demand(folder):
-            found += [f"{path.rstrip('/')}/{window.name}" for window in recorded_windows(folder)]
+            found += [f"{path.rstrip('/')}/{window.folder.name}" for window in stored_windows(folder)] or [path]
             continue
         is_parent = folder.is_folder() and not (folder / RUN_FILE).exists()
         inside = [name.split("/") for name in folder.files()] if is_parent else []

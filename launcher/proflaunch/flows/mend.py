@@ -8,6 +8,7 @@ from collections import defaultdict
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 from proflaunch.analysis.options import Options
 from proflaunch.errors import ProflaunchError, is_partial
@@ -34,7 +35,7 @@ from proflaunch.runs.soundness import (
 )
 from proflaunch.runs.spool import DESTINATION_FILE, Spool, SpooledRank, spool_parent
 from proflaunch.runs.storage import Location
-from proflaunch.runs.triggers import triggered_windows
+from proflaunch.runs.stored_windows import is_on_demand, stored_windows
 
 _STORED_RECORD = re.compile(rf"(rank_\d+(?:/attempt_[1-9]\d*)?)/{RECORD_FILE}")
 
@@ -53,7 +54,15 @@ def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
         run, spools = _find(given)
         for spool in spools:
             stack.enter_context(spool.held())
-        _mend_windows(run, spools, progress)
+            if spool.is_being_recorded():
+                raise ProflaunchError(f"{run} is still being recorded. The job stores it when that is done.")
+        if is_on_demand(run):
+            windows = _mend_windows(run, spools, progress)
+            # The job may be running on another machine, and a manifest here would say that it has ended.
+            if not spools and not receipt_sizes(run):
+                return windows[-1] if windows else _refuse_empty(run)
+        elif not spools and read_run_info(run).window and not _has_ranks(run):
+            _refuse_empty(run)
         deliveries = [deliver(spool, run, progress) for spool in spools]
         _finish_in_place(run, {each.receipt.name for each in deliveries}, progress)
         merged = merge(run)
@@ -64,14 +73,21 @@ def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
     return run, merged
 
 
-def _mend_windows(run: Location, spools: list[Spool], progress: ProgressBar) -> None:
+def _mend_windows(run: Location, spools: list[Spool], progress: ProgressBar) -> list[tuple[Location, Merged]]:
     """Each window of an on-demand run is a run of its own."""
     for spool in spools:
         for number in spool.windows():
             _mend(Location.of(address_window(spool, number, run).path), progress)
-    for window in triggered_windows(run):
-        if (window / RUN_FILE).exists():
-            _mend(window, progress)
+    folders = [window.folder for window in stored_windows(run)]
+    return [_mend(folder, progress) for folder in folders if (folder / RUN_FILE).exists() and _has_ranks(folder)]
+
+
+def _has_ranks(run: Location) -> bool:
+    return any(map(_STORED_RECORD.fullmatch, run.files()))
+
+
+def _refuse_empty(run: Location) -> NoReturn:
+    raise ProflaunchError(f"no trace has reached {run}. If the job has ended, collect on each of its nodes.")
 
 
 def _find(given: Location) -> tuple[Location, list[Spool]]:

@@ -68,7 +68,7 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     promote(run, chosen, files)
 
     names = [f"{stored_folder(record)}/{RANK_SUMMARY_FILE}" for record in chosen]
-    windows = window_results(run) if info.profile.get("on_demand") and not info.window else None
+    windows = window_results(run) if info.has_windows else None
     if windows:
         files |= windows.files
         names = windows.summaries

@@ -10,10 +10,11 @@ from proflaunch.runs.record import write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Spool
 from proflaunch.runs.storage import Location
 from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_file
-from proflaunch.runs.windows import TRIGGERS_FOLDER, done_marker
+from proflaunch.runs.windows import TRIGGERS_FOLDER
 
 _REMOTE_LOOK_INTERVAL_S = 5.0  # requests to an object store cost money, and the job may run for weeks
 _PATIENCE_FOR_ABSENT_RANKS_S = 30.0
+_RETRY_INTERVAL_S = 300.0
 
 
 class WindowKeeper:
@@ -27,7 +28,7 @@ class WindowKeeper:
         self._next_look = 0.0
         self._begun: set[int] = set()
         self._first_done_at: dict[int, float] = {}
-        self._handed_over: set[int] = set()
+        self._next_try: dict[int, float] = {}
         self._storer: subprocess.Popen[bytes] | None = None
 
     def look(self, run: Location) -> None:
@@ -39,10 +40,10 @@ class WindowKeeper:
             if number not in self._begun:
                 begin_run(address_window(self._spool, number, run))
                 self._begun.add(number)
-            if number not in self._handed_over and self._is_recorded(number, window):
+            if time.monotonic() >= self._next_try.get(number, 0) and self._is_recorded(number, window):
                 (self._spool.path / TRIGGERS_FOLDER / str(number)).unlink(missing_ok=True)
                 if not self.is_storing():
-                    self._handed_over.add(number)  # one that fails is tried again when the job ends
+                    self._next_try[number] = time.monotonic() + _RETRY_INTERVAL_S  # by then a stored one is gone
                     command = [*self._store_command, str(window.path)]
                     self._storer = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
@@ -62,13 +63,14 @@ class WindowKeeper:
         self._awaited = number
         if request_file(run, number).exists():
             if not acceptance_file(run, number).exists():  # or else rank 0 was on another node at the time
+                (self._spool.path / TRIGGERS_FOLDER).mkdir(exist_ok=True)
                 (self._spool.path / TRIGGERS_FOLDER / str(number)).touch()
                 acceptance_file(run, number).publish(b"")
             self._awaited = None
 
     def _is_recorded(self, number: int, window: Spool) -> bool:
         ranks = window.ranks()
-        if not ranks or any(not done_marker(rank.folder).exists() and self._spool.runs(rank.record) for rank in ranks):
+        if not ranks or window.is_being_recorded():
             return False
         waited_s = time.monotonic() - self._first_done_at.setdefault(number, time.monotonic())
         return len(ranks) >= len(self._spool.current_ranks()) or waited_s > _PATIENCE_FOR_ABSENT_RANKS_S

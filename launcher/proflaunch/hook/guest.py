@@ -33,6 +33,7 @@ class Guest:
         self._home = self.spool / f"attempt_{self.record.attempt}" / rank_folder(self.record.rank)
         self.folder = self._home  # where traces go
         self.folder.mkdir(parents=True, exist_ok=True)
+        self._warnings_before_window: list[Notice] = []
         self.forked = False
         self.at_exit: Callable[[], None] = self.save
         self.imports = ImportWatcher()
@@ -78,6 +79,7 @@ class Guest:
         folder = self.spool / window_folder(number) / "attempt_0" / rank_folder(self.record.rank)
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
+        self._warnings_before_window = list(self.record.warnings)
         self.save()
 
     def leave_window(self) -> None:
@@ -87,7 +89,9 @@ class Guest:
         finally:
             self.folder = self._home
             self.record.captures.clear()
-            self.record.warnings = _lasting(self.record.warnings)
+            # What one window lacked says nothing of the next, which decides and warns afresh.
+            self.record.warnings = self._warnings_before_window
+            self.record.selected = self.record.device = None
 
     def note_exit(self, error: BaseException | None) -> None:
         """Saves the script's status at once: torchrun may kill this rank before it has shut down."""
@@ -99,7 +103,7 @@ class Guest:
         record = self.record
         if self.folder != self._home:
             write_json(self.folder / RECORD_FILE, replace(record, attempt=0))
-            record = replace(record, captures=[], warnings=_lasting(record.warnings))
+            record = replace(record, captures=[])
         write_json(self._home / RECORD_FILE, record)
 
     def _start(self) -> None:
@@ -127,11 +131,6 @@ def _identify_rank(spool: Path, variables: Mapping[str, str]) -> RankRecord:
         host=os.uname().nodename,
         pid=os.getpid(),
     )
-
-
-def _lasting(warnings: list[Notice]) -> list[Notice]:
-    """What one window lacks says nothing of the next."""
-    return [notice for notice in warnings if not notice.partial]
 
 
 def _exit_status(error: BaseException | None) -> int:

@@ -1,5 +1,6 @@
 """Ranges that tie each operator to its pass, and the micro-batches seen on the way. For the window only."""
 
+import sys
 import threading
 from collections.abc import Mapping
 from statistics import mode
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from proflaunch.hook.frameworks import OPTIMIZER_WORK, UPDATES, watch_if_imported
+from proflaunch.hook.guest import Guest
 from proflaunch.hook.layers import Blocks
 from proflaunch.hook.patches import Patches, close_range, open_range
 from proflaunch.runs import marks
@@ -17,7 +19,8 @@ class PassRanges:
     def __init__(self, patches: Patches, engine_type: type) -> None:
         self._record = patches.guest.record
         self._guest = patches.guest
-        pattern = self._guest.plan.profile.layers
+        watches_modules = _may_watch_modules(self._guest)
+        pattern = self._guest.plan.profile.layers if watches_modules else None
         self._blocks = Blocks(pattern) if pattern else None
         self._record.marks_layers = bool(pattern)
         self._marked_a_layer = False
@@ -27,7 +30,8 @@ class PassRanges:
         self._optimizer_ranges: list[Any] = []
         self._backward_passes = 0
         self._backward_passes_per_step: list[int] = []
-        patches.around(torch.nn.Module, "__call__", self._enter_module, self._leave_module)
+        if watches_modules:
+            patches.around(torch.nn.Module, "__call__", self._enter_module, self._leave_module)
         patches.around(engine_type, "run_backward", self._enter_backward, self._leave_backward)
         for place in (*UPDATES, *OPTIMIZER_WORK):
             watch_if_imported(patches, place, self._enter_optimizer, self._leave_optimizer)
@@ -95,6 +99,19 @@ class PassRanges:
     def _leave_optimizer(self, *_: Any) -> None:
         if self._optimizer_ranges:
             close_range(self._optimizer_ranges.pop())
+
+
+def _may_watch_modules(guest: Guest) -> bool:
+    """After torch 2.14, compiled code is guarded by Module.__call__'s own, and a patch would have it compiled again."""
+    has_compiled = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0) > 0
+    if not has_compiled or torch.__version__ < "2.15.0.dev0":
+        return True
+    guest.warn(
+        "patch_missing",
+        f"watching module calls would make torch {torch.__version__} compile the model again. So MBS and layers are "
+        "not found, and forward work that builds no graph counts as other compute.",
+    )
+    return False
 
 
 def _has_parameters(module: Any) -> bool:

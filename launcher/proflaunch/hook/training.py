@@ -2,14 +2,13 @@
 
 import time
 from collections import deque
-from contextlib import suppress
 
 import torch
-import torch.distributed as dist
 
 from proflaunch.config.schedule import Cycle, upcoming_cycle
 from proflaunch.hook.guest import Guest
-from proflaunch.hook.layout import Layout, is_distributed
+from proflaunch.hook.job_store import wait_for_all_ranks
+from proflaunch.hook.layout import Layout
 from proflaunch.hook.other_profilers import OtherProfilers
 from proflaunch.hook.patches import Patches
 from proflaunch.hook.profilers import resolve_device
@@ -20,11 +19,11 @@ from proflaunch.hook.triggers import Triggers
 from proflaunch.hook.window import Window
 
 _STEP_TIMES_KEPT = 64
+_RECENT_STEP_TIMES = 5  # a job is triggered because it has changed, so older steps say nothing of the window
 _SETTLING_STEPS = 2  # the first steps allocate, compile and fill caches
 _SAVE_INTERVAL_S = 5.0
 # Exporting takes about as long as stopping did; the rest is a margin for a slow disk.
 _EXPORT_PER_STOP_TIME = 10
-_STOP_AFTER_PATIENCE_S = 300.0
 
 
 def watch_training(guest: Guest) -> None:
@@ -47,7 +46,7 @@ class Conductor:
         self._step_began = self._saved_at = self._next_chores = time.monotonic()
         self._triggers = Triggers(guest) if self._profile.on_demand else None
         self._first_undisturbed = _SETTLING_STEPS
-        self._step_times_s: deque[float] = deque(maxlen=_STEP_TIMES_KEPT)
+        self._step_times_s: deque[float] = deque(maxlen=_RECENT_STEP_TIMES if self._triggers else _STEP_TIMES_KEPT)
         self._termination = Termination(lambda: guest.attempt("saving on SIGTERM", self.finish))
         patches = Patches(guest)
         self._other_profilers = OtherProfilers(patches, self._give_way)
@@ -73,7 +72,7 @@ class Conductor:
             with self._termination.postponed():
                 self._advance(self._cycle, step)
         if self._profile.stop_after and self._cycle is None:
-            _wait_for_all_ranks()
+            wait_for_all_ranks()
             raise SystemExit(0)
 
     def _do_chores(self, step: int, now: float) -> None:
@@ -167,16 +166,3 @@ class Conductor:
             "Turn that one off, or move our window past it with profile.skip_first.",
             partial=True,
         )
-
-
-def _wait_for_all_ranks() -> None:
-    """Keeps this rank's connections open until its peers have saved. It uses the store, not a collective."""
-    if not is_distributed():
-        return
-    deadline = time.monotonic() + _STOP_AFTER_PATIENCE_S
-    with suppress(RuntimeError):  # a store hosted by a rank goes when that rank does
-        store = dist.distributed_c10d._get_default_store()
-        arrived = store.add("proflaunch/stop_after", 1)
-        while arrived < dist.get_world_size() and time.monotonic() < deadline:
-            time.sleep(0.05)
-            arrived = store.add("proflaunch/stop_after", 0)

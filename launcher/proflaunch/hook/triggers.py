@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Sequence
 from statistics import median
 
@@ -10,12 +9,12 @@ import torch.distributed as dist
 
 from proflaunch.config.schedule import Cycle, cycle_from
 from proflaunch.hook.guest import Guest
+from proflaunch.hook.job_store import job_store
 from proflaunch.hook.layout import is_distributed
 from proflaunch.runs.windows import TRIGGERS_FOLDER
 
 _LOOKS_PER_SECOND = 1000  # by all ranks together; NCCL's watchdog asks the same store once a second from every rank
 _LOOKS_OF_NOTICE = 3
-_RECENT_STEPS = 9
 
 
 class Triggers:
@@ -51,7 +50,7 @@ class Triggers:
         return f"proflaunch/window/{self._guest.record.attempt}/{self._served}"
 
     def _read_choice(self) -> tuple[int, int] | None:
-        store = dist.distributed_c10d._get_default_store()
+        store = job_store()
         # Unlike get, this does not wait for the key; unlike check, every release of torch has it.
         if not store.add(f"{self._key}/chosen", 0):
             return None
@@ -59,17 +58,16 @@ class Triggers:
         return number, start
 
     def _choose(self, step: int, step_times_s: Sequence[float]) -> tuple[int, int] | None:
-        numbers = map(int, os.listdir(self._guest.spool / TRIGGERS_FOLDER))
+        numbers = (int(path.name) for path in (self._guest.spool / TRIGGERS_FOLDER).glob("*"))
         number = min((each for each in numbers if each > self._last_number), default=None)
         if number is None or not step_times_s:
             return None
         has_peers = is_distributed() and dist.get_world_size() > 1
-        step_s = median(list(step_times_s)[-_RECENT_STEPS:])
         # A peer looks only as a step begins, and may be a step ahead.
-        notice = math.ceil(_LOOKS_OF_NOTICE * self.interval_s / step_s) + 2 if has_peers else 0
+        notice = math.ceil(_LOOKS_OF_NOTICE * self.interval_s / median(step_times_s)) + 2 if has_peers else 0
         window = number, max(step + notice, self._guest.plan.profile.skip_first)
         if has_peers:
-            store = dist.distributed_c10d._get_default_store()
+            store = job_store()
             store.set(self._key, json.dumps(window))
             store.add(f"{self._key}/chosen", 1)
         return window

@@ -11,9 +11,11 @@ from typing import Any
 
 from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
 from proflaunch.runs.ending import JobEnd, first_failure, process_end, signal_name
-from proflaunch.runs.spool import Spool, about_process
+from proflaunch.runs.processes import is_alive
+from proflaunch.runs.spool import Spool
 
 _POLL_INTERVAL_S = 1.0
+_FRESHEN_INTERVAL_S = 3600.0
 _SAVING_TIME_S = 15.0
 _POLLS_WITHOUT_RANKS = 3
 
@@ -30,7 +32,7 @@ class Command:
 def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> JobEnd:
     received: list[int] = []
     warned = impatient = False
-    idle_polls = 0
+    idle_polls, freshened_at = 0, time.monotonic()
     # In a session of its own, so that Ctrl-C reaches it once, through us.
     child = subprocess.Popen(command.words, env=command.environment, start_new_session=True)
 
@@ -58,6 +60,9 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_POLL_INTERVAL_S)
             with suppress(OSError):  # trouble with the spool is no reason to abandon the job
+                if time.monotonic() - freshened_at > _FRESHEN_INTERVAL_S:
+                    freshened_at = time.monotonic()
+                    spool.keep_fresh()
                 on_poll()
                 idle_polls = idle_polls + 1 if received and not _any_rank_runs(spool) else 0
             if idle_polls > _POLLS_WITHOUT_RANKS and command.name == "torchrun":
@@ -85,7 +90,7 @@ def _end_survivors(spool: Spool, is_impatient: Callable[[], bool]) -> None:
     while any(spool.runs(each) for each in records) and time.monotonic() < deadline and not is_impatient():
         time.sleep(0.05)
     for record in records:
-        if spool.runs(record) or not about_process(record.pid, "cmdline"):  # or else the id has passed to another
+        if spool.runs(record) or not is_alive(record.pid):  # or else the id has passed to another
             with suppress(OSError):
                 os.killpg(record.pid, signal.SIGKILL)
 

@@ -39,6 +39,10 @@ class RunInfo:
     format: int = FORMAT  # so that an unfinished run, too, is refused by an older release
     window: int | None = None  # its number, if this is one window of an on-demand run
 
+    @property
+    def has_windows(self) -> bool:
+        return bool(self.profile.get("on_demand")) and not self.window
+
 
 @dataclass
 class Receipt:

@@ -16,8 +16,9 @@ from proflaunch.errors import ProflaunchError
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.meeting import FAILURES_FILE, Meeting, read_meeting
 from proflaunch.runs.nodes import RunInfo, decode
+from proflaunch.runs.processes import is_rank_of
 from proflaunch.runs.record import RECORD_FILE, RankRecord, write_json
-from proflaunch.runs.windows import TRIGGERS_FOLDER, window_folder, window_numbers
+from proflaunch.runs.windows import done_marker, window_folder, window_numbers
 
 DESTINATION_FILE = "destination.json"
 _END_FILE = "end.json"
@@ -52,9 +53,7 @@ class Spool:
     @classmethod
     def create(cls, parent: str | None) -> "Spool":
         spool_parent(parent).mkdir(parents=True, exist_ok=True)
-        path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=spool_parent(parent)))  # which only this user may enter
-        (path / TRIGGERS_FOLDER).mkdir()
-        return cls(path)
+        return cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=spool_parent(parent))))  # which only this user may enter
 
     @classmethod
     def left_in(cls, parent: Path, token: str) -> Iterator["Spool"]:
@@ -78,8 +77,20 @@ class Spool:
         return [rank for rank in ranks if rank.record.attempt == ranks[-1].record.attempt]
 
     def runs(self, record: RankRecord) -> bool:
-        """Our own ranks have the spool in their arguments, and wrapped ones in their environment."""
-        return any(os.fsencode(self.path) in about_process(record.pid, part) for part in ("cmdline", "environ"))
+        return is_rank_of(record.pid, self.path)
+
+    def is_being_recorded(self) -> bool:
+        """Of a window's spool, which has no launcher to hold it."""
+        ranks = self.ranks() if window_numbers([self.path.name]) else []
+        return any(
+            not done_marker(each.folder).exists() and Spool(self.path.parent).runs(each.record) for each in ranks
+        )
+
+    def keep_fresh(self) -> None:
+        """Cleaners remove what has lain untouched in the temporary folder for some days, and a job may run longer."""
+        for path in (self.path, *self.path.rglob("*")):
+            with suppress(OSError):
+                os.utime(path)
 
     def windows(self) -> dict[int, "Spool"]:
         """The spools of triggered windows that are yet to be stored, by number."""
@@ -125,10 +136,3 @@ class Spool:
         removed = self.path.rename(self.path.with_suffix(".stored"))
         (removed / DESTINATION_FILE).unlink(missing_ok=True)
         shutil.rmtree(removed, ignore_errors=True)
-
-
-def about_process(pid: int, part: str) -> bytes:
-    try:
-        return Path(f"/proc/{pid}/{part}").read_bytes()
-    except OSError:
-        return b""

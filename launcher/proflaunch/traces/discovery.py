@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from proflaunch.errors import Notice, ProflaunchError, TraceError, first_few
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
 from proflaunch.runs.record import RECORD_FILE, RankRecord
-from proflaunch.runs.recorded_windows import is_on_demand, latest_window
 from proflaunch.runs.soundness import check_links, read_manifest, read_record
 from proflaunch.runs.storage import Location
+from proflaunch.runs.stored_windows import is_on_demand, window_to_read
 from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
 from proflaunch.traces.sources import TraceSource, trace_size
 
@@ -35,7 +35,7 @@ def discover(paths: Sequence[str]) -> Inputs:
     manifests: dict[Location, Manifest | None] = {}  # of each run
     for location in dict.fromkeys(capture_of(found) or found for path in paths for found in _expand(path)):
         if location.is_folder():
-            folder = latest_window(location, inputs.warnings) if is_on_demand(location) else location
+            folder = window_to_read(location, inputs.warnings) if is_on_demand(location) else location
             _add_folder(inputs, folder, manifests)
         else:
             _add_file(inputs, location)

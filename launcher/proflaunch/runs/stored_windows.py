@@ -1,0 +1,82 @@
+"""The windows of an on-demand run as they lie in its folder, and which of them stands for the run."""
+
+import shlex
+from dataclasses import dataclass
+
+from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.runs.manifest import Manifest
+from proflaunch.runs.nodes import RUN_FILE, collect_command
+from proflaunch.runs.soundness import NewerFormatError, check_links, read_manifest, read_run_info
+from proflaunch.runs.storage import Location
+from proflaunch.runs.triggers import first_unaccepted
+from proflaunch.runs.windows import window_folder, window_numbers
+
+
+@dataclass
+class StoredWindow:
+    folder: Location
+    manifest: Manifest | None
+    lack: str = ""  # why it has no results
+
+
+def is_on_demand(folder: Location) -> bool:
+    try:
+        return (folder / RUN_FILE).is_plain_file() and read_run_info(folder).has_windows
+    except NewerFormatError:
+        raise
+    except ProflaunchError:
+        return False  # another tool's file, or a damaged one, which the manifest will show
+
+
+def stored_windows(run: Location) -> list[StoredWindow]:
+    """Every window of which there is any sign, in order, so that a lost one is noticed."""
+    check_links(run)
+    manifest, _ = _manifest_or_damage(run)
+    names = [*run.files(), *(manifest.files if manifest else ())]
+    numbers = {*window_numbers(name.partition("/")[0] for name in names), *range(1, first_unaccepted(run))}
+    return [_examine(run / window_folder(number)) for number in sorted(numbers)]
+
+
+def latest_with_results(windows: list[StoredWindow]) -> tuple[StoredWindow | None, list[Notice]]:
+    latest = next((window for window in reversed(windows) if not window.lack), None)
+    warnings = [
+        Notice("window_incomplete", f"{window.folder.name} {window.lack}", partial=True)
+        for window in windows
+        if window.lack
+    ]
+    if latest and len(windows) > 1:
+        message = f"these are the results of {latest.folder.name}, of {len(windows)} triggered."
+        warnings.insert(0, Notice("latest_window", message))
+    return latest, warnings
+
+
+def window_to_read(run: Location, warnings: list[Notice]) -> Location:
+    latest, notices = latest_with_results(stored_windows(run))
+    if latest is None:
+        raise ProflaunchError(
+            f"{run} is profiled on demand, and has no finished window. While the job runs, ask for one with: "
+            + "\n".join([f"proflaunch trigger {shlex.quote(str(run))}", *(notice.message for notice in notices)])
+        )
+    warnings += notices
+    return latest.folder
+
+
+def _examine(folder: Location) -> StoredWindow:
+    manifest, damage = _manifest_or_damage(folder)
+    if manifest:
+        reasons = " ".join(notice.message for notice in manifest.warnings + manifest.unreadable)
+        return StoredWindow(folder, manifest, "" if manifest.summaries else f"has no results: {reasons}")
+    if damage:
+        return StoredWindow(folder, None, f"cannot be read: {damage}")
+    if folder.exists():
+        return StoredWindow(folder, None, f"is unfinished. If the job has ended, run: {collect_command(folder.parent)}")
+    return StoredWindow(folder, None, "is not here: the job has not recorded it, or it was not copied.")
+
+
+def _manifest_or_damage(folder: Location) -> tuple[Manifest | None, str]:
+    try:
+        return read_manifest(folder), ""
+    except NewerFormatError:
+        raise
+    except ProflaunchError as error:
+        return None, str(error)
