@@ -135,6 +135,13 @@ def test_collecting_from_another_machine_does_not_end_an_on_demand_run(run):
     assert not (run / "manifest.json").exists()
 
 
+def test_collect_passes_over_an_attempt_that_has_no_ranks(run):
+    edit_json(run / "nodes/node_0.json", lambda receipt: receipt["warnings"].update({"1": []}))
+    (run / "rank_1/summary.json").unlink()
+
+    assert main(["collect", "run", "--strict"]) == 0
+
+
 def cut(path):
     path.write_bytes(path.read_bytes()[:300])
 

@@ -163,7 +163,7 @@ def _store_again(
             continue
         folders = [run / stored_folder(record) for record in records]
         ranks = [SpooledRank(Path(folder.path), read_record(folder / RECORD_FILE)) for folder in folders]
-        if all(rank.record.attempt == attempt for rank in ranks):  # or else a later attempt has taken their place
+        if {rank.record.attempt for rank in ranks} == {attempt}:  # or else a later attempt has taken their place
             fresh = replace(receipt, records=[], files={})
             store_attempt(ranks, run, options, fresh, progress)
             receipt.records = [record for record in receipt.records if record.attempt != attempt] + fresh.records
