@@ -12,6 +12,7 @@ from proflaunch.cli.main import main
 from proflaunch.config.compose import compose_config
 from proflaunch.config.schedule import overrides_that_fit, upcoming_cycle
 from proflaunch.config.schema import ProfileConfig
+from proflaunch.errors import UsageError
 from proflaunch.ranges import format_ranges, parse_ranges
 
 
@@ -135,6 +136,17 @@ def test_a_preset_that_is_not_utf8_says_so(command, tmp_path, encoding):
     status, _, err = command("train.py --config-dir 'my conf' +profile=mine")
 
     assert (status, "mine.yaml: it is not UTF-8 text" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("file", "advice"), [("mine.yml", "Rename"), ("mine.yaml.txt", "Rename"), ("mine.yaml", "@package _global_")]
+)
+def test_a_preset_in_the_wrong_file_or_section_is_told_the_fix(tmp_path, file, advice):
+    (tmp_path / "profile").mkdir()
+    (tmp_path / "profile" / file).write_text("profile:\n  active: 5\n")
+
+    with pytest.raises(UsageError, match=advice):
+        compose_config([("profile", "mine")], tmp_path)
 
 
 def test_a_preset_may_not_hide_behind_a_built_in_one(command, tmp_path):

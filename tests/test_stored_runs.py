@@ -125,6 +125,14 @@ def test_an_on_demand_run_stands_for_its_finished_windows(run, capsys):
     ) * 3
 
 
+def test_a_trace_that_was_unpacked_is_still_read(run):
+    (run / TRACE.format(0)).with_suffix("").write_bytes(gzip.decompress((run / TRACE.format(0)).read_bytes()))
+    (run / TRACE.format(0)).unlink()
+
+    assert main(["analyze", "run", "--strict", "--json", "summary.json"]) == 0
+    assert json.loads((run.parent / "summary.json").read_text())["mean"] == STORED["mean"]
+
+
 def test_collecting_from_another_machine_does_not_end_an_on_demand_run(run):
     edit_json(run / "run.json", lambda info: info["profile"].update(on_demand=True))
     shutil.rmtree(run / "nodes")

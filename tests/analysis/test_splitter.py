@@ -94,3 +94,9 @@ def test_order_clock_layout_and_chunk_size_change_nothing(drawn, origin, chunk_b
         assert {part: ms * 1000 for part, ms in step.parts.items()} == pytest.approx(
             {part: expected[part] for part in step.parts}
         )
+
+
+def test_a_last_step_of_no_length_that_a_kernel_spans():
+    trace = Trace().step(1, 1000, 0).collective("allreduce", "0", 1005, 990, 30)
+
+    assert [step.time for step in summarise(trace).steps] == [0]

@@ -8,7 +8,8 @@ import shutil
 import fsspec
 import pytest
 
-from proflaunch.errors import ProflaunchError
+from proflaunch.errors import ProflaunchError, TraceError
+from proflaunch.traces.ascend.table import read_rows
 
 from support.ascend import TOTALS_HEADER, Kernel, analysed, collective, messages, parts_us, write_capture
 from support.commands import analyze, shared_data
@@ -174,3 +175,14 @@ def test_rounded_totals_are_named_and_the_kernels_are_used(capture):
     job = analysed(capture)
     assert "rounded Computing to 1.2E+03" in messages(job)["ascend_file_unusable"]
     assert parts_us(job) == EXACT
+
+
+def test_points_between_semicolons_are_not_guessed_to_be_decimal():
+    def durations(text):
+        (rows,) = read_rows(io.BytesIO(text.encode()), ["Computing", "Free"])
+        return rows.numbers("Computing").tolist()
+
+    with pytest.raises(TraceError, match=r"'75\.175' under Computing may hold a thousands separator"):
+        durations("Computing;Free\n75.175;146.614\n1.075.175;12\n")
+    assert durations("Computing;Free\n75.175;1146.61\n") == [75.175]
+    assert durations("Computing,Free\n75.175,146.614\n") == [75.175]

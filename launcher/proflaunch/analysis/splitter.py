@@ -31,7 +31,9 @@ def split(
         start, end = joined([each.start for each in covers]), joined([each.end for each in covers])
         label = np.repeat(np.arange(len(covers)), [len(each.start) for each in covers])
         start, end, source, _ = overlaps(start, end, *free)
-        cell = label[source] * len(step_start) + np.searchsorted(step_end, start, side="right")
+        # A last step of no length leaves pieces of no length at its end.
+        step = np.searchsorted(step_end, start, side="right").clip(max=len(step_start) - 1)
+        cell = label[source] * len(step_start) + step
         sums = np.bincount(cell, _shares(start, end), len(covers) * len(step_start)).astype(np.float64)
         totals.update(zip(layer, sums.reshape(len(covers), len(step_start)), strict=True))
         free = free.without(union(covers))

@@ -40,7 +40,7 @@ def compose_config(overrides: Sequence[tuple[str, str]], config_dir: Path | None
         for name in names:
             if name not in available[group]:
                 raise UsageError(
-                    f"unknown preset {group}={name}.{did_you_mean(name, available[group])} "
+                    f"unknown preset {group}={name}.{_misnamed(config_dir) or did_you_mean(name, available[group])} "
                     f"The presets are: {', '.join(sorted(available[group]))}."
                 )
     tree = _compose_presets(chosen, config_dir)
@@ -74,6 +74,7 @@ def available_presets(config_dir: Path | None) -> dict[str, set[str]]:
     if not found:
         raise UsageError(
             f"--config-dir {config_dir}: no presets there. A preset is a file {config_dir}/profile/NAME.yaml."
+            + _misnamed(config_dir)
         )
     for path in found:
         if path.parent.name == "profile" and path.stem in built_in:
@@ -81,6 +82,11 @@ def available_presets(config_dir: Path | None) -> dict[str, set[str]]:
             raise UsageError(f"{path} has the name of a built-in preset. Rename it.")
         presets.setdefault(path.parent.name, set()).add(path.stem)
     return presets
+
+
+def _misnamed(config_dir: Path | None) -> str:
+    files = sorted(config_dir.glob("*/*.[yY]*")) if config_dir else []
+    return next((f" Rename {path} to end in .yaml." for path in files if path.suffix != ".yaml"), "")
 
 
 def _compose_presets(chosen: dict[str, list[str]], config_dir: Path | None) -> DictConfig:
@@ -123,6 +129,8 @@ def _explain(error: BaseException) -> str:
     if isinstance(cause, RecursionError):
         return "a value is nested too deeply, or refers to itself."
     key = str(getattr(cause, "full_key", ""))
+    if key in (f"profile.{section}" for section in vars(Config())):
+        return "it holds a section, where profile's own keys belong. Begin it with the line `# @package _global_`."
     if isinstance(cause, ConfigKeyError | ConfigAttributeError):
         return f"unknown key {key}.{nearest_key_hint(key)}"
     if type(cause) is ValidationError and key:

@@ -139,6 +139,8 @@ def _add_rank(inputs: Inputs, folder: Location, record_name: str, files: dict[st
     for capture in record.captures if record else ():
         if capture.path:
             name = posixpath.join(posixpath.dirname(record_name), capture.path)
+            if name not in files and name.removesuffix(".gz") in files:
+                name = name.removesuffix(".gz")  # unpacked, for a viewer
             size = files[name] if name in files else bytes_to_read(files, f"{name}/")
             trace = folder.parent / name[3:] if name.startswith("../") else folder / name  # see read_record
             inputs.sources.append(TraceSource(trace, size, record=record, capture=capture))
@@ -160,6 +162,8 @@ def _add_manifest(inputs: Inputs, run: Location, manifest: Manifest | None) -> N
         return
     inputs.warnings += inputs.manifest.warnings
     present = run.files()
-    if differing := [name for name, stored in inputs.manifest.files.items() if present.get(name) != stored.size]:
+    unpacked = {f"{name}.gz" for name in present} - present.keys()
+    stored = {name: file for name, file in inputs.manifest.files.items() if name not in unpacked}
+    if differing := [name for name, file in stored.items() if present.get(name) != file.size]:
         message = f"{run} is not as it was stored. Missing or changed: {first_few(differing)}."
         inputs.warnings.append(Notice("run_incomplete", message, partial=True))

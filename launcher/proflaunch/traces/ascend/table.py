@@ -24,6 +24,8 @@ _HEADER_WITHIN_LINES = 20
 _DELIMITERS = ",;\t|"
 _FILLER = _DELIMITERS + ' "\r\n\x1a\xa0'
 _GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})*")
+_DOTTED_THOUSANDS = re.compile(r"0|-?[1-9]\d{0,2}(\.\d{3})*")
+_FRACTION = re.compile(r"-?\d+\.\d+")
 _EPOCH_DIGITS = 16  # of a time in microseconds
 _PLACE_NS = 10 ** np.arange(_EPOCH_DIGITS + 2, 2, -1, dtype=np.int64)
 ORIGINAL = "Use the file as the profiler wrote it"
@@ -41,6 +43,8 @@ class Rows:
         return np.rint(self.numbers(column, signed) * 1000).astype(np.int64)
 
     def numbers(self, column: str, signed: bool = False) -> NDArray[np.float64]:
+        if self.delimiter != ",":
+            self._check_points(column)
         values = _plain_numbers(self.cells[column])
         if values is None:
             values = np.array([_number(cell, column) for cell in self._with_points(column)], np.float64)
@@ -57,15 +61,29 @@ class Rows:
             if "E+" in cell.upper():
                 _exact_nanoseconds(cell, column)
 
+    def _check_points(self, column: str) -> None:
+        """Where commas are decimal marks, and so do not divide cells, 75.175 is a number of thousands."""
+        cells = [cell.strip() for cell in self.cells[column]]
+        first = next((cell for cell in cells if "." in cell), None)
+        if first and all(map(_DOTTED_THOUSANDS.fullmatch, cells)) and not any(map(self._has_fractions, self.cells)):
+            raise _may_be_thousands(first, column)
+
+    def _has_fractions(self, column: str) -> bool:
+        """With points that can be nothing but decimal marks."""
+        cells = (cell.strip() for cell in self.cells[column])
+        return any(_FRACTION.fullmatch(cell) and not _DOTTED_THOUSANDS.fullmatch(cell) for cell in cells)
+
     def _with_points(self, column: str) -> list[str]:
         cells = [cell.strip() for cell in self.cells[column]]
         if first := next((cell for cell in cells if "," in cell), None):
             may_be_thousands = self.delimiter != ";" and all(map(_GROUPED_THOUSANDS.fullmatch, set(cells) - {"0"}))
             if may_be_thousands or any("." in cell for cell in cells):
-                raise TraceError(
-                    f"{first!r} under {column} may hold a thousands separator. {ORIGINAL}, or save it without them"
-                )
+                raise _may_be_thousands(first, column)
         return [cell.replace(",", ".") for cell in cells]
+
+
+def _may_be_thousands(cell: str, column: str) -> TraceError:
+    return TraceError(f"{cell!r} under {column} may hold a thousands separator. {ORIGINAL}, or save it without them")
 
 
 def read_rows(file: IO[bytes], required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Rows]:
