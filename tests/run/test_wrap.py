@@ -18,6 +18,7 @@ from support.commands import (
 from support.nodes import Node
 
 TINY = "--steps=6 --width=32 --layers=1"
+OF_TORCHRUN = "LOCAL_RANK=0 RANK=0 TORCHELASTIC_RUN_ID=none"
 slow = pytest.mark.slow
 
 
@@ -48,7 +49,7 @@ def test_only_ranks_are_hooked_and_the_sites_own_sitecustomize_still_runs(tmp_pa
         "print(sitecustomize.MARK, 'proflaunch.hook.guest' in sys.modules, flush=True)\n"
         "sys.argv[1:] and subprocess.run([sys.executable, __file__])"
     )
-    line = f"{sys.executable} say.py; LOCAL_RANK=0 RANK=0 {sys.executable} say.py with-a-child; exit 5"
+    line = f"{sys.executable} say.py; {OF_TORCHRUN} {sys.executable} say.py with-a-child; exit 5"
 
     result = wrap(tmp_path, "bash", "-c", line, env={"PYTHONPATH": str(tmp_path)})
 
@@ -87,10 +88,28 @@ def test_ranks_with_no_local_rank_are_found_as_they_join_their_group(tmp_path):
     )
 
 
+@slow
+def test_other_launches_of_the_command_do_not_replace_the_training(tmp_path):
+    loops = SCRIPTS / "loops.py"
+    alone = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} RANK=0 WORLD_SIZE=1 {sys.executable} {loops}"
+    training = " ".join(map(str, shell_script(tmp_path, loops)))
+
+    result = wrap(tmp_path, "bash", "-c", f"{alone}; {training}; {OF_TORCHRUN} {sys.executable} -c pass")
+
+    assert (result.summary["dims"]["DP"], [rank["rank"] for rank in result.summary["ranks"]]) == (2, [0, 1])
+    assert "attempts 0 to 2, and the results are those of attempt 1" in result.stderr
+
+
+def test_the_commands_own_rank_variables_reach_it(tmp_path):
+    result = wrap(tmp_path, "printenv", "RANK", "LOCAL_RANK", env={"RANK": "3", "LOCAL_RANK": "1"})
+
+    assert result.stdout == "3\n1\n"
+
+
 def test_a_command_that_starts_no_rank_is_told_so(tmp_path):
     result = wrap(tmp_path, "true")
 
-    assert (result.status, "no rank (a Python process with LOCAL_RANK set) started" in result.stderr) == (0, True)
+    assert (result.status, "no rank started" in result.stderr) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ _SITE_FOLDER = Path(__file__).resolve().parent.parent / "hook" / "site"
 _HELP = """\
 usage: proflaunch wrap [--dry-run] [--config-dir DIR] [KEY=VALUE ...] -- COMMAND ...
 
-Profiles the ranks that the command starts: every Python process that is given LOCAL_RANK, or that trains.
+Profiles the ranks that the command starts: every Python process that torchrun or deepspeed starts, or that trains.
 The keys are those of `proflaunch run`. The command decides how many ranks there are and where they meet.
 
 examples:
@@ -52,5 +52,4 @@ def _name_of(words: list[str]) -> str:
 
 def _environment(spool: Path) -> dict[str, str]:
     path = os.pathsep.join(filter(None, (str(_SITE_FOLDER), os.environ.get("PYTHONPATH"))))
-    inherited = {name: value for name, value in os.environ.items() if name != "LOCAL_RANK"}  # only ranks may have it
-    return inherited | {"PYTHONPATH": path, SPOOL_VARIABLE: str(spool)}
+    return os.environ | {"PYTHONPATH": path, SPOOL_VARIABLE: str(spool)}

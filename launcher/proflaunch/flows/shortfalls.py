@@ -12,7 +12,7 @@ from proflaunch.runs.record import RankRecord
 
 def find_shortfalls(records: Sequence[RankRecord], profile: ProfileConfig, job_failed: bool) -> list[Notice]:
     if not records:
-        cause = "no rank (a Python process with LOCAL_RANK set) started, and no other process stepped a torch optimizer"
+        cause = "no rank started: no Python process came from torchrun, joined a group or stepped a torch optimizer"
         return [_missing("no_steps", f"{cause}, so nothing was profiled.")]
     if all(record.selected is False for record in records):
         ranks = name_numbers("rank", (record.rank for record in records))

@@ -1,6 +1,7 @@
 """The hook's presence in one rank from start to exit, and the part of it that needs no torch."""
 
 import atexit
+import json
 import os
 import signal
 import sys
@@ -14,7 +15,8 @@ from typing import Any, TypeVar
 from proflaunch.errors import Notice
 from proflaunch.hook.imports import ImportWatcher
 from proflaunch.hook.plan import read_plan
-from proflaunch.runs.meeting import MEETING_FILE, read_meeting
+from proflaunch.runs.meeting import read_meeting
+from proflaunch.runs.processes import is_alive
 from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder, write_json
 from proflaunch.runs.windows import done_marker, window_folder
 
@@ -30,6 +32,8 @@ class Guest:
         self.spool = Path(spool)
         self.plan = read_plan(self.spool)
         self.record = _identify_rank(self.spool, variables)
+        self.restarts = self.record.attempt  # the same on every node
+        self.record.attempt = _free_attempt(self.spool, self.record)
         self._home = self.spool / f"attempt_{self.record.attempt}" / rank_folder(self.record.rank)
         self.folder = self._home  # where traces go
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -120,17 +124,26 @@ def _identify_rank(spool: Path, variables: Mapping[str, str]) -> RankRecord:
         return int(variables.get(variable, default))
 
     # torchrun's own count leaves out restarts that another node caused.
-    meeting = read_meeting(spool) if (spool / MEETING_FILE).exists() else None
-    agreed = meeting.attempt if meeting else None
+    meeting = read_meeting(spool)
     return RankRecord(
         rank=number("RANK"),
         local_rank=number("LOCAL_RANK"),
-        node_rank=number("GROUP_RANK", meeting.node_rank if meeting else 0),
+        node_rank=number("GROUP_RANK", meeting.node_rank),
         world_size=number("WORLD_SIZE", 1),
-        attempt=number("TORCHELASTIC_RESTART_COUNT") if agreed is None else agreed,
+        attempt=number("TORCHELASTIC_RESTART_COUNT") if meeting.attempt is None else meeting.attempt,
         host=os.uname().nodename,
         pid=os.getpid(),
     )
+
+
+def _free_attempt(spool: Path, own: RankRecord) -> int:
+    """A wrapped command may launch several jobs in turn, and a later one must not take an earlier one's folders."""
+    if read_meeting(spool).attempt is not None:
+        return own.attempt  # our agent has numbered it
+    latest = max((int(path.name.removeprefix("attempt_")) for path in spool.glob("attempt_*")), default=0)
+    records = [json.loads(path.read_bytes()) for path in spool.glob(f"attempt_{latest}/*/{RECORD_FILE}")]
+    is_over = any(each["rank"] == own.rank or not is_alive(each["pid"]) for each in records)
+    return max(own.attempt, latest + is_over)
 
 
 def _exit_status(error: BaseException | None) -> int:

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from proflaunch.hook.imports import ImportWatcher
@@ -38,7 +37,8 @@ def _watch_torch() -> None:
     torch = sys.modules["torch"]
     with suppress(AttributeError):  # a build without torch.distributed, or a stand-in for torch
         _follow(torch.optim.Optimizer, "__init__", _optimizer_built)
-        _follow(torch.distributed, "init_process_group", _group_joined)
+        # Called by init_process_group, which device_mesh has already bound to a name of its own.
+        _follow(torch.distributed.distributed_c10d, "_update_default_pg", _group_joined)
 
 
 def _follow(owner: Any, name: str, then: Callable[[Any], None]) -> None:
@@ -79,15 +79,11 @@ def _become_a_rank() -> None:
         return
     try:
         from proflaunch.hook.guest import Guest
-        from proflaunch.runs.record import rank_folder
 
         dist = sys.modules["torch.distributed"]
         rank, size = (
             (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
         )
-        if any(Path(spool).glob(f"attempt_*/{rank_folder(rank)}")):
-            print(f"proflaunch: process {os.getpid()} is not profiled: another was rank {rank}.", file=sys.stderr)
-            return
         local_rank = next((os.environ[name] for name in _LOCAL_RANK_VARIABLES if name in os.environ), str(rank))
         Guest(spool, {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": local_rank})
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from statistics import mode
 from typing import Any
 
 import torch.distributed as dist
@@ -11,7 +12,7 @@ from proflaunch.hook.patches import FAILED, Patches
 from proflaunch.runs.record import Group
 
 _MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
-_PIPELINE_LABELS = {"mesh_pp", "PIPELINE_MODEL_PARALLEL_GROUP"}
+_PIPELINE_LABELS = {"mesh_pp", "mesh_pipe", "mesh_pipeline", "mesh_pipeline_parallel", "PIPELINE_MODEL_PARALLEL_GROUP"}
 
 
 class Layout:
@@ -23,7 +24,7 @@ class Layout:
         self._labels: dict[str, set[str]] = {}
         self._pipeline_ranks: list[int] | None = None
         self._stated_dims: dict[str, int] = {}
-        self._micro_batch_step = -1
+        self._micro_batches: dict[int, int] = {}  # of the latest steps, by step
         self._micro_batch_reader: object = None
         patches.when_imported("torch.distributed.device_mesh", self._watch_meshes)
         patches.when_imported("torch.nn.parallel.distributed", self._watch_ddp)
@@ -33,6 +34,8 @@ class Layout:
     def record_groups(self) -> None:
         """Adds the groups that exist now to the record. The script may destroy them before it exits."""
         self._record.stated_dims = dict(self._stated_dims)  # those of the window: a job may grow its batch later
+        if of_whole_steps := [count for step, count in self._micro_batches.items() if step < self._record.steps]:
+            self._record.stated_dims["MB"] = mode(of_whole_steps)  # an epoch's last step may be short
         if not is_distributed():
             return
         self._record.backend = str(dist.get_backend())
@@ -89,11 +92,13 @@ class Layout:
 
     def _add_micro_batches(self, reader: object, count: int) -> None:
         """Only the first to speak in a step counts: Megatron's schedule may drive DeepSpeed's backward."""
-        if self._micro_batch_step != self._record.steps:
-            self._micro_batch_step, self._micro_batch_reader = self._record.steps, reader
-            self._stated_dims["MB"] = 0
+        step = self._record.steps
+        if step not in self._micro_batches:
+            self._micro_batches[step], self._micro_batch_reader = 0, reader
+            if len(self._micro_batches) > self._patches.guest.plan.profile.active + 1:
+                del self._micro_batches[next(iter(self._micro_batches))]
         if reader is self._micro_batch_reader:
-            self._stated_dims["MB"] += count
+            self._micro_batches[step] += count
 
 
 def is_distributed() -> bool:

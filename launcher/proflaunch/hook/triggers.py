@@ -47,7 +47,7 @@ class Triggers:
 
     @property
     def _key(self) -> str:
-        return f"proflaunch/window/{self._guest.record.attempt}/{self._served}"
+        return f"proflaunch/window/{self._guest.restarts}/{self._served}"
 
     def _read_choice(self) -> tuple[int, int] | None:
         store = job_store()

@@ -16,7 +16,7 @@ from proflaunch.errors import ProflaunchError
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.meeting import FAILURES_FILE, Meeting, read_meeting
 from proflaunch.runs.nodes import RunInfo, decode
-from proflaunch.runs.processes import is_rank_of
+from proflaunch.runs.processes import is_alive, is_rank_of
 from proflaunch.runs.record import RECORD_FILE, RankRecord, write_json
 from proflaunch.runs.windows import done_marker, window_folder, window_numbers
 
@@ -82,9 +82,7 @@ class Spool:
     def is_being_recorded(self) -> bool:
         """Of a window's spool, which has no launcher to hold it."""
         ranks = self.ranks() if window_numbers([self.path.name]) else []
-        return any(
-            not done_marker(each.folder).exists() and Spool(self.path.parent).runs(each.record) for each in ranks
-        )
+        return any(not done_marker(each.folder).exists() and is_alive(each.record.pid) for each in ranks)
 
     def keep_fresh(self) -> None:
         """Cleaners remove what has lain untouched in the temporary folder for some days, and a job may run longer."""

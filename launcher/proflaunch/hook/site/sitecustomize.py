@@ -7,13 +7,15 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+# torchrun's and deepspeed's. A shell or a pod may export RANK and LOCAL_RANK to a launcher too.
+_GIVEN_BY_LAUNCHERS = {"TORCHELASTIC_RUN_ID", "CROSS_RANK"}
 
 
 def _arm() -> None:
     if "PROFLAUNCH_SPOOL" not in os.environ:
         return  # a rank's child: the rank has taken the spool's name away
-    # Launchers have no LOCAL_RANK, and Lightning's ranks no RANK.
-    spool = os.environ.pop("PROFLAUNCH_SPOOL") if {"RANK", "LOCAL_RANK"} <= os.environ.keys() else None
+    is_rank = {"RANK", "LOCAL_RANK"} <= os.environ.keys() and os.environ.keys() & _GIVEN_BY_LAUNCHERS
+    spool = os.environ.pop("PROFLAUNCH_SPOOL") if is_rank else None
     try:
         # The command may use a Python in which proflaunch is not installed.
         spec = PathFinder.find_spec("proflaunch", [os.path.abspath(f"{_FOLDER}/../../..")])
