@@ -1,4 +1,4 @@
-"""Under `wrap`, makes a rank of a process that lacks RANK or LOCAL_RANK, once it shows itself to be one.
+"""Under `wrap`, makes a rank of a process that no known launcher started, once it shows itself to be one.
 
 Such are a job on one device, the ranks of Lightning's own launcher, and those of `mp.spawn`. Launchers and data
 tools run this too, so until a process joins others in a group or steps an optimizer, only those two places are watched.

@@ -29,6 +29,9 @@ _SHUTDOWN_S = 35  # torchrun gives its ranks 30
 
 def main() -> int:
     spool = Path(sys.argv.pop(1))
+    if "PET_MONITOR_INTERVAL" not in os.environ:
+        # Today's default. Old releases look every 5 s, by when a dead rank's peers have failed too and hide it.
+        sys.argv.insert(1, "--monitor-interval=0.1")
     agents: list[Any] = []
     threading.Thread(target=_end_with_launcher, args=(os.getppid(),), daemon=True).start()
     for number in WARNING_SIGNALS:  # these would kill torchrun and leave its ranks running
