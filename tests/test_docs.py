@@ -22,7 +22,7 @@ def test_every_warning_code_is_documented():
     codes = set(re.findall(r'(?:Notice\(|warn\(|_missing\(|code = )\s*"(\w+)"', source))
 
     assert len(codes) > 40
-    assert {code for code in codes if f"`{code}`" not in MANUAL} == set()
+    assert {code for code in codes if f"`{code}`" not in (ROOT / "docs/warnings.md").read_text()} == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

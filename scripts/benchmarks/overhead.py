@@ -50,6 +50,10 @@ step_us = [min(best_block(pair[side][1]) for pair in pairs) * 1e6 for side in (0
 report(f"added before the first step (torchrun: {start_s[0]:.2f} s)", start_s[1] - start_s[0], "s", at_most=0.8)
 report(f"added to a step outside the window (of {step_us[0]:.0f} us)", step_us[1] - step_us[0], "us", at_most=20)
 
+untriggered = [ours(["+profile=on_demand"], *tiny) for _ in range(ROUNDS)]
+waiting_us = min(best_block(seconds) for _, seconds in untriggered) * 1e6
+report("added to a step while waiting for a trigger", waiting_us - step_us[0], "us", at_most=20)
+
 # One cycle a process, as by default. In later ones a profiler that frees its last trace pays for fresh pages again.
 window = ["profile.skip_first=9", "profile.active=30"]
 pairs = [(bare("--steps=40", "--torch-profiler"), ours(window, "--steps=40")) for _ in range(ROUNDS)]

@@ -1,10 +1,8 @@
-"""One launch of a composed configuration, from the checks to the stored run."""
+"""One launch of a composed configuration, from its spool to the stored run."""
 
 import os
-import secrets
 import shlex
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -12,30 +10,25 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from proflaunch.analysis.options import Options
 from proflaunch.cli import store_window
-from proflaunch.cli.console import Warner, say
+from proflaunch.cli.console import say
+from proflaunch.cli.preparing import Prepared, prepare
 from proflaunch.cli.storing import Stored, store_run, unfinished_run
 from proflaunch.config.compose import to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
 from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError
 from proflaunch.flows.on_demand import WindowKeeper
-from proflaunch.flows.rules_file import with_rules_file
 from proflaunch.flows.upload import Uploader
 from proflaunch.hook.plan import PLAN_FILE, Plan
-from proflaunch.launch.checks import check_ranks, check_target
-from proflaunch.launch.devices import check_back_end
-from proflaunch.launch.space import check_spool, check_storage
+from proflaunch.launch.checks import check_target
 from proflaunch.launch.supervisor import Command, supervise
-from proflaunch.launch.topology import Topology, find_topology
-from proflaunch.launch.topology_checks import check_topology
+from proflaunch.launch.topology import Topology
 from proflaunch.launch.torchrun import Target, torchrun_command
 from proflaunch.runs.credentials import scrub, scrub_command
 from proflaunch.runs.ending import JobEnd
-from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.meeting import MEETING_FILE, Meeting
-from proflaunch.runs.naming import already_used, claim, fresh_name, is_used, name_of_job
+from proflaunch.runs.naming import already_used, claim
 from proflaunch.runs.nodes import RunInfo
 from proflaunch.runs.patience import describe
 from proflaunch.runs.record import write_json
@@ -44,18 +37,6 @@ from proflaunch.runs.storage import Location
 
 if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
-
-
-@dataclass
-class Prepared:
-    """A launch that has passed its checks."""
-
-    config: Config  # with the scheduler's facts, and the name that this node proposes
-    topology: Topology
-    options: Options
-    folder: Location
-    token: str
-    warn: Warner
 
 
 @dataclass
@@ -71,40 +52,6 @@ def launch(config: Config, target: Target, command: list[str]) -> Launched:
     check_target(target)
     prepared = prepare(config, target.short_name)
     return run_job(prepared, lambda spool: Command(torchrun_command(prepared.config.launch, target, spool)), command)
-
-
-def prepare(config: Config, script: str, dry_run: bool = False, starts_ranks: bool = True) -> Prepared:
-    """Makes the checks, cheapest first, and leaves `config` as it was. Under `wrap` we do not start the ranks."""
-    config, warn = deepcopy(config), Warner()
-    options = Options(dims=config.dims.given(), steps=config.analysis.steps)
-    if config.analysis.rules:
-        options = with_rules_file(options, config.analysis.rules)
-    topology = find_topology(config.launch)
-    config.launch = topology.launch
-    if starts_ranks:
-        check_topology(topology)
-        check_ranks(config)
-    parent = Location.of(config.output.dir, config.output.timeout_s)
-    token = secrets.token_hex(8)
-    if config.profile.enabled:
-        check_storage(config.output, may_write=not dry_run)
-        warn(check_spool(config.output))
-        if starts_ranks or topology.nodes == 1:
-            config.output.name, token = _choose_name(config, topology, parent, script, token)
-        else:
-            config.output.name, token = _name_without_meeting(config, topology, parent, script)
-    if starts_ranks:  # another's command may use another Python
-        warn(check_back_end(config))
-    return Prepared(config, topology, options, parent / (config.output.name or fresh_name(script)), token, warn)
-
-
-def show_plan(prepared: Prepared, command: list[str]) -> None:
-    """What --dry-run prints."""
-    config = prepared.config
-    kept = describe_kept_steps(config.profile) if config.profile.enabled else "none, as profile.enabled is false"
-    notes = [*prepared.topology.describe(), f"Steps kept: {kept}", f"Run folder: {prepared.folder}"]
-    notes.append(f"Command: {shlex.join(scrub_command(command))}")
-    print(scrub(to_yaml(config)), *(f"# {note}" for note in notes), sep="\n")
 
 
 def run_job(prepared: Prepared, starter: Callable[[Path], Command], command: list[str]) -> Launched:
@@ -150,32 +97,6 @@ def _place_among_nodes(topology: Topology) -> str:
     is_known = topology.get("master_addr") or topology.get("rdzv_endpoint")
     meeting = f", which meet at {topology.meeting_point}" if is_known else ""
     return f"this is {place} of {topology.get('nnodes')} nodes{meeting}"
-
-
-def _choose_name(config: Config, topology: Topology, parent: Location, script: str, token: str) -> tuple[str, str]:
-    """This node's proposal. With a job id every node makes the same, even if they never meet through torchrun."""
-    if topology.job_id:
-        token = name_of_job("job", topology.job_id)
-    if name := config.output.name:
-        # A node that joins a running job finds its run begun, and the claim then tells whose it is.
-        if (parent / name / MANIFEST_FILE).exists() if topology.nodes_may_join else is_used(parent / name):
-            raise already_used(parent / name)
-        return name, token
-    if topology.job_id and not is_used(parent / (derived := name_of_job(script, topology.job_id))):
-        return derived, token
-    return fresh_name(script), secrets.token_hex(8)
-
-
-def _name_without_meeting(config: Config, topology: Topology, parent: Location, script: str) -> tuple[str, str]:
-    """Wrapped nodes never meet through us, and one may start after another has begun the folder."""
-    name = config.output.name or (topology.job_id and name_of_job(script, topology.job_id))
-    if not name or topology.get("node_rank") is None:
-        raise UsageError(
-            "on several nodes wrap needs a scheduler, or else output.name and each node's launch.node_rank."
-        )
-    if (parent / name / MANIFEST_FILE).exists():
-        raise already_used(parent / name)
-    return name, name_of_job("job", topology.job_id or name)
 
 
 def _new_spool(prepared: Prepared, command: list[str]) -> Spool:

@@ -1,6 +1,7 @@
 """`proflaunch [run]`: launches a script, profiles it and stores the run."""
 
-from proflaunch.cli.launching import launch, prepare, show_plan
+from proflaunch.cli.launching import launch
+from proflaunch.cli.preparing import prepare, show_plan
 from proflaunch.cli.run_arguments import RunArguments, parse_run_arguments
 from proflaunch.cli.sweep import plan_sweep, run_sweep
 from proflaunch.config.compose import available_presets, compose_config

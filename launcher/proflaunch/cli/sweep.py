@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from proflaunch.cli.console import Warner, say
-from proflaunch.cli.launching import launch, prepare
+from proflaunch.cli.launching import launch
+from proflaunch.cli.preparing import prepare
 from proflaunch.cli.run_arguments import RunArguments
 from proflaunch.config.compose import compose_config
 from proflaunch.config.schema import Config

@@ -4,7 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from proflaunch.cli.launching import prepare, run_job, show_plan
+from proflaunch.cli.launching import run_job
+from proflaunch.cli.preparing import prepare, show_plan
 from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
 from proflaunch.errors import UsageError
