@@ -8,7 +8,7 @@ import pytest
 from support.commands import ROOT, run
 
 PACKAGE = ROOT / "launcher" / "proflaunch"
-ANYWHERE = {"errors", "ranges"}
+ANYWHERE = {"dimension_names", "errors", "ranges"}
 MAY_IMPORT = {
     "config": set(),
     "runs": set(),

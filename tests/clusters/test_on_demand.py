@@ -1,13 +1,21 @@
 """A job trains unprofiled until it is triggered, and each window's results appear while it goes on."""
 
 import json
+import os
 import re
+import shlex
 import time
 
 import pytest
 
+from proflaunch.flows.on_demand import WindowKeeper, address_window
+from proflaunch.flows.upload import begin_run
+from proflaunch.launch import supervisor
+from proflaunch.runs.spool import Spool
+from proflaunch.runs.windows import done_marker
+
 from support.commands import SCRIPTS, Result, analyze, bare_torchrun, proflaunch, wait_until
-from support.nodes import Node, checked_manifest, made_up_spool, processes_naming, read_folder, static_nodes
+from support.nodes import Node, add_rank, checked_manifest, made_up_spool, processes_naming, read_folder, static_nodes
 from support.servers import BUCKET
 
 ENDLESS = SCRIPTS / "endless.py"
@@ -138,3 +146,54 @@ def test_a_fixed_schedule_is_refused_beside_triggers():
     result = proflaunch(ENDLESS, "+profile=on_demand", "profile.repeat=2", "--dry-run")
 
     assert (result.status, "profile.repeat is for a fixed schedule" in result.stderr) == (2, True)
+
+
+def test_a_window_that_could_not_be_stored_is_tried_again_after_a_pause(tmp_path, monkeypatch):
+    spool = made_up_spool(tmp_path / "spool", tmp_path, on_demand=True)
+    run = begin_run(spool)
+    add_rank(spool, 0, 1, step_ms=None)
+    window = Spool(spool.path / "window_1")
+    window.path.mkdir()
+    add_rank(address_window(spool, 1, run), 0, 1)
+    done_marker(window.ranks()[0].folder).touch()
+    tries = tmp_path / "tries"
+    keeper = WindowKeeper(spool, ["sh", "-c", f'echo "$0" >> {shlex.quote(str(tries))}; exit 1'])
+
+    def look():
+        keeper.look(run)
+        wait_until(lambda: not keeper.is_storing())
+        return tries.read_text().splitlines()
+
+    assert look() == look() == [str(window.path)]
+    now = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: now() + 301)
+    assert look() == [str(window.path)] * 2
+
+
+def test_a_long_jobs_spool_is_kept_from_cleaners_of_old_files(tmp_path, monkeypatch):
+    spool = made_up_spool(tmp_path / "spool", tmp_path)
+    add_rank(spool, 0, 1)
+    paths = [spool.path, *spool.path.rglob("*")]
+    for path in paths:
+        os.utime(path, (0, 0))
+    monkeypatch.setattr(supervisor, "_FRESHEN_INTERVAL_S", 0)
+
+    supervisor.supervise(supervisor.Command(["sleep", "0.2"]), spool, lambda: None)
+
+    assert min(path.stat().st_mtime for path in paths) > time.time() - 600
+
+
+@pytest.mark.slow
+def test_a_run_folder_that_cannot_take_triggers_for_a_while_costs_a_warning(tmp_path):
+    run = tmp_path / "node/profiles/run"
+    with Node(tmp_path / "node", ENDLESS, *ON_DEMAND, "--", tmp_path) as node:
+        node.wait_for((run / "run.json").exists)
+        (obstacle := node.spools[0] / "triggers").touch()
+        assert proflaunch("trigger", run, "--timeout=0.1").status == 1
+        node.wait_for(lambda: "[trigger_failed]" in node.log)
+        obstacle.unlink()
+        node.wait_for((run / "window_1/manifest.json").exists)
+        (tmp_path / "stop").touch()
+        result = node.finish()
+
+    assert (result.status, result.manifest["status"]) == (0, "complete")

@@ -89,6 +89,29 @@ def test_ranks_with_no_local_rank_are_found_as_they_join_their_group(tmp_path):
 
 
 @slow
+def test_ranks_with_no_local_rank_are_found_as_they_build_a_mesh(tmp_path):
+    job = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} WORLD_SIZE=2 {sys.executable} mesh.py"
+    (tmp_path / "mesh.py").write_text(
+        "import torch\n"
+        "from torch.distributed.device_mesh import init_device_mesh\n"
+        "mesh = init_device_mesh('cpu', (2,), mesh_dim_names=('tp',))\n"
+        "model = torch.nn.Linear(64, 64)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
+        "for _ in range(6):\n"
+        "    output = model(torch.ones(64, 64))\n"
+        "    torch.distributed.all_reduce(output.detach(), group=mesh.get_group('tp'))\n"
+        "    output.sum().backward()\n"
+        "    optimizer.step()\n"
+        "torch.distributed.destroy_process_group()"
+    )
+
+    result = wrap(tmp_path, "bash", "-c", f"RANK=1 {job} & RANK=0 {job}; wait")
+
+    assert (result.summary["dims"]["MP"], result.summary["mean"]["unclassified"]) == (2, 0)
+    assert result.summary["mean"]["mp_wait"] > 0
+
+
+@slow
 def test_other_launches_of_the_command_do_not_replace_the_training(tmp_path):
     loops = SCRIPTS / "loops.py"
     alone = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} RANK=0 WORLD_SIZE=1 {sys.executable} {loops}"

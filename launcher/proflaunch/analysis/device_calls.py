@@ -19,9 +19,10 @@ def find_device_calls(host: Host, passes: Passes) -> list[Call]:
     around = np.where(places < 0, Pass.UNSPLIT, passes.around(places)).tolist()
     sites = CallSites(host)
     calls = []
+    names, collectives = kernels.name.tolist(), kernels.collective.tolist()
+    spans = list(zip(kernels.start.tolist(), kernels.end.tolist(), strict=True))
     for row, stack in enumerate(host.stacks_at(places)):
-        name, said = timeline.names[kernels.name[row]], timeline.collectives[kernels.collective[row]]
-        span = int(kernels.start[row]), int(kernels.end[row])
+        name, said, span = timeline.names[names[row]], timeline.collectives[collectives[row]], spans[row]
         call = Call(said.kind, span[0], said.group, said.nbytes, frames=(name,), spans=[span])
         call.within, call.around = Pass(within[row]), Pass(around[row])
         sites.describe(call, stack)

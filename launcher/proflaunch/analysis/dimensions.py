@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from proflaunch.analysis.axes import INFERRED, Verdict
 from proflaunch.analysis.calls import Call
-from proflaunch.analysis.parts import DIMENSIONS, UNCLASSIFIED
+from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, REDUCTIONS, SHARDING, group_names
 from proflaunch.analysis.summaries import RankLayout, RankSummary
+from proflaunch.dimension_names import DIMENSIONS
 from proflaunch.errors import Notice
 from proflaunch.traces.timeline import Timeline
 

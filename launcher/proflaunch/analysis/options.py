@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from proflaunch.analysis.parts import DIMENSIONS
 from proflaunch.analysis.rules import SiteRule
+from proflaunch.dimension_names import DIMENSIONS, dimension_name
 from proflaunch.errors import UsageError
 
 
@@ -25,7 +25,7 @@ def checked_dims(given: str | Mapping[str, int]) -> dict[str, int]:
     )
     dims: dict[str, int] = {}
     for typed, value in pairs:
-        name, digits = typed.strip().upper().replace("TP", "MP"), str(value).strip()
+        name, digits = dimension_name(typed), str(value).strip()
         if name not in DIMENSIONS:
             raise UsageError(f"dims {typed}={value}: the dimensions are {', '.join(DIMENSIONS)}, and TP for MP.")
         if not digits.isdecimal() or len(digits) > 15 or not 1 <= int(digits) <= 1_000_000:

@@ -18,7 +18,6 @@ UNCLASSIFIED = "unclassified"
 IDLE = "idle"
 PARTS = (*COMPUTE, *WAITS, UNCLASSIFIED, IDLE)
 
-DIMENSIONS = ("DP", "MP", "PP", "CP", "EP", "MB", "MBS", "OP", "VPP")
 AXES = tuple(column.removesuffix("_wait") for column in WAITS)
 DATA_LOADING = "data_loading"
 COPIES = "copies"

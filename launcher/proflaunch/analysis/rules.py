@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from proflaunch.analysis.parts import AXES
+from proflaunch.runs.record import PIPELINE_LABEL
 
 REDUCTIONS = ("all_reduce", "reduce")
 SHARDING = ("all_gather", "reduce_scatter")
@@ -40,10 +41,10 @@ class GroupName:
 
 
 GROUP_NAMES = (
+    GroupName(PIPELINE_LABEL, "pp", "PP"),  # DeviceMesh's and Megatron's, which the hook needs too
     # DeviceMesh dimensions.
     GroupName("(?i)mesh_(tp|mp|model|tensor|(tensor|model)_parallel)", "tensor", "MP"),
     GroupName("(?i)mesh_etp", "tensor"),
-    GroupName("(?i)mesh_(pp|pipe|pipeline|pipeline_parallel)", "pp", "PP"),
     GroupName("(?i)mesh_(cp|context|context_parallel|ring|ulysses)", "context", "CP"),
     GroupName("(?i)mesh_(ep|experts?|expert_parallel)", "expert", "EP"),
     GroupName("(?i)mesh_(sp|sequence|sequence_parallel)", "sequence"),
@@ -55,7 +56,6 @@ GROUP_NAMES = (
     # Megatron.
     GroupName("TENSOR_MODEL_PARALLEL_GROUP", "tensor", "MP"),
     GroupName("EXPERT_TENSOR_PARALLEL_GROUP", "tensor"),
-    GroupName("PIPELINE_MODEL_PARALLEL_GROUP", "pp", "PP"),
     GroupName("(POSITION_)?EMBEDDING_GROUP", "pp"),
     GroupName("CONTEXT_PARALLEL_GROUP", "context", "CP"),
     GroupName(r"HIERARCHICAL_CONTEXT_PARALLEL_GROUPS?(_L\d+)?", "context"),

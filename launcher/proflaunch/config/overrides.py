@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, get_args, get_origin
 
 from proflaunch.config.schema import Config
+from proflaunch.dimension_names import dimension_name
 from proflaunch.errors import UsageError, did_you_mean
 
 _OVERRIDE = re.compile(r"\+{0,2}([\w.]+)=(.*)", re.DOTALL)
@@ -32,11 +33,6 @@ def split_override(word: str) -> tuple[str, str] | None:
     if key.startswith("dims."):
         key = "dims." + dimension_name(key.removeprefix("dims."))
     return key, value
-
-
-def dimension_name(typed: str) -> str:
-    name = typed.strip().upper()
-    return "MP" if name == "TP" else name
 
 
 def nearest_key_hint(key: str) -> str:

@@ -9,7 +9,8 @@ from math import prod
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from proflaunch.config.overrides import KEY_TYPES, dimension_name
+from proflaunch.config.overrides import KEY_TYPES
+from proflaunch.dimension_names import dimension_name
 from proflaunch.errors import UsageError, did_you_mean
 
 SWEEP_SECTION = "sweep."  # values that only the script's arguments use

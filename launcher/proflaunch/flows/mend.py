@@ -21,15 +21,14 @@ from proflaunch.flows.stored_options import check_stored_profile, stored_options
 from proflaunch.flows.upload import claim_run_folder
 from proflaunch.runs.drafts import DRAFT_SUFFIX, is_abandoned
 from proflaunch.runs.manifest import MANIFEST_FILE, RANK_SUMMARY_FILE
-from proflaunch.runs.nodes import RUN_FILE, Receipt, encode, read_receipts, receipt_sizes, stored_folder
+from proflaunch.runs.nodes import RUN_FILE, Receipt, encode, receipt_sizes, stored_folder
 from proflaunch.runs.patience import describe
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.soundness import (
     DamagedError,
-    NewerFormatError,
     check_links,
-    check_receipt,
-    read_manifest,
+    manifest_or_damage,
+    read_receipts,
     read_record,
     read_run_info,
 )
@@ -75,11 +74,15 @@ def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
 
 def _mend_windows(run: Location, spools: list[Spool], progress: ProgressBar) -> list[tuple[Location, Merged]]:
     """Each window of an on-demand run is a run of its own."""
-    for spool in spools:
-        for number in spool.windows():
-            _mend(Location.of(address_window(spool, number, run).path), progress)
+    spooled = [address_window(spool, number, run) for spool in spools for number in spool.windows()]
+    delivered = [_mend(Location.of(window.path), progress) for window in spooled]
+    done = {folder.path: (folder, merged) for folder, merged in delivered}
     folders = [window.folder for window in stored_windows(run)]
-    return [_mend(folder, progress) for folder in folders if (folder / RUN_FILE).exists() and _has_ranks(folder)]
+    return [
+        done.get(folder.path) or _mend(folder, progress)
+        for folder in folders
+        if (folder / RUN_FILE).exists() and _has_ranks(folder)
+    ]
 
 
 def _has_ranks(run: Location) -> bool:
@@ -98,7 +101,8 @@ def _find(given: Location) -> tuple[Location, list[Spool]]:
         return claim_run_folder(spool), [spool]
     if (given / RUN_FILE).exists():
         check_links(given)
-    _refuse_newer_format(given)
+    if (given / MANIFEST_FILE).is_plain_file():
+        manifest_or_damage(given)  # refuses a newer format; a damaged one is about to be written again
     if not (given / RUN_FILE).exists():
         raise ProflaunchError(
             f"{given} is neither a run folder (it has no {RUN_FILE}) nor a spool. "
@@ -112,16 +116,6 @@ def _find(given: Location) -> tuple[Location, list[Spool]]:
     return given, [spool for parent in parents for spool in Spool.left_in(parent, info.token)]
 
 
-def _refuse_newer_format(run: Location) -> None:
-    try:
-        if (run / MANIFEST_FILE).is_plain_file():
-            read_manifest(run)
-    except NewerFormatError:
-        raise
-    except ProflaunchError:
-        pass  # a damaged one is about to be written again
-
-
 def _finish_in_place(run: Location, just_delivered: set[str], progress: ProgressBar) -> None:
     info = read_run_info(run)
     options = stored_options(info.analysis, run / RUN_FILE)
@@ -131,7 +125,7 @@ def _finish_in_place(run: Location, just_delivered: set[str], progress: Progress
         with suppress(FileNotFoundError):  # its writer has just finished
             if not run.is_local or is_abandoned((run / name).path):
                 (run / name).remove()
-    receipts = [each for each in _read_receipts(run, info.token) if each.end]
+    receipts = [each for each in read_receipts(run, list(receipt_sizes(run)), info.token, {}) if each.end]
     for receipt in receipts:
         if run.is_local and receipt.name not in just_delivered:
             _store_again(run, receipt, files, options, progress)
@@ -141,14 +135,6 @@ def _finish_in_place(run: Location, just_delivered: set[str], progress: Progress
             ranks = [_on_disk(run, record, Path(scratch)) for record in records]
             store_attempt(ranks, run, options, receipt, progress)
         (run / receipt.name).publish(encode(receipt))
-
-
-def _read_receipts(run: Location, token: str) -> list[Receipt]:
-    names = list(receipt_sizes(run))
-    receipts = read_receipts(run, names, token, {})
-    for name, receipt in zip(names, receipts, strict=True):
-        check_receipt(run / name, receipt)
-    return receipts
 
 
 def _store_again(

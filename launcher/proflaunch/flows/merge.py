@@ -25,12 +25,11 @@ from proflaunch.runs.nodes import (
     describe_content,
     encode,
     publish,
-    read_receipts,
     receipt_sizes,
     stored_folder,
 )
 from proflaunch.runs.record import RankRecord
-from proflaunch.runs.soundness import read_run_info
+from proflaunch.runs.soundness import read_receipts, read_run_info
 from proflaunch.runs.storage import Location
 
 

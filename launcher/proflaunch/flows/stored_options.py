@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.parts import DIMENSIONS
 from proflaunch.analysis.rules import PURPOSES
 from proflaunch.config.schema import Config, ProfileConfig
 from proflaunch.config.validate import validate
+from proflaunch.dimension_names import DIMENSIONS
 from proflaunch.errors import UsageError
 from proflaunch.ranges import parse_ranges
 from proflaunch.runs.limits import MOST_RANKS

@@ -1,6 +1,8 @@
 """Learns the rank's process groups, what they are called, and the dimensions that the job states."""
 
 import functools
+import re
+import traceback
 from collections.abc import Callable
 from statistics import mode
 from typing import Any
@@ -9,10 +11,10 @@ import torch.distributed as dist
 
 from proflaunch.hook.frameworks import STATEMENTS, Statement, watch
 from proflaunch.hook.patches import FAILED, Patches
-from proflaunch.runs.record import Group
+from proflaunch.runs.record import PIPELINE_LABEL, Group
 
 _MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
-_PIPELINE_LABELS = {"mesh_pp", "mesh_pipe", "mesh_pipeline", "mesh_pipeline_parallel", "PIPELINE_MODEL_PARALLEL_GROUP"}
+_is_pipeline_label = re.compile(PIPELINE_LABEL).fullmatch
 
 
 class Layout:
@@ -22,6 +24,7 @@ class Layout:
         self._patches = patches
         self._record = patches.guest.record
         self._labels: dict[str, set[str]] = {}
+        self._unfinished_meshes: list[Any] = []
         self._pipeline_ranks: list[int] | None = None
         self._stated_dims: dict[str, int] = {}
         self._micro_batches: dict[int, int] = {}  # of the latest steps, by step
@@ -38,6 +41,8 @@ class Layout:
             self._record.stated_dims["MB"] = mode(of_whole_steps)  # an epoch's last step may be short
         if not is_distributed():
             return
+        while self._unfinished_meshes:
+            self._note_mesh(self._unfinished_meshes.pop())
         self._record.backend = str(dist.get_backend())
         groups = {group.name: group for group in self._record.groups}
         for group, name in dist.distributed_c10d._world.pg_names.items():
@@ -47,7 +52,7 @@ class Layout:
 
     def pipeline_ranks(self) -> list[int] | None:
         """The ranks of this rank's pipeline, one for each stage."""
-        named = (group.ranks for group in self._record.groups if _PIPELINE_LABELS.intersection(group.labels))
+        named = (group.ranks for group in self._record.groups if any(map(_is_pipeline_label, group.labels)))
         return self._pipeline_ranks or next(named, None)
 
     def shortest_timeout_s(self) -> float:
@@ -65,6 +70,10 @@ class Layout:
         self._patches.around(module.DeviceMesh, "__init__", after=lambda args, _: self._note_mesh(args[0]))
         for name in _MESH_FACTORIES:
             self._patches.around(module.DeviceMesh, name, after=lambda _, mesh: self._note_mesh(mesh), optional=True)
+        # A latecomer becomes a rank as it joins its group, which may be in the middle of building its mesh.
+        callers = (frame for frame, _ in traceback.walk_stack(None) if frame.f_globals is vars(module))
+        owners = (frame.f_locals.get("self") for frame in callers)
+        self._unfinished_meshes = [owner for owner in owners if isinstance(owner, module.DeviceMesh)]
 
     def _note_mesh(self, mesh: Any) -> None:
         groups = getattr(mesh, "_dim_group_names", None) or [info[-1] for info in getattr(mesh, "_dim_group_infos", ())]

@@ -82,17 +82,6 @@ def node_states(run: Location) -> tuple[set[int], set[int]]:
     return {int(each[1]) for each in found}, {int(each[1]) for each in found if each[2] == "json"}
 
 
-def read_receipts(run: Location, names: Sequence[str], token: str, files: dict[str, StoredFile]) -> list[Receipt]:
-    """Also enters them in `files`."""
-    receipts = []
-    for name, content in read_many(run, names):
-        receipts.append(decode(content or b"", Receipt, run / name))
-        files[name] = describe_content(content or b"")
-        if receipts[-1].token != token:
-            raise ProflaunchError(f"{run / name} is from another job than {RUN_FILE}. Copy only one job's nodes here.")
-    return receipts
-
-
 def read_many(run: Location, names: Sequence[str]) -> Iterator[tuple[str, bytes | None]]:
     """None stands for a file that is missing."""
 

@@ -9,6 +9,7 @@ from typing import Any
 from proflaunch.errors import Notice
 
 RECORD_FILE = "record.json"
+PIPELINE_LABEL = "(?i:mesh_(pp|pipe|pipeline|pipeline_parallel))|PIPELINE_MODEL_PARALLEL_GROUP"  # a whole one
 
 
 @dataclass

@@ -1,14 +1,14 @@
 """Reads a run folder's own files, which may have been edited or come from anyone, and refuses unsound ones."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from proflaunch.errors import ProflaunchError, TraceError
 from proflaunch.runs.limits import LARGEST_NUMBER, MOST_RANKS, check_document_size
-from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest
-from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, decode
+from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest, StoredFile
+from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, decode, describe_content, read_many
 from proflaunch.runs.record import RankRecord
 from proflaunch.runs.storage import Location, stays_inside
 
@@ -57,6 +57,16 @@ def read_manifest(run: Location) -> Manifest | None:
     return manifest
 
 
+def manifest_or_damage(run: Location) -> tuple[Manifest | None, str]:
+    """A newer format is still refused."""
+    try:
+        return read_manifest(run), ""
+    except NewerFormatError:
+        raise
+    except ProflaunchError as error:
+        return None, str(error)
+
+
 def read_run_info(run: Location) -> RunInfo:
     return _load_versioned(run / RUN_FILE, RunInfo)
 
@@ -89,7 +99,20 @@ def check_record(file: Location, record: RankRecord, above: str = "") -> None:
         check_numbers(file, [capture.first_step, capture.whole_steps, *capture.starved_ms])
 
 
-def check_receipt(file: Location, receipt: Receipt) -> None:
+def read_receipts(run: Location, names: Sequence[str], token: str, files: dict[str, StoredFile]) -> list[Receipt]:
+    """Also enters them in `files`."""
+    receipts = []
+    for name, content in read_many(run, names):
+        receipt = decode(content or b"", Receipt, run / name)
+        if receipt.token != token:
+            raise ProflaunchError(f"{run / name} is from another job than {RUN_FILE}. Copy only one job's nodes here.")
+        _check_receipt(run / name, receipt)
+        receipts.append(receipt)
+        files[name] = describe_content(content or b"")
+    return receipts
+
+
+def _check_receipt(file: Location, receipt: Receipt) -> None:
     _check_names(file, receipt.files)
     check_numbers(file, [receipt.node_rank, receipt.attempt], highest=MOST_RANKS)
     for record in receipt.records:

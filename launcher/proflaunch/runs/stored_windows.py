@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.runs.manifest import Manifest
 from proflaunch.runs.nodes import RUN_FILE, collect_command
-from proflaunch.runs.soundness import NewerFormatError, check_links, read_manifest, read_run_info
+from proflaunch.runs.soundness import NewerFormatError, check_links, manifest_or_damage, read_run_info
 from proflaunch.runs.storage import Location
 from proflaunch.runs.triggers import first_unaccepted
 from proflaunch.runs.windows import window_folder, window_numbers
@@ -31,7 +31,7 @@ def is_on_demand(folder: Location) -> bool:
 def stored_windows(run: Location) -> list[StoredWindow]:
     """Every window of which there is any sign, in order, so that a lost one is noticed."""
     check_links(run)
-    manifest, _ = _manifest_or_damage(run)
+    manifest, _ = manifest_or_damage(run)
     names = [*run.files(), *(manifest.files if manifest else ())]
     numbers = {*window_numbers(name.partition("/")[0] for name in names), *range(1, first_unaccepted(run))}
     return [_examine(run / window_folder(number)) for number in sorted(numbers)]
@@ -62,7 +62,7 @@ def window_to_read(run: Location, warnings: list[Notice]) -> Location:
 
 
 def _examine(folder: Location) -> StoredWindow:
-    manifest, damage = _manifest_or_damage(folder)
+    manifest, damage = manifest_or_damage(folder)
     if manifest:
         reasons = " ".join(notice.message for notice in manifest.warnings + manifest.unreadable)
         return StoredWindow(folder, manifest, "" if manifest.summaries else f"has no results: {reasons}")
@@ -71,12 +71,3 @@ def _examine(folder: Location) -> StoredWindow:
     if folder.exists():
         return StoredWindow(folder, None, f"is unfinished. If the job has ended, run: {collect_command(folder.parent)}")
     return StoredWindow(folder, None, "is not here: the job has not recorded it, or it was not copied.")
-
-
-def _manifest_or_damage(folder: Location) -> tuple[Manifest | None, str]:
-    try:
-        return read_manifest(folder), ""
-    except NewerFormatError:
-        raise
-    except ProflaunchError as error:
-        return None, str(error)
