@@ -57,7 +57,7 @@ records = st.lists(
     st.tuples(st.sampled_from(KINDS), st.integers(0, 79), st.integers(0, 30), st.integers(1, 25)),
     min_size=1,
     max_size=14,
-)
+).filter(lambda drawn: any(kind != "copies" for kind, *_ in drawn))  # or else the clock is the host's
 
 
 def device_trace(drawn, origin):

@@ -1,5 +1,6 @@
 """Commands that start their own ranks."""
 
+import signal
 import sys
 
 import pytest
@@ -168,3 +169,14 @@ def test_two_wrapped_nodes_share_a_run_and_sigterm_reaches_their_ranks(tmp_path)
     assert [result.status for result in results] == [143, 143]
     assert [row["rank"] for row in results[0].detail()] == [0, 0, 1, 1]
     assert not any(is_running(int(path.read_text())) for path in tmp_path.glob("node?/pid_?"))
+
+
+def test_a_command_that_survives_one_signal_still_gets_the_next(tmp_path):
+    line = "trap 'touch reloaded' HUP; touch ready; while true; do sleep 0.1; done"
+    with Node(tmp_path / "node", "--", "bash", "-c", line, command="wrap") as node:
+        node.wait_for((node.folder / "ready").exists)
+        node.process.send_signal(signal.SIGHUP)
+        node.wait_for((node.folder / "reloaded").exists)
+        node.process.terminate()
+
+        assert node.finish().status == 128 + signal.SIGTERM

@@ -4,8 +4,8 @@ import csv
 import json
 from dataclasses import dataclass
 
-from proflaunch.analysis.job import mean_parts
 from proflaunch.analysis.options import Options
+from proflaunch.analysis.summaries import mean_parts
 from proflaunch.flows.analyse import analyse_paths
 
 EPOCH_US = 1_764_246_877_000_000

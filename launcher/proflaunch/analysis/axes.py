@@ -14,7 +14,7 @@ from proflaunch.errors import Notice
 from proflaunch.runs.record import Group
 from proflaunch.traces.timeline import Timeline
 
-INFERRED = "inferred"
+INFERRED, CALL_SITE = "inferred", "call site"
 _BY_KIND = Notice(
     "ascend_axes_by_kind",
     "the capture has no table of groups, so axes are inferred from each collective's kind and --dims (a degree "
@@ -103,7 +103,7 @@ class _Judge:
         for frame in call.frames:
             for rule in self._rules_matching(frame):
                 if (not rule.kinds or call.kind in rule.kinds) and (column := self._column(rule.purpose, call)):
-                    return rule, Verdict(column, rule.label, "call site")
+                    return rule, Verdict(column, rule.label, CALL_SITE)
         return None
 
     def _column(self, purpose: str | None, call: Call) -> str | None:

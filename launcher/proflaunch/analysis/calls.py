@@ -25,8 +25,8 @@ class Call:
     nbytes: int | None = None
     peer: int | None = None  # within the group
     frames: tuple[str, ...] = ()  # the names that enclose the call, innermost first
-    within: Pass = Pass.OTHER
-    around: Pass = Pass.OTHER
+    within: Pass = Pass.OTHER  # the pass whose own code made the call
+    around: Pass = Pass.OTHER  # the same, or forward for a call between two pieces of the model
     spans: list[tuple[int, int]] = field(default_factory=list)  # blocked on the host, or running on the device
     waits: int = 0
     issued: bool = True  # False for a wait whose collective is not in the trace, or a query such as get_rank

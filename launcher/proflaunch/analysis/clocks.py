@@ -29,12 +29,14 @@ class RankClock:
 
 
 class _Link(NamedTuple):
-    """The better link is the greater."""
-
     is_one_clock: bool
     collectives: int
     shift_ns: int
     doubt_ns: int
+
+    @property
+    def quality(self) -> tuple[bool, int]:
+        return self.is_one_clock, self.collectives
 
 
 class Alignment(NamedTuple):
@@ -49,11 +51,11 @@ def align(clocks: dict[int, RankClock]) -> dict[int, Alignment]:
     placed: dict[int, Alignment] = {}
     offers: dict[int, tuple[_Link, int]] = {}
     while waiting := sorted(set(clocks) - set(placed)):
-        rank = max(offers, key=lambda each: offers[each][0][:2], default=waiting[0])
+        rank = max(offers, key=lambda each: offers[each][0].quality, default=waiting[0])
         placed[rank] = _through(*offers.pop(rank), placed) if offers else Alignment(rank)
         for other in waiting:
             link = _link(clocks[rank], clocks[other]) if other != rank else None
-            if link and (other not in offers or link[:2] > offers[other][0][:2]):
+            if link and (other not in offers or link.quality > offers[other][0].quality):
                 offers[other] = link, rank
     return dict(sorted(placed.items()))
 

@@ -1,13 +1,11 @@
 """Tells a change between two runs from the noise between their steps."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import stdev
 
-from proflaunch.analysis.job import mean_parts
-from proflaunch.analysis.summaries import JobSummary
+from proflaunch.analysis.summaries import JobSummary, mean_parts
 from proflaunch.errors import Notice
 
 # Student's t for 95%, two-sided, by degrees of freedom.
@@ -92,11 +90,7 @@ def comparison_doubts(runs: list[ComparedRun]) -> Iterator[Notice]:
 
 
 def _measure(job: JobSummary) -> dict[str, Measure]:
-    by_number = defaultdict(list)
-    for rank in job.ranks:
-        for step in job.averaged(rank):
-            by_number[step.number].append(step)
-    steps = [mean_parts(each) for each in by_number.values()]
+    steps = [mean_parts(each) for each in job.steps_by_number().values()]
     samples = {part: [step[part] for step in steps] for part in job.mean}
     return {
         part: Measure(job.mean[part], stdev(each) if len(each) > 1 else None, len(each), min(each), max(each))

@@ -1,15 +1,10 @@
-"""Finds ND's dimensions: what the job states first, then what its traffic shows."""
+"""What one rank knows of ND's dimensions: what the job states first, then what its traffic shows."""
 
-import math
-from dataclasses import dataclass, field
-
-from proflaunch.analysis.axes import INFERRED, Verdict
+from proflaunch.analysis.axes import CALL_SITE, INFERRED, Verdict
 from proflaunch.analysis.calls import Call
 from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, REDUCTIONS, SHARDING, group_names
-from proflaunch.analysis.summaries import RankLayout, RankSummary
-from proflaunch.dimension_names import DIMENSIONS
-from proflaunch.errors import Notice
+from proflaunch.analysis.summaries import RankLayout
 from proflaunch.traces.timeline import Timeline
 
 _DEGREE_OF_COLUMN = {
@@ -20,7 +15,6 @@ _DEGREE_OF_COLUMN = {
     "ep_wait": "EP",
     "op_wait": "OP",
 }
-_DEGREES = ("MP", "PP", "CP", "EP", "OP")
 # The degrees that unclassified traffic of each kind might belong to.
 _LEFT_OPEN_BY = {
     **dict.fromkeys(REDUCTIONS, ("MP",)),
@@ -53,7 +47,9 @@ def rank_layout(timeline: Timeline, judged: list[tuple[Call, Verdict]]) -> RankL
             pipeline = ranks
             peers.update(ranks[call.peer : call.peer + 1] if call.peer is not None else ())
         if ranks:
-            found = layout.inferred if verdict.evidence == INFERRED else layout.stated
+            # A call site says that a send is a pipeline's, but not that its group is one pipeline.
+            is_guess = verdict.evidence == INFERRED or (degree, verdict.evidence) == ("PP", CALL_SITE)
+            found = layout.inferred if is_guess else layout.stated
             found[degree] = max(len(ranks), found.get(degree, 1))
         else:
             unknown.add(degree)
@@ -62,98 +58,3 @@ def rank_layout(timeline: Timeline, judged: list[tuple[Call, Verdict]]) -> RankL
     if timeline.rank in pipeline:
         layout.stage = pipeline.index(timeline.rank)
     return layout
-
-
-@dataclass
-class JobLayout:
-    dims: dict[str, int] = field(default_factory=dict)
-    inferred: set[str] = field(default_factory=set)
-    stages: dict[int, int] = field(default_factory=dict)
-    warnings: list[Notice] = field(default_factory=list)
-
-
-def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str, int], exactly: bool) -> JobLayout:
-    """With `exactly`, the given dimensions are the columns, in their order; otherwise they override those found."""
-    layout = _combine(ranks)
-    stated = {name: value for name, value in layout.dims.items() if name not in layout.inferred}
-    if "PP" in layout.inferred:
-        _follow_pipeline_peers(layout, ranks, world_size)
-    dims = layout.dims
-    if world_size and all(rank.waits_are_visible for rank in ranks):
-        left_open = {name for rank in ranks for name in rank.layout.unknown}
-        shown = {name for rank in ranks for name in rank.layout.inferred}
-        dims.update({name: 1 for name in _DEGREES if name not in dims and name not in left_open | shown})
-    dims.update(given)
-    layout.inferred -= set(given)
-    if "DP" not in dims and world_size and {"MP", "PP", "CP"} <= set(dims):
-        replicas, remainder = divmod(world_size, dims["MP"] * dims["PP"] * dims["CP"])
-        if not remainder:
-            dims["DP"] = replicas
-            layout.inferred |= {"DP"} if layout.inferred & {"MP", "PP", "CP"} else set()
-    if dims.get("PP") == 1 and "VPP" not in given:
-        dims.pop("VPP", None)
-    layout.dims = dict(given) if exactly else {name: dims[name] for name in DIMENSIONS if name in dims}
-    layout.inferred &= set(layout.dims)
-    _warn(layout, dims, world_size, exactly)
-    layout.warnings += [
-        Notice("dims_mismatch", f"{name}={value} was given, but the traces show {name}={stated[name]}.")
-        for name, value in given.items()
-        if stated.get(name, value) != value
-    ]
-    return layout
-
-
-def _combine(ranks: list[RankSummary]) -> JobLayout:
-    layout = JobLayout()
-    for name in DIMENSIONS:
-        stated = [rank.layout.stated[name] for rank in ranks if name in rank.layout.stated]
-        inferred = [rank.layout.inferred[name] for rank in ranks if name in rank.layout.inferred]
-        if stated:
-            layout.dims[name] = max(stated)
-        elif inferred:
-            # Only the first stage sees the batch itself.
-            layout.dims[name] = inferred[0] if name == "MBS" else max(inferred)
-            layout.inferred.add(name)
-    layout.stages = {rank.rank: rank.layout.stage for rank in ranks if rank.layout.stage is not None}
-    return layout
-
-
-def _follow_pipeline_peers(layout: JobLayout, ranks: list[RankSummary], world_size: int | None) -> None:
-    """A hand-made pipeline may send on the world group or on pairs, whose size is not its length."""
-    peers = {rank.rank: rank.layout.pipeline_peers for rank in ranks if rank.layout.pipeline_peers}
-    stages: dict[int, int] = {}
-    for first in peers:
-        if first in stages:
-            continue
-        chain, frontier = {first}, [first]
-        while frontier:
-            new = set(peers.get(frontier.pop(), ())) - chain
-            chain |= new
-            frontier += new
-        if chain <= set(peers):
-            stages.update({rank: stage for stage, rank in enumerate(sorted(chain))})
-    if stages:
-        layout.dims["PP"], layout.stages = max(stages.values()) + 1, stages
-    elif layout.dims["PP"] == world_size != 2:
-        del layout.dims["PP"]
-        layout.stages = {}
-
-
-def _warn(layout: JobLayout, dims: dict[str, int], world_size: int | None, exactly: bool) -> None:
-    wanted = [name for name in DIMENSIONS if name != "VPP" or dims.get("PP", 1) > 1]
-    if not exactly and (missing := [name for name in wanted if name not in dims]):
-        message = (
-            f"{', '.join(missing)} could not be found, so ND will take its yaml's values. "
-            f"Give them as dims.{missing[0]}=N at launch, or with analyze --dims."
-        )
-        layout.warnings.append(Notice("dims_unknown", message))
-    shown = layout.dims
-    if {"DP", "OP"} <= set(shown) and shown["DP"] * shown.get("CP", 1) % shown["OP"]:
-        message = f"OP {shown['OP']} does not divide DP {shown['DP']}, as it must. Check the dimensions."
-        layout.warnings.append(Notice("dims_mismatch", message))
-    factors = [name for name in ("DP", "MP", "PP", "CP") if name in shown]
-    devices = math.prod(shown[name] for name in factors)
-    if world_size and (world_size % devices or (len(factors) == 4 and devices != world_size)):
-        product = " x ".join(f"{name} {shown[name]}" for name in factors)
-        message = f"{product} = {devices} does not fit the job's {world_size} ranks. Check the dimensions."
-        layout.warnings.append(Notice("dims_mismatch", message))

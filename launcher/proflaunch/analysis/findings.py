@@ -63,8 +63,11 @@ def _exposed_communication(job: JobSummary, work: Workload) -> Iterator[Finding]
     for column in (column for column in WAITS if job.mean[column] > _NOTABLE * job.mean["time"]):
         cost = float(work.part(column).min(axis=0).mean())
         evidence = "on the rank that waits least" if len(work.ranks) > 1 else "waiting for peers included"
-        if (matched := transfers.get(column)) and column != "pp_wait" and matched.transfer_ms < cost:
-            cost, evidence = matched.transfer_ms, "not counting waiting for peers"
+        if (matched := transfers.get(column)) and column != "pp_wait":
+            # Sends and broadcasts are not matched, so all of their time stays.
+            in_flight = sum(source.ms + source.hidden_ms for source in job.sources if source.column == column)
+            if (without_waiting := max(matched.transfer_ms, in_flight - matched.waiting_ms)) < cost:
+                cost, evidence = without_waiting, "not counting waiting for peers"
         if cost > _NOTABLE * job.mean["time"]:
             message = f"{column} takes {cost / job.mean['time']:.0%} of the step, {evidence}."
             yield Finding("exposed_communication", [], cost, message, _HOW_TO_HIDE[column])

@@ -34,31 +34,26 @@ class _Totals:
 
 
 def match_exchanges(job: JobSummary) -> Matched:
-    members: dict[tuple[int, str], dict[int, Exchanges]] = defaultdict(dict)
-    for rank in job.ranks:
-        for step in job.averaged(rank):
-            for exchanges in step.exchanges:
-                members[step.number, exchanges.group][rank.rank] = exchanges
     matched = Matched()
     totals: dict[str, _Totals] = defaultdict(_Totals)
     rank_steps: dict[str, set[tuple[int, int]]] = defaultdict(set)
-    agreed: dict[str, bool] = defaultdict(bool)
-    for (number, group), by_rank in members.items():
-        if len(by_rank) < 2:
-            continue
+    never = 0
+    for by_step in _shared_exchanges(job):
         # If the counts differ, a collective crossed the step's edge on some ranks, and order tells nothing.
-        agrees = len({len(each.ms) for each in by_rank.values()}) == 1
-        agreed[group] |= agrees
-        if agrees:
-            for column in _match_group(by_rank, totals, matched):
-                rank_steps[column].update((rank, number) for rank in by_rank)
+        agreeing = [by_rank for by_rank in by_step.values() if len({len(each.ms) for each in by_rank.values()}) == 1]
+        never += not agreeing
+        columns: set[str] = set()
+        for by_rank in agreeing:
+            columns |= _match_group(by_rank, totals, matched, weight=len(by_step) / len(agreeing))
+        for column in columns:
+            rank_steps[column].update((rank, number) for number, by_rank in by_step.items() for rank in by_rank)
     for column, total in sorted(totals.items()):
         count = len(rank_steps[column])
         rate = total.nbytes / total.moving_ms / 1e6 if total.moving_ms else None
         matched.transfers.append(
             AxisTransfer(column, total.waiting_ms / count, total.transfer_ms / count, rate, total.is_lower_bound)
         )
-    if never := sum(not agrees for agrees in agreed.values()):
+    if never:
         message = (
             f"in {never} of the groups the ranks' collectives differ in every step, so waiting and transfer are not "
             "told apart there. If these traces come from different runs, analyse each alone."
@@ -67,7 +62,21 @@ def match_exchanges(job: JobSummary) -> Matched:
     return matched
 
 
-def _match_group(by_rank: dict[int, Exchanges], totals: dict[str, _Totals], matched: Matched) -> set[str]:
+def _shared_exchanges(job: JobSummary) -> list[dict[int, dict[int, Exchanges]]]:
+    """For each group, by step and rank, where several of its ranks were profiled."""
+    groups: dict[str, dict[int, dict[int, Exchanges]]] = defaultdict(lambda: defaultdict(dict))
+    for rank in job.ranks:
+        for step in job.averaged(rank):
+            for exchanges in step.exchanges:
+                groups[exchanges.group][step.number][rank.rank] = exchanges
+    shared = ({number: each for number, each in by_step.items() if len(each) > 1} for by_step in groups.values())
+    return list(filter(None, shared))
+
+
+def _match_group(
+    by_rank: dict[int, Exchanges], totals: dict[str, _Totals], matched: Matched, weight: float
+) -> set[str]:
+    """With `weight`, this step stands also for those in which the group could not be matched."""
     ranks, everyone = list(by_rank), list(by_rank.values())
     first = everyone[0]
     ms = np.array([each.ms for each in everyone])
@@ -78,8 +87,8 @@ def _match_group(by_rank: dict[int, Exchanges], totals: dict[str, _Totals], matc
     nbytes, columns = np.array(first.nbytes), np.array(first.columns)
     for column in set(first.columns):
         chosen, total = columns == column, totals[column]
-        total.waiting_ms += float(waiting[chosen].sum())
-        total.transfer_ms += float(transfer[chosen].sum()) * len(ranks)
+        total.waiting_ms += float(waiting[chosen].sum()) * weight
+        total.transfer_ms += float(transfer[chosen].sum()) * len(ranks) * weight
         total.nbytes += float(nbytes[chosen].sum())
         total.moving_ms += float(moving[chosen & (nbytes > 0)].sum())
         total.is_lower_bound |= first.size != len(ranks)

@@ -11,7 +11,8 @@ from proflaunch.traces.timeline import Autograd, DeviceKind, DeviceRecords, Ints
 BACKWARD_NODE = "^autograd::engine::evaluate_function"
 _BACKWARD_CALL = rf"^{marks.BACKWARD}|torch/(autograd/__init__|_tensor)\.py\(\d+\): backward"
 _OPTIMIZER_STEP = r"^Optimizer\.step#"
-_OPTIMIZER = rf"Optimizer\.step|torch/optim/|components/optim|clip_grad|zero_grad|^{marks.OPTIMIZER}"
+_GRADIENT_CHORES = r"(^|/)clip_grads?\.py|(clip|zero)_grad(?!.*\.py\()"  # not any file with that in its name
+_OPTIMIZER = rf"Optimizer\.step|torch/optim/|components/optim|{_GRADIENT_CHORES}|^{marks.OPTIMIZER}"
 _MODULE_CALL = rf"^nn\.Module: |^{marks.FORWARD}"
 # DTensor applies these in backward, and a custom Function is numbered even with gradients off.
 _NEVER_RECOMPUTED = "^(NestedRedistribute|_FromTorchTensor)$"
@@ -30,20 +31,23 @@ class Passes:
         backward = union([self.nodes, *calls])
         with_gradients = host.spans.autograd == Autograd.FORWARD
         forward = host.named(_MODULE_CALL)
-        if host.has_hook_ranges or not host.has_frames:
+        goes_by_frames = host.has_frames and not host.has_hook_ranges
+        if not goes_by_frames:
             forward = forward | with_gradients
         forward_cover = host.cover(forward)
         # The innermost range wins: Lightning runs forward inside the optimizer's step, and others the reverse.
         steps = np.flatnonzero(host.named(_OPTIMIZER_STEP))
         inner_steps = steps[union([backward, forward_cover]).holds(host.start[steps])]
-        optimizer = host.cover(host.named(_OPTIMIZER))
-        outer = [(Pass.FORWARD, forward_cover), (Pass.OPTIMIZER, optimizer)]
+        optimizer = np.flatnonzero(host.named(_OPTIMIZER))
+        within_modules = optimizer[forward_cover.holds(host.start[optimizer]) & goes_by_frames]
         self.covers = _first_claim_wins(
             [
                 (Pass.OPTIMIZER, host.cover(inner_steps)),
                 (Pass.RECOMPUTE, _recomputation(host, self.nodes, with_gradients)),
                 (Pass.BACKWARD, backward),
-                *(outer if host.has_hook_ranges or not host.has_frames else reversed(outer)),
+                (Pass.OPTIMIZER, host.cover(within_modules)),
+                (Pass.FORWARD, forward_cover),
+                (Pass.OPTIMIZER, host.cover(optimizer)),
             ]
         )
         start = joined([each.start for each in self.covers.values()])

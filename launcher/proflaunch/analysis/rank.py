@@ -1,12 +1,18 @@
 """Reduces one Timeline to a rank summary."""
 
+from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
 from proflaunch.analysis.axes import classify
-from proflaunch.analysis.blind_spots import check_host_waits, notice_unseen_waits, notice_unused_rules
+from proflaunch.analysis.blind_spots import (
+    notice_host_collectives,
+    notice_unseen_waits,
+    notice_unused_rules,
+    why_waits_are_invisible,
+)
 from proflaunch.analysis.calls import Call
 from proflaunch.analysis.device_calls import find_device_calls
 from proflaunch.analysis.dimensions import rank_layout
@@ -36,7 +42,7 @@ class Examined(NamedTuple):
     summary: RankSummary
     windows: list[StepMark]
     judged: Judged
-    work: Layer  # compute by pass, and data loading
+    layers: list[Layer]  # in the order in which they claim an instant
 
 
 def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
@@ -44,6 +50,7 @@ def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
 
 
 def examine_rank(timeline: Timeline, options: Options) -> Examined:
+    timeline = replace(timeline, warnings=list(timeline.warnings))  # the analysis adds its own
     host = Host(timeline)
     passes = Passes(host)
     on_device = len(timeline.device) > 0
@@ -56,7 +63,11 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
         calls, compute = _host_work(host, passes, windows)
     judged = _judge(calls, timeline, options, passes, windows)
     notice_unused_rules(timeline, options, judged)
-    if host.has_hook_ranges and not on_device:
+    if blind := why_waits_are_invisible(host, judged):
+        timeline.warnings.append(blind)
+    elif on_device:
+        notice_host_collectives(host, windows)
+    elif host.has_hook_ranges:
         notice_unseen_waits(timeline, judged, windows)
     communication = communication_layer(judged)
     if on_device:
@@ -74,7 +85,7 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
         clock="device" if on_device else "host",
         world_size=timeline.world_size,
         device=record.device if record else None,
-        waits_are_visible=on_device or check_host_waits(host),
+        waits_are_visible=not blind,
         layout=rank_layout(timeline, judged),
         unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
         warnings=timeline.warnings,
@@ -84,7 +95,7 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
         summary.structure = find_structure(host, passes, windows, judged, compute, loading, summary.layout)
     elif timeline.apportioned:
         summary.no_structure = "it has no kernel list"
-    return Examined(summary, windows, judged, compute | loading)
+    return Examined(summary, windows, judged, layers)
 
 
 def _judge(calls: list[Call], timeline: Timeline, options: Options, passes: Passes, windows: list[StepMark]) -> Judged:

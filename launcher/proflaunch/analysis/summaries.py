@@ -1,8 +1,12 @@
 """The small results that stand for a rank's traces, and for a job. Times are in milliseconds."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
 import msgspec
 
-from proflaunch.analysis.parts import COMPUTE
+from proflaunch.analysis.parts import COMPUTE, PARTS
 from proflaunch.errors import Notice
 
 
@@ -44,6 +48,15 @@ class Step(msgspec.Struct):
     @property
     def compute(self) -> float:
         return sum(self.parts.get(part, 0.0) for part in COMPUTE)
+
+
+def mean_parts(steps: Sequence[Step]) -> dict[str, float]:
+    parts = {part: fmean([step.parts.get(part, 0.0) for step in steps]) for part in PARTS}
+    return {
+        "time": fmean([step.time for step in steps]),
+        "comp": sum(parts[part] for part in COMPUTE),
+        **parts,
+    }
 
 
 class SegmentRow(msgspec.Struct):
@@ -201,3 +214,14 @@ class JobSummary(msgspec.Struct):
     def averaged(self, rank: RankSummary) -> list[Step]:
         chosen = set(self.averaged_steps)
         return [step for step in rank.steps if step.number in chosen]
+
+    def rank_means(self) -> dict[int, dict[str, float]]:
+        return {rank.rank: mean_parts(steps) for rank in self.ranks if (steps := self.averaged(rank))}
+
+    def steps_by_number(self) -> dict[int, list[Step]]:
+        """The averaged steps of all ranks."""
+        found = defaultdict(list)
+        for rank in self.ranks:
+            for step in self.averaged(rank):
+                found[step.number].append(step)
+        return found

@@ -8,6 +8,7 @@ from itertools import pairwise
 from proflaunch.analysis.calls import Call
 from proflaunch.analysis.parts import Pass
 from proflaunch.analysis.rules import ALL_TO_ALL, DDP_REDUCER, POINT_TO_POINT, REDUCTIONS, SHARDING
+from proflaunch.dimension_names import ranks_needed
 
 _IN_MODEL = (Pass.FORWARD, Pass.BACKWARD, Pass.RECOMPUTE)
 _ATTENTION = re.compile(r"(?i)\): \w*(attention|attn|ulysses)|nn\.Module: \w*attention|SeqAllToAll")
@@ -97,8 +98,7 @@ def axis_by_kind(kind: str | None, dims: dict[str, int]) -> tuple[str | None, st
 
 
 def degrees_are_complete(dims: dict[str, int], world_size: int | None) -> bool:
-    devices = math.prod(dims.get(name, 1) for name in ("DP", "MP", "PP", "CP"))
-    return devices == world_size if world_size else "DP" in dims
+    return ranks_needed(dims) == world_size if world_size else "DP" in dims
 
 
 def sole_owner(call: Call, dims: dict[str, int], group_size: int | None) -> str | None:

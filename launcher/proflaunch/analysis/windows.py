@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from proflaunch.analysis.intervals import cover
 from proflaunch.errors import NotATraceError, Notice
-from proflaunch.traces.timeline import WHOLE_TRACE, StepMark, Timeline
+from proflaunch.traces.timeline import WHOLE_TRACE, HostSpans, SpanKind, StepMark, Timeline
 
 _STUB_SHARE = 0.02  # of the step before it
 
@@ -38,7 +39,16 @@ def host_windows(timeline: Timeline) -> list[StepMark]:
     ends = [min(step.end, following.start) for step, following in pairwise(steps)]
     windows = [replace(step, end=end) for step, end in zip(steps, [*ends, steps[-1].end], strict=True)]
     lengths = [step.end - step.start for step in windows[-2:]]
-    return _without_stub(timeline, windows, last_is_empty=lengths[-1] < _STUB_SHARE * lengths[0])
+    is_empty = lengths[-1] < _STUB_SHARE * lengths[0] and not _is_mostly_operators(host, windows[-1])
+    return _without_stub(timeline, windows, last_is_empty=is_empty)
+
+
+def _is_mostly_operators(host: HostSpans, step: StepMark) -> bool:
+    """As a real step is, which looks as short as a stub after one that saved a checkpoint."""
+    is_own_mark = (host.start == step.start) & (host.end == step.end)  # an operator, in files from before 2022
+    inside = host.rows((host.kind == SpanKind.OPERATOR) & (host.start >= step.start) & ~is_own_mark)
+    busy = cover(inside.start, inside.end.clip(max=step.end))
+    return bool(2 * (busy.end - busy.start).sum() > step.end - step.start)
 
 
 def _whole_trace(timeline: Timeline, start: int, end: int) -> StepMark:

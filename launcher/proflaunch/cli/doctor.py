@@ -9,7 +9,7 @@ from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
 from proflaunch.config.schema import Config
 from proflaunch.errors import UsageError, printable
-from proflaunch.launch.checks import check_ranks, check_target
+from proflaunch.launch.checks import check_fit_to_ranks, check_target
 from proflaunch.launch.devices import check_back_end, visible_accelerators
 from proflaunch.launch.space import check_spool, check_storage
 from proflaunch.launch.topology import find_topology
@@ -74,7 +74,7 @@ def _topology(config: Config) -> list[str]:
     topology = find_topology(config.launch)
     config.launch = topology.launch
     check_topology(topology)
-    check_ranks(config)
+    check_fit_to_ranks(config)
     return topology.describe()
 
 

@@ -12,7 +12,7 @@ from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
 from proflaunch.errors import UsageError
 from proflaunch.flows.rules_file import with_rules_file
-from proflaunch.launch.checks import check_ranks
+from proflaunch.launch.checks import check_fit_to_ranks
 from proflaunch.launch.devices import check_back_end
 from proflaunch.launch.space import check_spool, check_storage
 from proflaunch.launch.topology import Topology, find_topology
@@ -45,7 +45,7 @@ def prepare(config: Config, script: str, dry_run: bool = False, starts_ranks: bo
     config.launch = topology.launch
     if starts_ranks:
         check_topology(topology)
-        check_ranks(config)
+        check_fit_to_ranks(config)
     parent = Location.of(config.output.dir, config.output.timeout_s)
     token = secrets.token_hex(8)
     if config.profile.enabled:

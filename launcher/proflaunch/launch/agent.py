@@ -63,9 +63,11 @@ def _meet_at_each_rendezvous(spool: Path, agents: list[Any]) -> None:
     if assign_ranks is None:
         return  # the scheduler's job id or output.name must then do
 
+    known = read_meeting(spool)  # once: a restart must not depend on our files
+
     def assign_and_meet(agent: Any, store: Any, node_rank: int, nodes: int, *rest: Any, **options: Any) -> Any:
+        nonlocal known
         agents[:] = [agent]
-        known = read_meeting(spool)
         attempt = 0 if known.attempt is None else known.attempt + 1
         # A scheduler's job id may cover several launches. One node alone has claimed its folder already.
         token = known.token if attempt or known.nodes == 1 else secrets.token_hex(8)
@@ -76,8 +78,9 @@ def _meet_at_each_rendezvous(spool: Path, agents: list[Any]) -> None:
         workers = assign_ranks(agent, store, node_rank, nodes, *rest, **options)
         name, token, agreed_attempt = json.loads(store.compare_set(_STORE_KEY, "", proposal))
         # A static rendezvous keeps its store through a restart, and with it the first attempt's number.
+        known = Meeting(name, token, node_rank, nodes, max(attempt, agreed_attempt))
         with suppress(OSError):
-            write_json(spool / MEETING_FILE, Meeting(name, token, node_rank, nodes, max(attempt, agreed_attempt)))
+            write_json(spool / MEETING_FILE, known)
         return workers
 
     SimpleElasticAgent._assign_worker_ranks = assign_and_meet

@@ -1,6 +1,5 @@
 """Checks of the script and the chosen ranks, made before any rank starts."""
 
-import math
 import os
 import shlex
 from importlib.machinery import PathFinder
@@ -9,15 +8,16 @@ from pathlib import Path
 
 from proflaunch.config.schema import Config, LaunchConfig
 from proflaunch.config.validate import RANK_MODES
+from proflaunch.dimension_names import WORLD_FACTORS, fits
 from proflaunch.errors import UsageError, did_you_mean
-from proflaunch.launch.torchrun import Target, effective
+from proflaunch.launch.torchrun import Target, effective, is_one_node
 from proflaunch.ranges import parse_ranges
 
 
 def _world_size(launch: LaunchConfig) -> int | None:
     """Known only on one machine: other nodes may run other numbers of ranks."""
     ranks = effective(launch, "nproc_per_node") or "1"
-    return int(ranks) if ranks.isdigit() and effective(launch, "nnodes") in (None, "1") else None
+    return int(ranks) if ranks.isdigit() and is_one_node(launch) else None
 
 
 def check_target(target: Target) -> None:
@@ -46,14 +46,14 @@ def _module_exists(name: str) -> bool:
     return spec is not None
 
 
-def check_ranks(config: Config) -> None:
+def check_fit_to_ranks(config: Config) -> None:
     size, ranks = _world_size(config.launch), config.profile.ranks
     if size and ranks not in RANK_MODES and (highest := max(each[-1] for each in parse_ranges(ranks))) >= size:
         raise UsageError(
             f"profile.ranks={ranks} names rank {highest}, but with launch.nproc_per_node={size} "
             f"the last rank is {size - 1}."
         )
-    degrees = {name: value for name, value in config.dims.given().items() if name in ("DP", "MP", "PP", "CP")}
-    if size and size % math.prod(degrees.values()):
+    degrees = {name: value for name, value in config.dims.given().items() if name in WORLD_FACTORS}
+    if size and not fits(degrees, size):
         given = " x ".join(f"dims.{name}={value}" for name, value in degrees.items())
         raise UsageError(f"{given} does not fit launch.nproc_per_node={size}: DP x MP x PP x CP must equal it.")

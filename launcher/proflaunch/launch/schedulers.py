@@ -42,6 +42,7 @@ class Scheduler:
     facts: dict[str, tuple[Read, ...]]
     tasks_per_node: Read | None = None
     one_per_node: str = ""  # how to ask for one task on each node
+    is_in_charge: Callable[[], bool] = lambda: True  # beyond what its markers show
 
 
 def first_slurm_host(nodelist: str) -> str:
@@ -119,6 +120,7 @@ SCHEDULERS = (
         },
         Read("SLURM_STEP_TASKS_PER_NODE", _most_tasks),
         "srun --ntasks-per-node=1",
+        in_slurm_step,
     ),
     Scheduler("Kubeflow", ("PET_NNODES",), {}),  # torchrun reads PET_* itself; WORLD_SIZE counts processes here
     Scheduler(
@@ -195,4 +197,4 @@ SCHEDULERS = (
 
 def detect_scheduler() -> Scheduler | None:
     present = (each for each in SCHEDULERS if all(os.environ.get(marker) for marker in each.markers))
-    return next((each for each in present if each.name != "Slurm" or in_slurm_step()), None)
+    return next((each for each in present if each.is_in_charge()), None)

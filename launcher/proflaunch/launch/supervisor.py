@@ -42,8 +42,8 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
 
     def pass_on(number: int, _frame: Any) -> None:
         nonlocal impatient
-        received.append(number)
-        if len(received) == 1:
+        if number not in received:
+            received.append(number)
             signal_group(number)
         elif number == signal.SIGINT:  # a second Ctrl-C is impatience; a scheduler's second SIGTERM is not
             impatient = True
@@ -59,7 +59,7 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
         while child.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_POLL_INTERVAL_S)
-            with suppress(OSError):  # trouble with the spool is no reason to abandon the job
+            with suppress(Exception):  # trouble with the spool is no reason to abandon the job
                 if time.monotonic() - freshened_at > _FRESHEN_INTERVAL_S:
                     freshened_at = time.monotonic()
                     spool.keep_fresh()
@@ -70,7 +70,7 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
         if child.returncode or received:
             _end_survivors(spool, lambda: impatient)
     if received:
-        end = JobEnd(128 + received[0], f"the job was ended by {signal_name(received[0])}")
+        end = JobEnd(128 + received[-1], f"the job was ended by {signal_name(received[-1])}")
     elif failures := spool.failures():
         end = first_failure(failures, [rank.record for rank in spool.ranks()])
     else:

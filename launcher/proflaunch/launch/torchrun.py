@@ -9,7 +9,7 @@ from pathlib import Path
 from proflaunch.config.schema import LaunchConfig
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-_RENDEZVOUS_KEYS = ("standalone", "rdzv_backend", "rdzv_endpoint", "master_port")
+_KEYS_THAT_CHOOSE_A_RENDEZVOUS = ("standalone", "rdzv_backend", "rdzv_endpoint", "master_port")
 
 
 @dataclass
@@ -35,6 +35,10 @@ def effective(launch: LaunchConfig, key: str) -> str | None:
     return None if value is None else str(value)
 
 
+def is_one_node(launch: LaunchConfig) -> bool:
+    return effective(launch, "nnodes") in (None, "1", "1:1")
+
+
 def torchrun_arguments(launch: LaunchConfig, target: Target, spool: str) -> list[str]:
     flags = [
         f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
@@ -51,7 +55,7 @@ def torchrun_command(launch: LaunchConfig, target: Target, spool: Path) -> list[
 
 def _with_local_rendezvous(launch: LaunchConfig) -> LaunchConfig:
     """One machine needs no host name, and a free port lets two jobs share it."""
-    if effective(launch, "nnodes") not in (None, "1", "1:1") or any(effective(launch, key) for key in _RENDEZVOUS_KEYS):
+    if not is_one_node(launch) or any(effective(launch, key) for key in _KEYS_THAT_CHOOSE_A_RENDEZVOUS):
         return launch
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from proflaunch.analysis.job import mean_parts
 from proflaunch.analysis.parts import COMPUTE, IDLE
-from proflaunch.analysis.summaries import JobSummary, Step
+from proflaunch.analysis.summaries import JobSummary, Step, mean_parts
 from proflaunch.reports.part_names import PART_NAMES
 
 # At about 8 bytes each. Beyond it the page has each rank's mean and each step's, and detail.csv has the rest.

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from proflaunch.analysis.axes import INFERRED
-from proflaunch.analysis.job import mean_parts
 from proflaunch.analysis.parts import IDLE
 from proflaunch.analysis.summaries import AxisTransfer, JobSummary, Source, StageFigures
 from proflaunch.reports.part_names import PART_NAMES
@@ -41,7 +40,7 @@ class OperatorRow(NamedTuple):
 
 
 def part_rows(job: JobSummary) -> list[PartRow]:
-    means = [mean_parts(steps) for rank in job.ranks if (steps := job.averaged(rank))]
+    means = job.rank_means().values()
     rows = []
     for part in PART_NAMES:
         of_ranks = [mean[part] for mean in means]

@@ -1,13 +1,11 @@
 """The three CSVs of HyperParallel's trace_classify, in its columns, order and number format."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from proflaunch.analysis.parts import PARTS, WAITS
 from proflaunch.analysis.summaries import JobSummary, Step
 from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.reports.csv_text import to_csv
 from proflaunch.reports.nd_rows import Row, fit_rows, recompute_cell, step_trainer_cell
 
 REAL_COLUMNS = ("time", "comp", *WAITS)
@@ -31,7 +29,6 @@ ESTIMATE_COLUMNS = {
     "IDLE": ("idle",),
 }
 MIB = 2**20
-_FORMULA = re.compile(r"(?!-\d+\.\d+\Z)(\s*[=+@-]|[\t\r])")
 
 
 def real_csv(job: JobSummary) -> bytes:
@@ -70,18 +67,6 @@ def detail_csv(job: JobSummary) -> bytes:
     header = ["rank", "step", "time", *PARTS]
     header += [f"{column}:{label} {unit}" for column, label in sites for unit in ("ms", "calls", "waits", "MiB")]
     return to_csv([header, *([rank, *_detail_cells(step, sites)] for rank, step in steps)])
-
-
-def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    """With CRLF and no byte-order mark, as ND's reader needs."""
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, row) for row in rows)
-    return text.getvalue().encode()
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a name that begins like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _mean_row(job: JobSummary, values: dict[str, float]) -> bytes:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from proflaunch.analysis.parts import UNCLASSIFIED, WAITS
 from proflaunch.analysis.summaries import JobSummary
-from proflaunch.reports.nd_csv import to_csv
+from proflaunch.reports.csv_text import to_csv
 
 _WAITS = (*WAITS, UNCLASSIFIED)
 

@@ -1,6 +1,7 @@
 """Each stage's structure, for the terminal."""
 
 from collections.abc import Iterator, Mapping
+from statistics import median_low
 
 from proflaunch.analysis.structure.work import LAYER
 from proflaunch.analysis.summaries import JobSummary, StageFigures
@@ -32,7 +33,7 @@ def _stage(stage: StageFigures) -> Iterator[str]:
         times = {"forward": layer.forward_ms, "recompute": layer.recompute_ms, "backward": layer.backward_ms}
         memory = {"keeps": layer.kept_mib, "recomputation takes": layer.recompute_mib}
         yield f"  One layer, one micro-batch: {', '.join([*_listed(times, 'ms'), *_listed(memory, 'MiB')])}"
-        typical = sorted(stage.layer_ms.values())[(len(numbers) - 1) // 2]
+        typical = median_low(stage.layer_ms.values())
         if heavy := {name: ms for name, ms in stage.layer_ms.items() if ms > _HEAVY_LAYER * typical}:
             yield f"  Heavier than the typical {typical:,.2f} ms: {', '.join(_listed(heavy, 'ms'))}"
     products = {"matmul": stage.matmul_ms, "fused with collectives": stage.fused_matmul_ms or None}

@@ -4,7 +4,6 @@ from typing import Any
 
 import msgspec
 
-from proflaunch.analysis.job import mean_parts
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.runs.manifest import FORMAT
 
@@ -31,9 +30,7 @@ def summary_content(job: JobSummary) -> dict[str, Any]:
         "transfers": job.transfers,
         "stages": job.stage_figures,
         "ranks": [
-            {"rank": rank.rank, "stage": job.stages.get(rank.rank), "mean": mean_parts(steps)}
-            for rank in job.ranks
-            if (steps := job.averaged(rank))
+            {"rank": rank, "stage": job.stages.get(rank), "mean": mean} for rank, mean in job.rank_means().items()
         ],
     }
     return dict(_rounded(msgspec.to_builtins(content)))

@@ -9,10 +9,11 @@ import numpy as np
 from proflaunch.analysis.intervals import Cover, overlaps, union
 from proflaunch.analysis.parts import COMPUTE, DATA_LOADING
 from proflaunch.analysis.rank import Examined
-from proflaunch.analysis.step_parts import cover_of
+from proflaunch.analysis.step_parts import Layer, cover_of
 from proflaunch.reports.part_names import PART_NAMES
 from proflaunch.traces.timeline import Columns, DeviceKind, Timeline
 
+_WORK_NAMES = {part: PART_NAMES[part] for part in COMPUTE} | {DATA_LOADING: "data loading"}
 _DEVICE_TRACKS = {
     DeviceKind.COMPUTE: "device: kernels",
     DeviceKind.COMMUNICATION: "device: collectives",
@@ -36,10 +37,9 @@ class Track(NamedTuple):
 
 def rank_tracks(timeline: Timeline, examined: Examined) -> Iterator[Track]:
     on_device = examined.summary.clock == "device"
-    compute = union([examined.work[part] for part in COMPUTE if part in examined.work])
-    communication = cover_of([span for call, _ in examined.judged for span in call.spans])
+    compute = union([layer[part] for layer in examined.layers for part in COMPUTE if part in layer])
     yield Track("steps", "step", [Slice(each.start, each.end, each.label) for each in examined.windows])
-    yield Track("work", "work", list(_work(examined, compute, communication, on_device)))
+    yield Track("work", "work", list(_work(examined.layers)))
     yield from _waits(examined, compute if on_device else cover_of([]))
     for kind, name in _DEVICE_TRACKS.items():
         yield Track(name, "device", _slices(timeline.device.rows(timeline.device.kind == kind), timeline.names))
@@ -49,16 +49,14 @@ def rank_tracks(timeline: Timeline, examined: Examined) -> Iterator[Track]:
         yield Track(f"host: thread {number}", "host", _slices(spans, timeline.names), nests=True)
 
 
-def _work(examined: Examined, compute: Cover, communication: Cover, on_device: bool) -> Iterator[Slice]:
-    """Less the instants that the analysis gives to another part."""
-    loading = examined.work[DATA_LOADING].without(communication)
-    if on_device:
-        loading, taken = loading.without(compute), cover_of([])
-    else:
-        taken = union([communication, loading])
-    covers = {PART_NAMES[part]: examined.work[part].without(taken) for part in COMPUTE if part in examined.work}
-    for name, (start, end) in (covers | {"data loading": loading}).items():
-        yield from (Slice(*span, name) for span in zip(start.tolist(), end.tolist(), strict=True) if span[1] > span[0])
+def _work(layers: list[Layer]) -> Iterator[Slice]:
+    """Less the instants that an earlier layer has claimed."""
+    taken = union([])
+    for layer in layers:
+        for label in (label for label in _WORK_NAMES if label in layer):
+            spans = zip(*(each.tolist() for each in layer[label].without(taken)), strict=True)
+            yield from (Slice(start, end, _WORK_NAMES[label]) for start, end in spans if end > start)
+        taken = union([taken, *layer.values()])
 
 
 def _waits(examined: Examined, hiding: Cover) -> Iterator[Track]:

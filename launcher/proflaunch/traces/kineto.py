@@ -48,6 +48,7 @@ _DEVICE_CATEGORIES = {
     "Memset": DeviceKind.MEMORY,
 }
 _CATEGORIES = {*_HOST_CATEGORIES, *_LAUNCH_CATEGORIES, *_DEVICE_CATEGORIES}
+_LONGEST_TRACE_FROM_ZERO_NS = 3600 * 10**9  # the profiler's clocks begin long before; a trimmed trace's may not
 _DESCRIBES_COLLECTIVE = re.compile(
     rf"^({C10D_OPERATOR.pattern}|record_param_comms|gloo:|nccl:|symm_mem::)|{COMMUNICATION_KERNEL.pattern}"
 )
@@ -91,7 +92,7 @@ class _Builder:
         self._collective_names: set[int] = set()
         self._messages = Interner({_Message(): 0})
         self._tables: dict[str, EventTable] = defaultdict(lambda: EventTable(self._names, self._threads))
-        self._timeless = 0
+        self._timeless = self._latest = 0
 
     def add(self, events: list[Event]) -> None:
         by_category = defaultdict(list)
@@ -146,6 +147,7 @@ class _Builder:
 
     def _learn_new_names(self) -> None:
         known = self.timeline.names
+        # From the end, so as not to pass over all the known ones at each call.
         for name in reversed(list(islice(reversed(self._names), len(self._names) - len(known)))):
             if _DESCRIBES_COLLECTIVE.search(name):
                 self._collective_names.add(len(known))
@@ -181,7 +183,8 @@ class _Builder:
         return RawDeviceRecords.joined(pieces)
 
     def _timed(self, columns: ColumnsT) -> ColumnsT:
-        timeless = columns.end == 0
+        self._latest = max(self._latest, int(columns.start.max(initial=0)))
+        timeless = (columns.start if self._latest > _LONGEST_TRACE_FROM_ZERO_NS else columns.end) == 0
         self._timeless += int(timeless.sum())
         unusable = timeless | (columns.end < columns.start)
         return columns.rows(~unusable) if unusable.any() else columns

@@ -8,6 +8,7 @@ import numpy as np
 from proflaunch.errors import Notice
 from proflaunch.traces.timeline import (
     BEFORE_THE_TRACE,
+    KERNEL_LAUNCH,
     NO_THREAD,
     Columns,
     DeviceKind,
@@ -19,7 +20,6 @@ from proflaunch.traces.timeline import (
 )
 
 _GRAPH_LAUNCH = re.compile("GraphLaunch")
-_KERNEL_LAUNCH = re.compile("Launch(Cooperative)?Kernel")
 _ROCM_CALL = re.compile("^hip")
 # On a sound stream a kernel may overlap its neighbour, but does not outlast several of its successors.
 _OUTLASTED_KERNELS = 3
@@ -41,6 +41,8 @@ class RawDeviceRecords(Columns):
 
 
 def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timeline) -> DeviceRecords:
+    if (records.kind == DeviceKind.MEMORY).all():
+        records = records.rows(np.zeros(len(records), np.bool_))  # with copies alone, the work is on the host
     launches = launches.rows(launches.correlation >= 0)
     launches = launches.rows(np.lexsort((launches.start, launches.correlation)))
     launch_time = records.start.copy()
@@ -72,9 +74,9 @@ def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timel
 
 def _notice_missing_kernels(launches: Launches, answered: Ints, timeline: Timeline) -> None:
     unanswered = ~np.isin(launches.correlation, launches.correlation[answered])
-    missing = int((matching_names(timeline.names, _KERNEL_LAUNCH)[launches.name] & unanswered).sum())
+    missing = int((matching_names(timeline.names, KERNEL_LAUNCH)[launches.name] & unanswered).sum())
     if missing:
-        message = f"{missing} launched kernels are not in the trace, so their time counts as idle."
+        message = f"{missing} launched kernels or graphs are not in the trace, so their time counts as idle."
         timeline.warnings.append(Notice("kernels_missing", message))
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from proflaunch.runs.limits import check_ranks
 from proflaunch.runs.record import Group
+from proflaunch.traces.repair import fill_missing_values
 from proflaunch.traces.timeline import EpochNs, Timeline
 
 
@@ -22,7 +23,7 @@ class _DistributedInfo(msgspec.Struct):
     backend: str | None = None
     rank: int | None = None
     world_size: int | None = None
-    pg_config: list[_GroupConfig] = []
+    pg_config: Any = None  # read apart, so that an old release's form of it does not cost the rest
 
 
 def read_metadata(envelope: bytes, timeline: Timeline) -> bool:
@@ -36,7 +37,7 @@ def read_metadata(envelope: bytes, timeline: Timeline) -> bool:
         timeline.world_size, timeline.backend = max(info.world_size or 0, 0) or None, info.backend
         check_ranks(timeline.world_size or 0)
         everyone = list(range(timeline.world_size or 0))
-        for config in info.pg_config:
+        for config in msgspec.convert(info.pg_config, list[_GroupConfig], strict=False):
             ranks = _listed_ranks(config.ranks) or (everyone if config.pg_desc == "default_pg" else [])
             add_group(timeline, str(config.pg_name), config.pg_desc).ranks = ranks
     try:
@@ -64,5 +65,5 @@ def _value_of(key: str, text: str) -> Any:
     found = re.search(rf'"{key}"\s*:\s*', text)
     if not found:
         return None
-    value = json.JSONDecoder().raw_decode(re.sub(r'(":\s*)(?=[,}])', r"\1null", text[found.end() :]))[0]
+    value = json.JSONDecoder().raw_decode(fill_missing_values(text[found.end() :]))[0]
     return msgspec.json.decode(msgspec.json.encode(value))  # which refuses half a surrogate pair, as output would

@@ -12,14 +12,18 @@ _ARGUMENTS = re.compile(r'"args"\s*:\s*\{')
 _NUMBER_ARGUMENT = re.compile(r'"[\w ]{1,64}"\s*:\s*-?\d+(?=\s*[,}])')
 
 
+def fill_missing_values(text: str) -> str:
+    return _MISSING_VALUE.sub(r"\1null", text)
+
+
 def repaired_versions(event: bytes) -> Iterator[bytes]:
     """Ever more drastic repairs, to be tried in turn."""
     text = _CONTROL_CHARACTERS.sub("?", event.decode("utf-8", "replace"))
-    yield _MISSING_VALUE.sub(r"\1null", text).encode()
+    yield fill_missing_values(text).encode()
     if (start := _NAME_START.search(text)) and (end := _NAME_END.search(text, start.end() + 1)):
         text = text[: start.end()] + json.dumps(text[start.end() + 1 : end.start()]) + text[end.end() :]
     yield text.encode()
-    yield _MISSING_VALUE.sub(r"\1null", text).encode()
+    yield fill_missing_values(text).encode()
     if arguments := _ARGUMENTS.search(text):
         # Kineto writes the arguments last. Their numbers are what tie a kernel to its launch.
         numbers = _NUMBER_ARGUMENT.findall(text, arguments.end())

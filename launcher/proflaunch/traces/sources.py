@@ -22,7 +22,7 @@ from proflaunch.traces.timeline import Timeline
 OnProgress = Callable[[int], None]
 
 # LLaMA-Factory's rank_3/, Megatron's rank-3, torchtitan's rank3_, Accelerate's profile_3, TensorBoard's worker3.
-_RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?:rank[_-]?|worker)|^profile_)(\d{1,6})(?!\d)")
+_RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?<!lora[_-])(?:rank[_-]?|worker)|^profile_)(\d{1,6})(?!\d)")
 _NAMING_LEVELS = 3
 _BUFFER_BYTES = 1 << 20
 

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from proflaunch.errors import TraceError
 from proflaunch.runs import marks
 from proflaunch.runs.limits import check_steps
 from proflaunch.traces.timeline import StepMark, Timeline, matching_names
@@ -20,7 +21,9 @@ def find_step_marks(timeline: Timeline) -> list[StepMark]:
         for row in rows[np.argsort(host.start[rows])]:
             number = int(timeline.names[host.name[row]].partition("#")[2])
             start, end, thread = int(host.start[row]), int(host.end[row]), int(host.thread[row])
-            steps.setdefault(number, StepMark(number, f"ProfilerStep#{number}", start, end, thread))
+            first = steps.setdefault(number, StepMark(number, f"ProfilerStep#{number}", start, end, thread))
+            if start > first.start and start >= first.end:
+                raise TraceError(f"it has step {number} twice, as if two traces were joined. Analyse each alone")
         if steps:
             check_steps(len(steps))
             return list(steps.values())

@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 EpochNs = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 ColumnsT = TypeVar("ColumnsT", bound="Columns")
 
+KERNEL_LAUNCH = re.compile(r"^(cu|hip)\w*(Launch(Cooperative)?Kernel|GraphLaunch)")  # of a call on the host
 NO_THREAD = -1
 BEFORE_THE_TRACE = -(2**62)
 WHOLE_TRACE = "whole trace"  # the label of the one step of a trace that numbers none

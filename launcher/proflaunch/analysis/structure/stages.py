@@ -27,6 +27,9 @@ def stage_figures(job: JobSummary) -> list[StageFigures]:
         stage = job.stages.get(rank.rank, 0)
         if stage not in figures and rank.structure and (steps := job.averaged(rank)):
             figures[stage] = _of_rank(stage, rank, rank.structure, steps)
+            if rank.rank not in job.stages and job.dims.get("PP", 1) > 1:
+                reason = f"rank {rank.rank}'s stage is not known, and it is shown as stage 0"
+                figures[stage].missing = rank.structure.missing | {"the other stages": reason}
     return [figures[stage] for stage in sorted(figures)]
 
 

@@ -28,7 +28,9 @@ def find_structure(
     segments = map_segments(host, passes, is_pipeline)
     work = None
     if len(segments.places) == 1 and len(timeline.device.type):
-        is_last_stage = layout.stage is None or layout.stage == layout.stated.get("PP", layout.stage + 1) - 1
+        is_last_stage = (
+            layout.stage is None or layout.stage == (layout.inferred | layout.stated).get("PP", layout.stage + 1) - 1
+        )
         work = infer_work(timeline, bounds(windows), judged, is_last_stage)
     if work is None and len(timeline.device):
         work = place_kernels(host, segments, *kernel_passes(host, passes))

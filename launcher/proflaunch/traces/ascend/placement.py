@@ -56,7 +56,7 @@ def reconcile_steps(kernels: Kernels, records: DeviceRecords, steps: list[StepMa
         )
 
 
-def place_kernels(
+def put_on_timeline(
     timeline: Timeline,
     table: KernelTable,
     records: DeviceRecords,

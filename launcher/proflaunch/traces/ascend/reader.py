@@ -11,7 +11,7 @@ from proflaunch.traces.ascend.groups import GroupTable, Metadata
 from proflaunch.traces.ascend.host import HostSide
 from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable
 from proflaunch.traces.ascend.operators import Operator
-from proflaunch.traces.ascend.placement import device_spans, link, place_kernels, reconcile_steps
+from proflaunch.traces.ascend.placement import device_spans, link, put_on_timeline, reconcile_steps
 from proflaunch.traces.ascend.step_totals import StepTotals, disagreement, operators_disagreement
 from proflaunch.traces.ascend.table import ORIGINAL
 from proflaunch.traces.step_marks import find_step_marks
@@ -91,7 +91,7 @@ def _from_kernels(
     timeline.steps = marks
     describe_kernels(timeline, table, records, any(name.startswith(LAYER) for name in host.names))
     timeline.memory = files.memory() if timeline.detailed else None
-    place_kernels(timeline, table, records, host, operators, groups)
+    put_on_timeline(timeline, table, records, host, operators, groups)
     if not marks:
         timeline.steps, timeline.steps_are_device_spans = device_spans(kernels, totals), True
     return True

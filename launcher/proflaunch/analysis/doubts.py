@@ -1,0 +1,70 @@
+"""Reasons why the mean may not stand for the job."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean, median, median_low
+
+from proflaunch.analysis.parts import IDLE, UNCLASSIFIED
+from proflaunch.analysis.summaries import JobSummary, RankSummary
+from proflaunch.errors import Notice
+from proflaunch.ranges import format_ranges, name_numbers
+
+_ODD_STEP_RATIO = 1.5
+_JITTER_MS = 10
+_NOTABLE_UNCLASSIFIED_SHARE = 0.02
+
+
+def find_doubts(job: JobSummary) -> Iterable[Notice]:
+    ranks, mean = job.ranks, job.mean
+    yield from _stage_doubts(job)
+    if len({rank.clock for rank in ranks}) > 1:
+        yield Notice("mixed_clocks", "only some ranks have device records, so the mean mixes two clocks.")
+    if mean[UNCLASSIFIED] > _NOTABLE_UNCLASSIFIED_SHARE * mean["time"]:
+        yield Notice(
+            "unclassified",
+            f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication of no known axis, "
+            "which ND will see as idle. Name its group or call site in a rules file, or give the parallel degrees.",
+        )
+    if not set.intersection(*({step.number for step in job.averaged(rank)} for rank in ranks if job.averaged(rank))):
+        message = "the ranks have no step in common, so they cannot be compared, and there are no findings."
+        yield Notice("no_common_step", f"{message} If these traces come from different runs, analyse each alone.")
+    yield from _odd_steps(job)
+
+
+def _odd_steps(job: JobSummary) -> Iterable[Notice]:
+    ranks = job.ranks
+    step_times = {number: fmean(step.time for step in steps) for number, steps in job.steps_by_number().items()}
+    typical = median(step_times.values()) if len(step_times) > 2 else min(step_times.values())
+    odd = {
+        number
+        for number, ms in step_times.items()
+        if max(ms, typical) > _ODD_STEP_RATIO * min(ms, typical) and abs(ms - typical) > _JITTER_MS
+    }
+    if odd and len(odd) < len(step_times):
+        yield Notice(
+            "odd_step",
+            f"{name_numbers('step', odd)} took {fmean(step_times[n] for n in odd):.1f} ms against a typical "
+            f"{typical:.1f} ms, as an evaluation, a checkpoint save or a skipped update would."
+            f"{_busiest(ranks, odd)} To average the others, use --steps {format_ranges(set(step_times) - odd)}.",
+        )
+
+
+def _busiest(ranks: Sequence[RankSummary], numbers: set[int]) -> str:
+    own = {
+        rank.rank: sum(step.compute + step.parts.get(IDLE, 0) for step in rank.steps if step.number in numbers)
+        for rank in ranks
+    }
+    worst = max(own, key=own.__getitem__)
+    return f" The others waited for rank {worst}." * (own[worst] > _ODD_STEP_RATIO * median_low(own.values()))
+
+
+def _stage_doubts(job: JobSummary) -> Iterable[Notice]:
+    stages, rank_count = job.dims.get("PP", 1), len(job.ranks)
+    ranks_per_stage = Counter(job.stages.values())
+    advice = "so the mean does not stand for the whole pipeline. Profile with profile.ranks=per_stage or all."
+    if missing := set(range(stages)) - set(ranks_per_stage) if ranks_per_stage else None:
+        yield Notice("stage_missing", f"no profiled rank is in pipeline {name_numbers('stage', missing)}, {advice}")
+    elif rank_count < stages:
+        yield Notice("stage_missing", f"{rank_count} ranks cannot cover {stages} pipeline stages, {advice}")
+    elif len(set(ranks_per_stage.values())) > 1:
+        yield Notice("stages_uneven", f"some pipeline stages have more profiled ranks than others, {advice}")
