@@ -134,3 +134,16 @@ def test_a_group_that_matches_in_few_steps_is_not_diluted_by_one_that_matches_in
 
 def test_ranks_with_no_step_in_common_are_not_taken_for_a_healthy_job():
     assert codes(job_of(*(computing(Trace(rank, 2, PAIR), number=5 * rank) for rank in (0, 1)))) == {"no_common_step"}
+
+
+def test_each_odd_step_is_given_with_its_own_time():
+    trace = Trace(backend="gloo").step(1, 0, 100_000).step(2, 100_000, 20_000).step(3, 120_000, 180_000)
+
+    (odd,) = (each for each in job_of(trace.span("aten::mm", 5, 10)).warnings if each.code == "odd_step")
+
+    assert "steps 2-3 took 20.0 ms, 180.0 ms against a typical 100.0 ms" in odd.message
+
+
+@pytest.mark.parametrize(("wanted", "expected"), [("1", set()), ("1-2", {"steps_unrecorded"})])
+def test_chosen_steps_that_were_not_recorded(wanted, expected):
+    assert codes(summarise_job([summarise(computing(Trace()))], Options(steps=wanted))) == expected

@@ -94,3 +94,16 @@ def test_a_spool_that_fills_up_costs_the_trace_but_not_the_job(tmp_path):
     assert (result.record()["steps"], result.record()["exit_status"]) == (45, 0)
     assert "[spool_low]" in node.log
     assert "[trace_lost]" in node.log or "[unreadable]" in node.log
+
+
+@pytest.mark.slow
+def test_a_restart_does_not_depend_on_our_files(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os, pathlib, sys\n"
+        "if os.environ['TORCHELASTIC_RESTART_COUNT'] == '0':\n"
+        "    next(pathlib.Path().glob('spool/*/meeting.json')).unlink()\n"
+        "    sys.exit(5)\n"
+        "print('restarted')"
+    )
+    with Node(tmp_path / "node", tmp_path / "job.py", "--max-restarts=1") as node:
+        assert (node.finish().status, "restarted\n" in node.log) == (0, True), node.log

@@ -60,6 +60,7 @@ def test_a_sweep_leaves_a_row_for_each_layout_and_outlives_a_failed_run(tmp_path
     )
 
     assert (result.status, "run 1_tp-3 failed" in result.stderr) == (1, True)
+    assert ("[nd_few_rows]" in result.stderr, result.stderr.count("[batch_differs]")) == (False, 1)
     folder = tmp_path / "profiles" / "layouts"
     header, *rows, end = (folder / "nd_real.csv").read_bytes().split(b"\r\n")
     assert header == b"DP,MP,PP,CP,EP,MB,MBS,OP,time,comp,dp_wait,mp_wait,ep_wait,cp_wait,pp_wait,op_wait,sp_wait"

@@ -79,10 +79,13 @@ def comparison_doubts(runs: list[ComparedRun]) -> Iterator[Notice]:
         yield Notice(
             "clocks_differ", "some runs use the host's clock and some a device's, so their parts differ in kind."
         )
+    yield from batch_doubts({run.name: run.job for run in runs})
+
+
+def batch_doubts(jobs: dict[str, JobSummary]) -> Iterator[Notice]:
+    factors = {"DP", "MB", "MBS"}
     batches = {
-        run.name: math.prod(run.job.dims[name] for name in ("DP", "MB", "MBS"))
-        for run in runs
-        if {"DP", "MB", "MBS"} <= set(run.job.dims)
+        name: math.prod(map(job.dims.__getitem__, factors)) for name, job in jobs.items() if factors <= set(job.dims)
     }
     if len(set(batches.values())) > 1:
         listing = ", ".join(f"{samples} in {name}" for name, samples in batches.items())

@@ -6,7 +6,7 @@ from statistics import fmean, median, median_low
 
 from proflaunch.analysis.parts import IDLE, UNCLASSIFIED
 from proflaunch.analysis.summaries import JobSummary, RankSummary
-from proflaunch.errors import Notice
+from proflaunch.errors import Notice, first_few
 from proflaunch.ranges import format_ranges, name_numbers
 
 _ODD_STEP_RATIO = 1.5
@@ -41,9 +41,10 @@ def _odd_steps(job: JobSummary) -> Iterable[Notice]:
         if max(ms, typical) > _ODD_STEP_RATIO * min(ms, typical) and abs(ms - typical) > _JITTER_MS
     }
     if odd and len(odd) < len(step_times):
+        times = first_few([f"{step_times[number]:.1f} ms" for number in sorted(odd)])
         yield Notice(
             "odd_step",
-            f"{name_numbers('step', odd)} took {fmean(step_times[n] for n in odd):.1f} ms against a typical "
+            f"{name_numbers('step', odd)} took {times} against a typical "
             f"{typical:.1f} ms, as an evaluation, a checkpoint save or a skipped update would."
             f"{_busiest(ranks, odd)} To average the others, use --steps {format_ranges(set(step_times) - odd)}.",
         )

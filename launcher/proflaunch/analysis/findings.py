@@ -80,6 +80,6 @@ def _profiler_overhead(job: JobSummary, work: Workload) -> Iterator[Finding]:
             "profiler_overhead",
             [],
             cost,
-            f"Profiled steps take {cost / unprofiled:.0%} longer than the others, so the figures here are too high.",
+            f"The median profiled step is {cost / unprofiled:.0%} longer than the rest, so the figures are too high.",
             "Turn off stacks, shapes and memory if they are on. For ND, add compare's --step-trainer column.",
         )

@@ -42,6 +42,7 @@ def summarise_job(
             *warnings,
             *merge_warnings({rank.rank: rank.warnings for rank in ranks}),
             *layout.warnings,
+            *_unrecorded_steps(options.steps, chosen),
         ],
     )
     matched = match_exchanges(job)
@@ -73,6 +74,12 @@ def _choose_steps(ranks: Sequence[RankSummary], wanted: str | None) -> set[int]:
     if chosen := {number for number in numbers if in_ranges(number, ranges)}:
         return chosen
     raise ProflaunchError(f"none of the steps {wanted} was recorded. Choose from {format_ranges(numbers)}.")
+
+
+def _unrecorded_steps(wanted: str | None, chosen: set[int]) -> Iterable[Notice]:
+    if wanted and any(len(each) > sum(number in each for number in chosen) for each in parse_ranges(wanted)):
+        message = f"steps {wanted} were asked for, but only {format_ranges(chosen)} of them were recorded and averaged."
+        yield Notice("steps_unrecorded", message)
 
 
 def _mean_idle_causes(steps: Sequence[Step]) -> dict[str, float]:

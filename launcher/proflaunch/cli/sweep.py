@@ -12,7 +12,7 @@ from proflaunch.cli.run_arguments import RunArguments
 from proflaunch.config.compose import compose_config
 from proflaunch.config.schema import Config
 from proflaunch.config.sweep import expand_sweep, unfilled_placeholders
-from proflaunch.errors import ProflaunchError, UsageError
+from proflaunch.errors import Notice, ProflaunchError, UsageError
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.torchrun import Target
 from proflaunch.runs.storage import Location
@@ -50,7 +50,7 @@ def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int
     """The first failed run's status. A failure loses no other run, but being told to stop ends the sweep."""
     jobs: dict[str, JobSummary] = {}
     failures: dict[str, int] = {}
-    warn = Warner()
+    doubts: list[Notice] = []
     for number, (config, target) in enumerate(runs, 1):
         name = str(config.output.name)
         say(f"run {number} of {len(runs)}: {name}")
@@ -64,9 +64,10 @@ def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int
             failures[name] = launched.status
         elif launched.job and launched.job.waits_are_visible:
             jobs[name] = launched.job
-            _write_rows(folder, jobs, warn)  # after each run, so that a sweep that is cut short keeps its rows
+            doubts = _write_rows(folder, jobs)  # after each run, so that a sweep that is cut short keeps its rows
         if launched.signalled:
             break
+    Warner()(doubts)
     for name, status in failures.items():
         say(f"run {name} failed with status {status}, and has no row")
     if jobs:
@@ -75,13 +76,15 @@ def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int
     return next(iter(failures.values()), 0)
 
 
-def _write_rows(folder: Location, jobs: dict[str, "JobSummary"], warn: Warner) -> None:
+def _write_rows(folder: Location, jobs: dict[str, "JobSummary"]) -> list[Notice]:
+    from proflaunch.analysis.comparison import batch_doubts
     from proflaunch.reports.files import ND_REAL_FILE  # NumPy is not needed before launch
     from proflaunch.reports.nd_csv import real_rows_csv
 
     try:
         content, notices = real_rows_csv(list(jobs.values()), list(jobs))
         (folder / ND_REAL_FILE).publish(content)
-        warn(notices)
     except (ProflaunchError, OSError) as error:
         say(f"warning: {folder / ND_REAL_FILE} was not written ({error}). Make it with proflaunch compare --csv.")
+        return []
+    return [*notices, *batch_doubts(jobs)]

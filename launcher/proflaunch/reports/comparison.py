@@ -8,6 +8,7 @@ from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES
 from proflaunch.runs.manifest import FORMAT
 
+_LEGEND = "+- is the standard deviation between steps. (noise): the steps vary too much to call it a change."
 _ROWS = {"time": "step"} | {part: f"  {name}" for part, name in PART_NAMES.items()}
 
 
@@ -21,7 +22,8 @@ def comparison_text(runs: list[ComparedRun]) -> str:
             columns.append(_padded(["against [1]", *(_change(run.changes[part], decimals) for part in parts)], "<"))
     lines = [*(_describe(number, run) for number, run in enumerate(runs, 1)), ""]
     lines += ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    lines += ["", "+- is the standard deviation between steps. (noise): the steps vary too much to call it a change."]
+    if any(run.measures["time"].spread_ms is not None for run in runs):
+        lines += ["", _LEGEND]
     return "\n".join(lines)
 
 

@@ -34,7 +34,8 @@ def nd_report(job: JobSummary) -> list[str]:
         notes = [f"hidden {source.hidden_ms:.1f} ms"] * (source.hidden_ms > 0) + [INFERRED] * (
             source.evidence == INFERRED
         )
-        figures = f"{source.ms:10.1f} {source.calls:7.1f} {source.waits:7.1f} {source.nbytes / MIB:9.1f}"
+        size = f"{source.nbytes / MIB:.1f}" if source.nbytes else "-"  # the trace does not say
+        figures = f"{source.ms:10.1f} {source.calls:7.1f} {source.waits:7.1f} {size:>9}"
         lines.append(f"  {source.column:<17} {source.label:<24} {figures}  {', '.join(notes)}".rstrip())
     if job.transfers:
         lines.append("Matched across ranks, per step: ms waiting for peers, ms moving data, GB/s")

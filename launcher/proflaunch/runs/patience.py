@@ -48,7 +48,8 @@ def patiently(action: Callable[[], T], where: object, deadline: Deadline, tries:
             return outcome.result()
         tries -= 1
         if not tries or _is_lasting(error) or deadline.left_s < 2 * pause_s:
-            raise StorageError(f"{where}: {describe(error)}.") from error
+            advice = " Check the credentials, and what they may access." * isinstance(error, PermissionError)
+            raise StorageError(f"{where}: {describe(error)}.{advice}") from error
         time.sleep(pause_s)
         pause_s *= 2
 
