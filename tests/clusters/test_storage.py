@@ -31,7 +31,7 @@ def failing(*errors):
 
 def test_a_passing_fault_is_retried_and_a_refusal_is_not():
     assert patiently(failing(ConnectionError()), "there", Deadline(30)) == "done"
-    with pytest.raises(StorageError, match=r"^there: Access Denied\.$"):
+    with pytest.raises(StorageError, match=r"^there: Access Denied\. Check the credentials"):
         patiently(failing(PermissionError("Access Denied")), "there", Deadline(30))
 
 
