@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Profiles a job on every node of a Slurm allocation. What follows this file's name goes to proflaunch:
+# Profiles a job on every node of a Slurm allocation. What follows this file's name goes to `proflaunch run`:
 #
 #   sbatch --nodes=4 --gpus-per-node=8 slurm.sbatch train.py output.dir=s3://bucket/profiles -- --lr 1e-4
 #

@@ -67,6 +67,18 @@ def test_a_device_job_that_communicates_on_gloo():
     assert (notice.code, "50% of the step" in notice.message) == ("wait_unseen", True)
 
 
+def test_a_brief_barrier_on_gloo_costs_nothing():
+    assert not codes(summarise(computing(Trace(world_size=2)).annotation("gloo:barrier", 200, 2, thread=2)))
+
+
+def test_a_collectives_kernel_that_we_do_not_know_beside_one_that_we_do():
+    trace = computing(Trace(world_size=2, groups=PAIR)).collective("allreduce", "0", 3, 100, 100)
+
+    (notice,) = summarise(trace.span("record_param_comms", 10, 5).kernel("ring_sum", 12, 300, 400)).warnings
+
+    assert (notice.code, "40% of the step" in notice.message) == ("wait_unseen", True)
+
+
 def test_a_kernel_with_a_length_and_no_time_is_noticed():
     trace = computing(Trace(), start=5e12).kernel("gemm", 5e12 + 3, 0, 700)
 

@@ -131,7 +131,8 @@ def test_a_restarted_job_keeps_both_attempts_and_mixes_neither(tmp_path):
     assert (result.status, result.summary["steps"], "restarted" in result.codes) == (0, [9, 10, 11], True)
     assert checked_manifest(read_folder(result.folder))["status"] == "complete"
     assert analyze(tmp_path / "last", result.folder).summary == result.summary
-    assert analyze(tmp_path / "first", result.folder / "rank_0" / "attempt_0").summary["steps"] == [9, 10]
+    first = analyze(tmp_path / "first", result.folder / "rank_0" / "attempt_0")
+    assert (first.summary["steps"], "[run_incomplete]" in first.stderr) == ([9, 10], False)
 
 
 def test_sigterm_ends_a_node_that_has_finished_and_waits_for_the_others(tmp_path):

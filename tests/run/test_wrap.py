@@ -180,3 +180,28 @@ def test_a_command_that_survives_one_signal_still_gets_the_next(tmp_path):
         node.process.terminate()
 
         assert node.finish().status == 128 + signal.SIGTERM
+
+
+def test_a_second_signal_does_not_interrupt_the_handler_of_the_first(tmp_path):
+    line = "trap 'touch again' HUP; trap 'touch saving; sleep 1; exit' TERM; touch ready; while :; do sleep 0.1; done"
+    with Node(tmp_path / "node", "--", "bash", "-c", line, command="wrap") as node:
+        node.wait_for((node.folder / "ready").exists)
+        node.process.terminate()
+        node.wait_for((node.folder / "saving").exists)
+        node.process.send_signal(signal.SIGHUP)
+
+        assert (node.finish().status, (node.folder / "again").exists()) == (128 + signal.SIGTERM, False)
+
+
+def test_collect_leaves_the_spool_of_ranks_that_have_outlived_their_launcher(tmp_path):
+    rank = "import os, time\nopen('ready', 'w').close()\nwhile not os.path.exists('stop'): time.sleep(0.1)"
+    command = ["env", *OF_TORCHRUN.split(), sys.executable, "-c", rank]
+    with Node(tmp_path / "node", "--", *command, command="wrap") as node:
+        node.wait_for((node.folder / "ready").exists)
+        node.process.kill()
+        node.process.wait()
+        (spool,) = node.spools
+        result = proflaunch("collect", spool)
+        (node.folder / "stop").touch()
+
+    assert (result.status, "still being recorded" in result.stderr, spool.exists()) == (1, True, True)

@@ -1,17 +1,20 @@
 """Warnings for what a rank's trace cannot show."""
 
 import re
+from collections.abc import Iterator
 
 from proflaunch.analysis.host import Host
-from proflaunch.analysis.intervals import cover, length_within
+from proflaunch.analysis.intervals import Cover, cover, length_within
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rules import DDP_REDUCER, SHARDING
 from proflaunch.analysis.step_parts import Judged, bounds
 from proflaunch.errors import Notice
-from proflaunch.traces.timeline import KERNEL_LAUNCH, StepMark, Timeline
+from proflaunch.traces.timeline import KERNEL_LAUNCH, DeviceKind, StepMark, Timeline, matching_names
 
 _DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
 _MUST_BE_AWAITED = ("all_reduce", "all_to_all", "recv", *SHARDING)
+_COLLECTIVE_CALL = "^(nccl:|record_param_comms)"
+_TORCHS_KERNEL = re.compile("at::native")
 _NOTABLE_SHARE = 0.02
 _HOST_ONLY = Notice(
     "host_only_trace",
@@ -33,26 +36,50 @@ _NO_COLLECTIVE_KERNELS = Notice(
 )
 
 
-def why_waits_are_invisible(host: Host, judged: Judged) -> Notice | None:
-    timeline = host.timeline
-    used = {name.partition(":")[0] for name in timeline.names if name.startswith(("gloo:", "nccl:", "c10d::"))}
-    if len(timeline.device):
-        return _NO_COLLECTIVE_KERNELS if used and not judged and (timeline.world_size or 1) > 1 else None
+def host_blind_spots(host: Host) -> Iterator[Notice]:
+    """A partial one means that the trace does not show the waits at all."""
+    timeline, used = host.timeline, _libraries_used(host.timeline)
     has_device_backend = _DEVICE_BACKEND.search(timeline.backend or "") and "gloo" not in used
     if "nccl" in used or has_device_backend or any(map(KERNEL_LAUNCH.search, timeline.names)):
-        return _HOST_ONLY
-    return _NO_STACKS if used and not (host.has_hook_ranges or host.has_frames) else None
+        yield _HOST_ONLY
+    elif used and not (host.has_hook_ranges or host.has_frames):
+        yield _NO_STACKS
 
 
-def notice_host_collectives(host: Host, windows: list[StepMark]) -> None:
-    """On a device's clock only its own collectives are waits."""
-    in_flight, device, steps = host.times(host.cover(host.named("^gloo:"))), host.timeline.device, bounds(windows)
-    if not len(in_flight.start):
+def device_blind_spots(host: Host, judged: Judged, windows: list[StepMark]) -> Iterator[Notice]:
+    """As on the host. Here only kernels that we know are waits."""
+    timeline, used, steps = host.timeline, _libraries_used(host.timeline), bounds(windows)
+    length = max(1, int((steps.end - steps.start).sum()))
+    on_gloo, unknown = (length_within(each, *steps).sum() / length for each in (_idle_on_gloo(host), _unknown(host)))
+    is_notable = max(on_gloo, unknown) > _NOTABLE_SHARE or (used and "gloo" not in used)
+    if not judged and (timeline.world_size or 1) > 1 and is_notable:
+        yield _NO_COLLECTIVE_KERNELS
         return
-    idle_ns = length_within(in_flight.without(cover(device.start, device.end)), *steps).sum()
-    if (share := idle_ns / max(1, (steps.end - steps.start).sum())) > _NOTABLE_SHARE:
-        message = f"for {share:.0%} of the step the device stood still during collectives on gloo. That counts as idle."
-        host.timeline.warnings.append(Notice("wait_unseen", message))
+    if on_gloo > _NOTABLE_SHARE:
+        message = f"for {on_gloo:.0%} of the step the device stood still during collectives on gloo. That is idle here."
+        yield Notice("wait_unseen", message)
+    if unknown > _NOTABLE_SHARE:
+        message = f"for {unknown:.0%} of the step collectives ran kernels that we do not know. That is compute here."
+        yield Notice("wait_unseen", message)
+
+
+def _libraries_used(timeline: Timeline) -> set[str]:
+    return {name.partition(":")[0] for name in timeline.names if name.startswith(("gloo:", "nccl:", "c10d::"))}
+
+
+def _idle_on_gloo(host: Host) -> Cover:
+    in_flight, device = host.times(host.cover(host.named("^gloo:"))), host.timeline.device
+    return in_flight.without(cover(device.start, device.end)) if len(in_flight.start) else in_flight
+
+
+def _unknown(host: Host) -> Cover:
+    """Kernels that a collective launched, and that are neither known communication nor torch's own copying."""
+    calls, device = host.cover(host.named(_COLLECTIVE_CALL)), host.timeline.device
+    if not len(calls.start):
+        return calls
+    rows = calls.holds(host.place(device.launch_time, device.launch_thread)) & (device.kind == DeviceKind.COMPUTE)
+    rows &= ~matching_names(host.timeline.names, _TORCHS_KERNEL)[device.name]
+    return cover(device.start[rows], device.end[rows])
 
 
 def notice_unseen_waits(timeline: Timeline, judged: Judged, windows: list[StepMark]) -> None:

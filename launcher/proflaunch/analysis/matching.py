@@ -95,6 +95,6 @@ def _match_group(
         caused = np.bincount(last[chosen], waiting[chosen]) / (len(ranks) - 1)
         late = int(caused.argmax())
         delay = matched.delays[ranks[late]][column]
-        delay.ms += float(caused[late])
+        delay.ms += float(caused[late]) * weight
         delay.waiters.update(ranks[:late], ranks[late + 1 :])
     return set(first.columns)

@@ -8,10 +8,10 @@ import numpy as np
 
 from proflaunch.analysis.axes import classify
 from proflaunch.analysis.blind_spots import (
-    notice_host_collectives,
+    device_blind_spots,
+    host_blind_spots,
     notice_unseen_waits,
     notice_unused_rules,
-    why_waits_are_invisible,
 )
 from proflaunch.analysis.calls import Call
 from proflaunch.analysis.device_calls import find_device_calls
@@ -27,6 +27,7 @@ from proflaunch.analysis.step_parts import Judged, Layer, communication_layer, s
 from proflaunch.analysis.structure.summary import find_structure
 from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.analysis.windows import device_windows, host_windows
+from proflaunch.errors import is_partial
 from proflaunch.runs.record import RankRecord
 from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark, Timeline
 
@@ -63,11 +64,9 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
         calls, compute = _host_work(host, passes, windows)
     judged = _judge(calls, timeline, options, passes, windows)
     notice_unused_rules(timeline, options, judged)
-    if blind := why_waits_are_invisible(host, judged):
-        timeline.warnings.append(blind)
-    elif on_device:
-        notice_host_collectives(host, windows)
-    elif host.has_hook_ranges:
+    blind_spots = list(device_blind_spots(host, judged, windows) if on_device else host_blind_spots(host))
+    timeline.warnings += blind_spots
+    if host.has_hook_ranges and not on_device and not blind_spots:
         notice_unseen_waits(timeline, judged, windows)
     communication = communication_layer(judged)
     if on_device:
@@ -85,7 +84,7 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
         clock="device" if on_device else "host",
         world_size=timeline.world_size,
         device=record.device if record else None,
-        waits_are_visible=not blind,
+        waits_are_visible=not is_partial(blind_spots),
         layout=rank_layout(timeline, judged),
         unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
         warnings=timeline.warnings,

@@ -64,7 +64,8 @@ def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int
             failures[name] = launched.status
         elif launched.job and launched.job.waits_are_visible:
             jobs[name] = launched.job
-            doubts = _write_rows(folder, jobs)  # after each run, so that a sweep that is cut short keeps its rows
+            # After each run, so that a sweep that is cut short keeps its rows.
+            doubts = _write_rows(folder, jobs, doubts)
         if launched.signalled:
             break
     Warner()(doubts)
@@ -76,7 +77,8 @@ def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int
     return next(iter(failures.values()), 0)
 
 
-def _write_rows(folder: Location, jobs: dict[str, "JobSummary"]) -> list[Notice]:
+def _write_rows(folder: Location, jobs: dict[str, "JobSummary"], earlier: list[Notice]) -> list[Notice]:
+    """Returns the doubts about the file as it then stands."""
     from proflaunch.analysis.comparison import batch_doubts
     from proflaunch.reports.files import ND_REAL_FILE  # NumPy is not needed before launch
     from proflaunch.reports.nd_csv import real_rows_csv
@@ -86,5 +88,5 @@ def _write_rows(folder: Location, jobs: dict[str, "JobSummary"]) -> list[Notice]
         (folder / ND_REAL_FILE).publish(content)
     except (ProflaunchError, OSError) as error:
         say(f"warning: {folder / ND_REAL_FILE} was not written ({error}). Make it with proflaunch compare --csv.")
-        return []
+        return earlier
     return [*notices, *batch_doubts(jobs)]

@@ -54,7 +54,7 @@ def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
         for spool in spools:
             stack.enter_context(spool.held())
             if spool.is_being_recorded():
-                raise ProflaunchError(f"{run} is still being recorded. The job stores it when that is done.")
+                raise ProflaunchError(f"{run} is still being recorded. Collect it once its ranks have ended.")
         if is_on_demand(run):
             windows = _mend_windows(run, spools, progress)
             # The job may be running on another machine, and a manifest here would say that it has ended.

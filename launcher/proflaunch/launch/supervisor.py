@@ -28,10 +28,14 @@ class Command:
     name: str = "torchrun"
     environment: Mapping[str, str] | None = None  # None for our own
 
+    @property
+    def is_torchrun(self) -> bool:
+        return self.name == "torchrun"
+
 
 def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> JobEnd:
-    received: list[int] = []
-    warned = impatient = False
+    passed_on: list[int] = []
+    warned, interrupts = False, 0
     idle_polls, freshened_at = 0, time.monotonic()
     # In a session of its own, so that Ctrl-C reaches it once, through us.
     child = subprocess.Popen(command.words, env=command.environment, start_new_session=True)
@@ -41,12 +45,14 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
             os.killpg(child.pid, number)
 
     def pass_on(number: int, _frame: Any) -> None:
-        nonlocal impatient
-        if number not in received:
-            received.append(number)
+        nonlocal interrupts
+        interrupts += number == signal.SIGINT
+        # A second signal would interrupt the script's handler. Only SIGHUP may have been taken as no end.
+        may_live_on = passed_on == [signal.SIGHUP] and number != signal.SIGHUP and not command.is_torchrun
+        if not passed_on or may_live_on:
+            passed_on.append(number)
             signal_group(number)
-        elif number == signal.SIGINT:  # a second Ctrl-C is impatience; a scheduler's second SIGTERM is not
-            impatient = True
+        elif interrupts > 1:  # a second Ctrl-C is impatience; a scheduler's second SIGTERM is not
             signal_group(signal.SIGKILL)
 
     def pass_warning_on(number: int, _frame: Any) -> None:
@@ -59,23 +65,24 @@ def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> Jo
         while child.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_POLL_INTERVAL_S)
-            with suppress(Exception):  # trouble with the spool is no reason to abandon the job
+            with suppress(Exception):  # only warnings are shown here, and all are shown again at the end
                 if time.monotonic() - freshened_at > _FRESHEN_INTERVAL_S:
                     freshened_at = time.monotonic()
                     spool.keep_fresh()
                 on_poll()
-                idle_polls = idle_polls + 1 if received and not _any_rank_runs(spool) else 0
-            if idle_polls > _POLLS_WITHOUT_RANKS and command.name == "torchrun":
+            with suppress(OSError, ValueError):  # trouble with the spool is no reason to abandon the job
+                idle_polls = idle_polls + 1 if passed_on and not _any_rank_runs(spool) else 0
+            if idle_polls > _POLLS_WITHOUT_RANKS and command.is_torchrun:
                 child.kill()  # torchrun hears no signal while it waits for the other nodes to finish
-        if child.returncode or received:
-            _end_survivors(spool, lambda: impatient)
-    if received:
-        end = JobEnd(128 + received[-1], f"the job was ended by {signal_name(received[-1])}")
+        if child.returncode or passed_on:
+            _end_survivors(spool, lambda: interrupts > 1)
+    if passed_on:
+        end = JobEnd(128 + passed_on[-1], f"the job was ended by {signal_name(passed_on[-1])}")
     elif failures := spool.failures():
         end = first_failure(failures, [rank.record for rank in spool.ranks()])
     else:
         end = process_end(command.name, child.returncode)
-    end.signalled = bool(received) or warned
+    end.signalled = bool(passed_on) or warned
     return end
 
 

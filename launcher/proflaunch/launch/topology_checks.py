@@ -60,7 +60,7 @@ def _check_started_on_each_node(topology: Topology) -> None:
             )
     allocated = os.environ.get("SLURM_JOB_NUM_NODES", "1")
     # A node rank other than 0 is a sign that the user starts the other nodes some other way, such as ssh.
-    is_meant = topology.launch.standalone or topology.get("nnodes") in ("1", "1:1") or topology.node_rank > 0
+    is_meant = topology.launch.standalone or (topology.get("nnodes") and topology.nodes == 1) or topology.node_rank > 0
     if allocated != "1" and not in_slurm_step() and not is_meant and not counter:
         raise UsageError(
             f"Slurm gave this job {allocated} nodes, but proflaunch was started without srun, so on the first alone. "

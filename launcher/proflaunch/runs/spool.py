@@ -80,9 +80,10 @@ class Spool:
         return is_rank_of(record.pid, self.path)
 
     def is_being_recorded(self) -> bool:
-        """Of a window's spool, which has no launcher to hold it."""
-        ranks = self.ranks() if window_numbers([self.path.name]) else []
-        return any(not done_marker(each.folder).exists() and is_alive(each.record.pid) for each in ranks)
+        """Even with no launcher to hold it: a window's spool has none, and ranks may outlive a killed one."""
+        if not window_numbers([self.path.name]):
+            return any(self.runs(each.record) for each in self.ranks())
+        return any(not done_marker(each.folder).exists() and is_alive(each.record.pid) for each in self.ranks())
 
     def keep_fresh(self) -> None:
         """Cleaners remove what has lain untouched in the temporary folder for some days, and a job may run longer."""

@@ -53,7 +53,7 @@ def _add_folder(inputs: Inputs, folder: Location, manifests: dict[Location, Mani
     files = folder.files()
     records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
     is_bare_run = not records and _has_our_manifest(folder, files)
-    for run in [folder] if is_bare_run else [(folder / name).parent.parent for name in records]:
+    for run in [folder] if is_bare_run else [_run_of(folder / name) for name in records]:
         if run not in manifests:
             check_links(run if run.path.startswith(folder.path) else folder)
             manifests[run] = read_manifest(run)
@@ -62,6 +62,11 @@ def _add_folder(inputs: Inputs, folder: Location, manifests: dict[Location, Mani
     if RECORD_FILE not in records and not is_bare_run:
         runs = tuple(_RANK_RECORD.sub("", name) for name in records)
         _add_loose_traces(inputs, folder, {name: size for name, size in files.items() if not name.startswith(runs)})
+
+
+def _run_of(record: Location) -> Location:
+    rank = record.parent.parent if record.parent.name.startswith("attempt_") else record.parent
+    return rank.parent
 
 
 def _has_our_manifest(folder: Location, files: dict[str, int]) -> bool:
