@@ -1,5 +1,7 @@
 """Deadlines, retries, each store's settings, and credentials."""
 
+import asyncio
+import gc
 import io
 import os
 import threading
@@ -43,6 +45,19 @@ def test_the_deadline_is_for_silence_not_for_the_whole_transfer():
 
     deadline = Deadline(0.5)
     assert len(patiently(lambda: [(time.sleep(0.02), deadline.renew()) for _ in range(40)], "there", deadline)) == 40
+
+
+@pytest.mark.parametrize(("error", "is_logged"), [(ConnectionResetError, False), (KeyError, True)])
+def test_a_lost_connection_leaves_no_traceback_from_the_background(caplog, error, is_logged):
+    loop = Location.of("http://127.0.0.1/never-asked").fs.loop
+
+    async def abandon_a_failure():
+        loop.create_future().set_exception(error())
+        gc.collect()
+
+    asyncio.run_coroutine_threadsafe(abandon_a_failure(), loop).result()
+
+    assert ("never retrieved" in caplog.text) == is_logged
 
 
 def test_an_upload_that_arrives_short_is_an_error(tmp_path, monkeypatch):

@@ -69,7 +69,16 @@ def open_url(url: str) -> tuple[Any, str]:
         fs, path = fsspec.core.url_to_fs(url, **options)
     except Exception as error:  # each back end has errors of its own
         raise UsageError(f"{scrub(url)}: {describe(error)}.") from error
+    # The loop is fsspec's, shared with any program that calls us, so a handler of theirs stays.
+    if (loop := getattr(fs, "loop", None)) and loop.get_exception_handler() is None:
+        loop.set_exception_handler(_pass_over_lost_connections)
     return fs, path.rstrip("/") or path
+
+
+def _pass_over_lost_connections(loop: Any, context: dict[str, Any]) -> None:
+    """The request fails too, and is retried or reported. asyncio would add its helper task's traceback."""
+    if not isinstance(context.get("exception"), ConnectionError):
+        loop.default_exception_handler(context)
 
 
 def _check_url(url: str, store: Store) -> None:
