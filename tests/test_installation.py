@@ -38,7 +38,7 @@ def project(tmp_path):
     (folder / "conf/profile/cpu.yaml").write_text("active: 99\n")
     (folder / "launcher.py").write_text("WHOSE = 'their launcher'\n")
     shutil.copy(EXAMPLES / "transformer.py", folder)
-    own_imports = "\nimport conf, launcher\nprint(conf.WHOSE, launcher.WHOSE)\n"
+    own_imports = "\nimport conf, launcher\nprint(f'{conf.WHOSE} {launcher.WHOSE}')\n"  # one write: ranks interleave
     (folder / "train.py").write_text((EXAMPLES / "ddp.py").read_text() + own_imports)
     return folder
 
