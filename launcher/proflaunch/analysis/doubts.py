@@ -25,7 +25,7 @@ def find_doubts(job: JobSummary) -> Iterable[Notice]:
             f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication of no known axis, "
             "which ND will see as idle. Name its group or call site in a rules file, or give the parallel degrees.",
         )
-    if not set.intersection(*({step.number for step in job.averaged(rank)} for rank in ranks if job.averaged(rank))):
+    if not job.common_steps():
         message = "the ranks have no step in common, so they cannot be compared, and there are no findings."
         yield Notice("no_common_step", f"{message} If these traces come from different runs, analyse each alone.")
     yield from _odd_steps(job)

@@ -31,7 +31,7 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
     dims.update(given)
     layout.inferred -= set(given)
     if "DP" not in dims and world_size and {"MP", "PP", "CP"} <= set(dims):
-        replicas, remainder = divmod(world_size, dims["MP"] * dims["PP"] * dims["CP"])
+        replicas, remainder = divmod(world_size, ranks_needed(dims))
         if not remainder:
             dims["DP"] = replicas
             layout.inferred |= {"DP"} if layout.inferred & {"MP", "PP", "CP"} else set()

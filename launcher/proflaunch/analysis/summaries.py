@@ -218,6 +218,11 @@ class JobSummary(msgspec.Struct):
     def rank_means(self) -> dict[int, dict[str, float]]:
         return {rank.rank: mean_parts(steps) for rank in self.ranks if (steps := self.averaged(rank))}
 
+    def common_steps(self) -> list[int]:
+        """The averaged steps that every rank has, of the ranks that have any."""
+        of_ranks = ({step.number for step in self.averaged(rank)} for rank in self.ranks)
+        return sorted(set.intersection(*filter(None, of_ranks)))
+
     def steps_by_number(self) -> dict[int, list[Step]]:
         """The averaged steps of all ranks."""
         found = defaultdict(list)

@@ -17,7 +17,7 @@ class Workload:
     def __init__(self, job: JobSummary) -> None:
         by_rank = {rank.rank: {step.number: step for step in job.averaged(rank)} for rank in job.ranks}
         by_rank = {rank: steps for rank, steps in by_rank.items() if steps}
-        numbers = sorted(set.intersection(*map(set, by_rank.values())))
+        numbers = job.common_steps()
         self._steps = [[steps[number] for number in numbers] for steps in by_rank.values()]
         self.step_count = len(numbers)
         self.ranks = np.array(list(by_rank))
