@@ -33,7 +33,8 @@ def failing(*errors):
 
 def test_a_passing_fault_is_retried_and_a_refusal_is_not():
     assert patiently(failing(ConnectionError()), "there", Deadline(30)) == "done"
-    with pytest.raises(StorageError, match=r"^there: Access Denied\. Check the credentials"):
+    refusal = r"^there: Access Denied\. Check the credentials, and what they may access\.$"
+    with pytest.raises(StorageError, match=refusal):
         patiently(failing(PermissionError("Access Denied")), "there", Deadline(30))
 
 
