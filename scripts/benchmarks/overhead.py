@@ -1,18 +1,21 @@
 """What proflaunch costs a job, beside bare torchrun and bare torch.profiler."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 
 from measure import PROFLAUNCH, report
 
 LOOP = Path(__file__).with_name("timed_loop.py")
 ROUNDS = 5
+NEVER = ["profile.skip_first=1000000"]
 
 
 def run(command):
@@ -33,29 +36,40 @@ def ours(overrides, *arguments):
         return run([PROFLAUNCH, LOOP, f"output.dir={folder}", *overrides, "--", *arguments])
 
 
-def best_block(seconds, size=200):
-    return min(median(seconds[start : start + size]) for start in range(0, len(seconds), size))
+def in_turn(overrides, *arguments, bare_only=()):
+    """The step times of a bare job and of ours. They take turns, since a shared machine's speed drifts."""
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        pipes = [f"{folder}/bare", f"{folder}/ours"]
+        for pipe in pipes:
+            os.mkfifo(pipe)
+        with open(pipes[0], "r+b", buffering=0) as first_turn:
+            first_turn.write(b".")
+            theirs = pool.submit(bare, *arguments, *bare_only, "--turns", *pipes)
+            mine = pool.submit(ours, overrides, *arguments, "--turns", *reversed(pipes))
+            return theirs.result()[1], mine.result()[1]
 
 
-def kept_step_ms(runs):
-    """The lowest decile of the steps inside the windows: a shared machine only ever adds time."""
-    kept = [each * 1e3 for _, seconds in runs for each in seconds[11:-1]]
-    return quantiles(kept, n=10)[0]
+def tiny_steps(overrides, size=200):
+    """Pairs of turns' median steps. A turn is long, so that it runs on warm caches."""
+    jobs = in_turn(overrides, "--tiny", "--steps=20000", f"--steps-per-turn={size}")
+    return [[median(seconds[start : start + size]) for seconds in jobs] for start in range(0, len(jobs[0]), size)]
 
 
-tiny = ("--steps=5000", "--tiny")
-pairs = [(bare(*tiny), ours(["profile.skip_first=1000000"], *tiny)) for _ in range(ROUNDS)]
-start_s = [min(pair[side][0] for pair in pairs) for side in (0, 1)]
-step_us = [min(best_block(pair[side][1]) for pair in pairs) * 1e6 for side in (0, 1)]
-report(f"added before the first step (torchrun: {start_s[0]:.2f} s)", start_s[1] - start_s[0], "s", at_most=0.8)
-report(f"added to a step outside the window (of {step_us[0]:.0f} us)", step_us[1] - step_us[0], "us", at_most=20)
+def window_steps():
+    # One cycle, as by default. In later ones a profiler that frees its last trace pays for fresh pages again.
+    jobs = in_turn(["profile.skip_first=9", "profile.active=30"], "--steps=40", bare_only=["--torch-profiler"])
+    return list(zip(*jobs, strict=True))[11:-1]
 
-untriggered = [ours(["+profile=on_demand"], *tiny) for _ in range(ROUNDS)]
-waiting_us = min(best_block(seconds) for _, seconds in untriggered) * 1e6
-report("added to a step while waiting for a trigger", waiting_us - step_us[0], "us", at_most=20)
 
-# One cycle a process, as by default. In later ones a profiler that frees its last trace pays for fresh pages again.
-window = ["profile.skip_first=9", "profile.active=30"]
-pairs = [(bare("--steps=40", "--torch-profiler"), ours(window, "--steps=40")) for _ in range(ROUNDS)]
-theirs, mine = map(kept_step_ms, zip(*pairs, strict=True))
-report(f"over torch.profiler in the window ({theirs:.0f} ms steps)", (mine / theirs - 1) * 100, "%", at_most=5)
+starts = [(bare("--tiny", "--steps=1")[0], ours(NEVER, "--tiny", "--steps=1")[0]) for _ in range(2 * ROUNDS)]
+start_s, added_s = median(theirs for theirs, _ in starts), median(mine - theirs for theirs, mine in starts)
+report(f"added before the first step (torchrun: {start_s:.2f} s)", added_s, "s", at_most=0.8)
+
+for when, overrides in (("outside the window", NEVER), ("awaiting a trigger", ["+profile=on_demand"])):
+    steps = [pair for _ in range(ROUNDS) for pair in tiny_steps(overrides)]
+    step_s, added_s = median(theirs for theirs, _ in steps), median(mine - theirs for theirs, mine in steps)
+    report(f"added to a step {when} (of {step_s * 1e6:.0f} us)", added_s * 1e6, "us", at_most=20)
+
+steps = [pair for _ in range(ROUNDS) for pair in window_steps()]
+step_ms, ratio = median(theirs for theirs, _ in steps) * 1e3, median(mine / theirs for theirs, mine in steps)
+report(f"over torch.profiler in the window ({step_ms:.0f} ms steps)", (ratio - 1) * 100, "%", at_most=5)

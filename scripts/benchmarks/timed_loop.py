@@ -2,8 +2,11 @@
 
 import argparse
 import json
+import os
+import select
+import sys
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 import torch
 import torch.distributed as dist
@@ -12,7 +15,19 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, required=True)
 parser.add_argument("--tiny", action="store_true", help="next to no work, so that microseconds show")
 parser.add_argument("--torch-profiler", action="store_true")
+parser.add_argument("--turns", nargs=2, metavar="FIFO", help="await each turn on one, then pass it on the other")
+parser.add_argument("--steps-per-turn", type=int, default=1)
 args = parser.parse_args()
+
+
+@contextmanager
+def turn(mine, theirs):
+    if not select.select([mine], [], [], 60)[0]:
+        sys.exit("the other job has not passed the turn")
+    os.read(mine, 1)
+    yield
+    os.write(theirs, b".")
+
 
 dist.init_process_group("gloo")
 torch.set_num_threads(1)
@@ -24,15 +39,21 @@ else:
     model, batch = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers)), torch.randn(4, 64, 192)
     optimizer, loss_of = torch.optim.AdamW(model.parameters()), lambda: model(batch).square().mean()
 
+pipes = [os.open(path, os.O_RDWR) for path in args.turns or ()]
+if pipes:
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # a shared machine's cores differ in speed
+
 schedule = torch.profiler.schedule(wait=9, warmup=1, active=30, repeat=1)  # as overhead.py asks of proflaunch
 began, seconds = time.time(), []
 with torch.profiler.profile(schedule=schedule) if args.torch_profiler else nullcontext() as profiler:
-    for _ in range(args.steps):
-        start = time.perf_counter()
-        loss_of().backward()
-        optimizer.step()
-        if profiler:
-            profiler.step()
-        seconds.append(time.perf_counter() - start)
+    for _ in range(args.steps // args.steps_per_turn):
+        with turn(*pipes) if pipes else nullcontext():
+            for _ in range(args.steps_per_turn):
+                start = time.perf_counter()
+                loss_of().backward()
+                optimizer.step()
+                if profiler:
+                    profiler.step()
+                seconds.append(time.perf_counter() - start)
 print(json.dumps({"began": began, "seconds": seconds}))
 dist.destroy_process_group()
