@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,3 +11,11 @@ pytest.register_assert_rewrite("support")
 
 # Each needs an environment of its own. scripts/test-frameworks builds it, and names the file.
 collect_ignore = ["frameworks"]
+
+
+def pytest_configure():
+    # Under nohup or a script's `&` these are ignored, and the jobs that the tests signal would inherit that.
+    # A handler is not inherited, and shields pytest just as well.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)

@@ -7,6 +7,7 @@ import pytest
 
 from support.commands import (
     EXAMPLES,
+    PROFLAUNCH,
     SCRIPTS,
     SHORT_WINDOW,
     free_port,
@@ -180,6 +181,16 @@ def test_a_command_that_survives_one_signal_still_gets_the_next(tmp_path):
         node.process.terminate()
 
         assert node.finish().status == 128 + signal.SIGTERM
+
+
+def test_under_nohup_a_hangup_does_not_end_the_job(tmp_path):
+    line = "touch ready; until [ -e resume ]; do sleep 0.1; done; exit 7"
+    with Node(tmp_path / "node", "--", "bash", "-c", line, program=("nohup", PROFLAUNCH), command="wrap") as node:
+        node.wait_for((node.folder / "ready").exists)
+        node.process.send_signal(signal.SIGHUP)
+        node.resume()
+
+        assert node.finish().status == 7
 
 
 def test_a_second_signal_does_not_interrupt_the_handler_of_the_first(tmp_path):
