@@ -38,6 +38,38 @@ def test_a_passing_fault_is_retried_and_a_refusal_is_not():
         patiently(failing(PermissionError("Access Denied")), "there", Deadline(30))
 
 
+def sdk_error(cause=None, **attributes):
+    error = Exception("Refused")
+    vars(error).update(attributes)
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(("status", "reason"), [(401, "Unauthorized"), (403, "Forbidden"), (429, "Too Many Requests")])
+@pytest.mark.parametrize("sdk", ["azure", "gcsfs", "aiohttp", "requests", "s3fs"])
+def test_a_refusal_is_known_in_the_form_that_each_sdk_gives_it(monkeypatch, sdk, status, reason):
+    monkeypatch.setattr("proflaunch.runs.patience._FIRST_PAUSE_S", 0)
+    error = {
+        "azure": sdk_error(status_code=status),
+        "gcsfs": OSError(f"{reason}: b/o\nNo access") if status == 403 else sdk_error(code=status),
+        "aiohttp": sdk_error(status=status),
+        "requests": sdk_error(response=sdk_error(status_code=status)),
+        "s3fs": sdk_error(sdk_error(response={"ResponseMetadata": {"HTTPStatusCode": status}})),
+    }[sdk]
+
+    if status == 429:
+        assert patiently(failing(error), "there", Deadline(30)) == "done"
+    else:
+        with pytest.raises(StorageError, match="Check the credentials"):
+            patiently(failing(error), "there", Deadline(30))
+
+
+def test_credentials_that_cannot_be_used_get_the_advice_too():
+    signing_error = type("AzureSigningError", (type("ClientAuthenticationError", (Exception,), {}),), {})
+    with pytest.raises(StorageError, match="Check the credentials"):
+        patiently(failing(signing_error("Incorrect padding")), "there", Deadline(30))
+
+
 def test_the_deadline_is_for_silence_not_for_the_whole_transfer():
     never = threading.Event()
     with pytest.raises(StorageError, match="no answer"):

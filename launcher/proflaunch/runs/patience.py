@@ -13,8 +13,11 @@ T = TypeVar("T")
 
 _FIRST_PAUSE_S = 0.5
 _MOST_TRIES = 8  # progress renews the deadline, so an upload that always fails at its end needs another bound
-_LASTING_ERRORS = (PermissionError, ValueError, TypeError, NotImplementedError)
-_LASTING_NAMES = ("Credential", "Authentication", "ParamValidation")  # the SDKs' own, which we cannot import
+_LASTING_ERRORS = (ValueError, TypeError, NotImplementedError)
+# The SDKs' own errors go by name, since we cannot import them.
+_LASTING_NAME = "ParamValidation"
+_REFUSAL_NAMES = ("Credential", "Authentication")
+_REFUSAL_STATUSES = (401, 403)
 
 
 class StorageError(ProflaunchError, OSError):
@@ -48,7 +51,7 @@ def patiently(action: Callable[[], T], where: object, deadline: Deadline, tries:
             return outcome.result()
         tries -= 1
         if not tries or _is_lasting(error) or deadline.left_s < 2 * pause_s:
-            advice = " Check the credentials, and what they may access." * isinstance(error, PermissionError)
+            advice = " Check the credentials, and what they may access." * is_refusal(error)
             raise StorageError(f"{where}: {describe(error)}.{advice}") from error
         time.sleep(pause_s)
         pause_s *= 2
@@ -56,11 +59,33 @@ def patiently(action: Callable[[], T], where: object, deadline: Deadline, tries:
 
 def describe(error: BaseException) -> str:
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if hasattr(error, "error_code"):  # Azure's SDK adds the answer's XML, which says the same again
+        text = text.partition("\nContent: ")[0]
     return scrub(" ".join(text.split())).rstrip(".")
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether the credentials are missing, wrong or not enough. Only s3fs says so with a PermissionError."""
+    return (
+        isinstance(error, PermissionError)
+        or any(name in kind.__name__ for kind in type(error).__mro__ for name in _REFUSAL_NAMES)
+        or any(status in _REFUSAL_STATUSES for each in (error, error.__cause__) for status in _statuses(each))
+        or (isinstance(error, OSError) and str(error).startswith("Forbidden: "))  # all that gcsfs keeps of a 403
+    )
+
+
+def _statuses(error: BaseException | None) -> list[object]:
+    """What is in each place where an SDK keeps the HTTP status."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        return [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
+    # aiohttp has `code` too, and warns when it is read.
+    own = getattr(error, "status_code", None) or getattr(error, "status", None) or getattr(error, "code", None)
+    return [own, getattr(response, "status_code", None)]
+
+
 def _is_lasting(error: BaseException) -> bool:
-    return isinstance(error, _LASTING_ERRORS) or any(name in type(error).__name__ for name in _LASTING_NAMES)
+    return is_refusal(error) or isinstance(error, _LASTING_ERRORS) or _LASTING_NAME in type(error).__name__
 
 
 def _until(deadline: Deadline, action: Callable[[], T]) -> "Future[T]":

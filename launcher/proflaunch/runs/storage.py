@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -15,7 +15,7 @@ from proflaunch.runs.credentials import scrub
 from proflaunch.runs.drafts import draft_name
 from proflaunch.runs.local_files import LocalFiles
 from proflaunch.runs.patience import Deadline, StorageError, patiently
-from proflaunch.runs.stores import Store, open_url, store_of
+from proflaunch.runs.stores import AZURE, Store, azure_container_exists, open_url, store_of, upload_to_azure
 
 T = TypeVar("T")
 
@@ -71,11 +71,17 @@ class Location:
     def parent(self) -> "Location":
         return replace(self, path=posixpath.dirname(self.path))
 
+    @property
+    def _is_azure_container(self) -> bool:
+        return self.store is AZURE and "/" not in self.path
+
     def exists(self) -> bool:
+        if self._is_azure_container:
+            return self.ask(lambda container: azure_container_exists(self.fs, container))
         return bool(self.ask(self.fs.exists))
 
     def is_folder(self) -> bool:
-        return bool(self.ask(self.fs.isdir))
+        return self.exists() if self._is_azure_container else bool(self.ask(self.fs.isdir))
 
     def is_plain_file(self) -> bool:
         """Not a link or a pipe, so it is safe to look into before its folder has been checked."""
@@ -104,7 +110,11 @@ class Location:
 
     def write(self, content: bytes) -> None:
         self._make_parent()
-        self.ask(self.fs.pipe_file, content)
+        if self.is_local:
+            self.ask(self.fs.pipe_file, content)
+        else:
+            deadline = self._deadline()
+            patiently(lambda: self._pipe(content, deadline), self, deadline)
 
     def publish(self, content: bytes) -> None:
         """Writes so that a reader sees all of the content or none."""
@@ -120,7 +130,8 @@ class Location:
                 with self._draft(os.link) as draft:
                     draft.write(content)
             else:
-                patiently(lambda: self.fs.pipe_file(self.path, content, mode="create"), self, self._deadline(), tries=1)
+                deadline = self._deadline()
+                patiently(lambda: self._pipe(content, deadline, mode="create"), self, deadline, tries=1)
         except OSError:  # it exists after all, or hard links or conditional writes are not supported
             if not self.exists():
                 self.publish(content)
@@ -133,9 +144,16 @@ class Location:
             deadline.renew()
             on_progress(sent)
 
+        def send(draft: Location) -> None:
+            if self.store is AZURE:
+                with source.open("rb") as file:
+                    draft._send_blocks(file, moved, deadline)
+            else:
+                draft._put(source, moved)
+
         with self._draft() as draft:
             draft._make_parent()
-            patiently(lambda: draft._put(source, moved), self, deadline, **({"tries": 1} if self.is_local else {}))
+            patiently(lambda: send(draft), self, deadline, **({"tries": 1} if self.is_local else {}))
         if (arrived := self.size()) != (sent := source.stat().st_size):
             raise StorageError(f"{self}: {arrived} bytes arrived of {sent}.")
 
@@ -154,6 +172,21 @@ class Location:
 
     def _deadline(self) -> Deadline:
         return Deadline(self.timeout_s)
+
+    def _pipe(self, content: bytes, deadline: Deadline, **options: str) -> None:
+        if self.store is AZURE:
+            self._send_blocks(io.BytesIO(content), lambda _bytes: deadline.renew(), deadline, **options)
+        else:
+            self.fs.pipe_file(self.path, content, **options)
+
+    def _send_blocks(
+        self, source: IO[bytes], moved: Callable[[int], None], deadline: Deadline, mode: str = "overwrite"
+    ) -> None:
+        with closing(upload_to_azure(self.fs, self.path, source, self.timeout_s, mode)) as progress:
+            for sent in progress:
+                if deadline.left_s <= 0:  # reported as failed by now, so it must not replace a later write
+                    raise TimeoutError(f"no answer in {self.timeout_s:g} s")
+                moved(sent)
 
     def _put(self, source: Path, moved: Callable[[int], None]) -> None:
         if not self.is_local:

@@ -1,16 +1,25 @@
 """The object stores that we know, and the settings that each needs. Any other fsspec URL works as it is."""
 
+import asyncio
+import errno
 import os
+import time
+import uuid
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, as_completed
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 from proflaunch.errors import UsageError
 from proflaunch.runs.credentials import scrub
-from proflaunch.runs.patience import describe
+from proflaunch.runs.patience import describe, is_refusal
 
 _PART_BYTES = 16 << 20
+_AZURE_BLOCK_BYTES = 1 << 20
+_AZURE_MOST_BLOCKS = 50_000  # the service's limit for one blob
+_AZURE_MOST_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -29,16 +38,11 @@ S3 = Store(
     "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL",
     {"chunksize": _PART_BYTES, "max_concurrency": 3},
 )
+AZURE = Store(("az", "abfs", "abfss"), "adlfs", "azure", "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY")
 STORES = (
     S3,
     Store(("gs", "gcs"), "gcsfs", "gcs", "GOOGLE_APPLICATION_CREDENTIALS", {"chunksize": _PART_BYTES}),
-    Store(
-        ("az", "abfs", "abfss"),
-        "adlfs",
-        "azure",
-        "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
-        {"max_concurrency": 3},
-    ),
+    AZURE,
 )
 # Huawei, Aliyun and Tencent, reached through their S3 interfaces.
 _EXAMPLE_ENDPOINTS = {
@@ -73,6 +77,79 @@ def open_url(url: str) -> tuple[Any, str]:
     if (loop := getattr(fs, "loop", None)) and loop.get_exception_handler() is None:
         loop.set_exception_handler(_pass_over_lost_connections)
     return fs, path.rstrip("/") or path
+
+
+def azure_container_exists(fs: Any, container: str) -> bool:
+    """A refusal counts as yes, since credentials that may write in a container need not be allowed to look at it.
+
+    A wrong account key is raised, since it opens nothing. adlfs would take any failure for a yes, and warn.
+    """
+    from azure.core.exceptions import ClientAuthenticationError
+    from fsspec.asyn import sync
+
+    if getattr(fs, "assume_container_exists", None):
+        return True
+    try:
+        return bool(sync(fs.loop, fs.service_client.get_container_client(container).exists))
+    except Exception as error:
+        has_key = hasattr(fs.service_client.credential, "account_key")
+        is_wrong_key = has_key and isinstance(error, ClientAuthenticationError)
+        if is_refusal(error) and not is_wrong_key:
+            return True
+        raise
+
+
+def upload_to_azure(fs: Any, path: str, source: IO[bytes], timeout_s: float, mode: str) -> Generator[int, None, None]:
+    """Uploads in small blocks, and yields the bytes that have arrived after each. The blob appears only at the end.
+
+    adlfs's `put_file` and `pipe_file` send up to 64 MiB in one request, with no sign of life meanwhile. A file from
+    its `open` commits what it has when it is closed or collected, even after a failure.
+    """
+    from azure.core.exceptions import ResourceNotFoundError
+
+    size = source.seek(0, os.SEEK_END)
+    source.seek(0)
+    try:
+        if size > _AZURE_BLOCK_BYTES:
+            yield from _upload_blocks(fs, path, source, size, timeout_s, mode)
+        else:
+            fs.pipe_file(path, source.read(size), mode=mode)
+            yield size
+    except ResourceNotFoundError as error:
+        raise FileNotFoundError(errno.ENOENT, "No such container", path.partition("/")[0]) from error
+
+
+def _upload_blocks(fs: Any, path: str, source: IO[bytes], size: int, timeout_s: float, mode: str) -> Iterator[int]:
+    from azure.core import MatchConditions
+    from azure.storage.blob import BlobBlock
+    from fsspec.asyn import sync
+
+    blob = fs.service_client.get_blob_client(*fs.split_path(path)[:2])
+    block_bytes = max(_AZURE_BLOCK_BYTES, -(-size // _AZURE_MOST_BLOCKS))
+    blocks: list[BlobBlock] = []
+    arrived, at_once = 0, 1
+    while source.tell() < size:
+        began = time.monotonic()
+        sizes: dict[Future[Any], int] = {}
+        try:
+            while len(sizes) < at_once and (content := source.read(min(block_bytes, size - source.tell()))):
+                blocks.append(BlobBlock(uuid.uuid4().hex))  # so that two writers' blocks never mix
+                staging = blob.stage_block(blocks[-1].id, content)
+                sizes[asyncio.run_coroutine_threadsafe(staging, fs.loop)] = len(content)
+            if not sizes:
+                raise ValueError("the file shrank while it was being uploaded")
+            for request in as_completed(sizes):
+                request.result()
+                arrived += sizes[request]
+                yield arrived
+        finally:
+            for request in sizes:
+                request.cancel()
+        # Blocks that share a slow link all arrive late, so several go at once only while there is time to spare.
+        is_quick = time.monotonic() - began < timeout_s / 8
+        at_once = min(2 * at_once, _AZURE_MOST_AT_ONCE) if is_quick else max(at_once // 2, 1)
+    condition = {"match_condition": MatchConditions.IfMissing} if mode == "create" else {}
+    sync(fs.loop, blob.commit_block_list, blocks, metadata={"is_directory": "false"}, **condition)  # as adlfs marks it
 
 
 def _pass_over_lost_connections(loop: Any, context: dict[str, Any]) -> None:
