@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
@@ -17,9 +17,22 @@ _LOG_INTERVAL_S = 15.0
 
 
 def say(message: str) -> None:
-    with suppress(OSError):  # a closed terminal must not cost the traces
-        # One write, so that the lines of several nodes in one log do not run together.
-        print(f"proflaunch: {printable(scrub(message))}\n", end="", file=sys.stderr, flush=True)
+    # One write, so that the lines of several nodes in one log do not run together.
+    _write(f"proflaunch: {printable(scrub(message))}\n", sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Sends a broken stream to /dev/null. Python would otherwise fail to flush it at exit, and exit with 120."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _write(text: str, stream: TextIO) -> None:
+    try:
+        print(text, end="", file=stream, flush=True)
+    except OSError:
+        if stream is not sys.stderr:
+            raise
+        discard(stream)  # a closed terminal or log must cost neither the traces nor the job's status
 
 
 class Warner:
@@ -44,7 +57,9 @@ def show_summary(job: "JobSummary", files: str | None, stream: TextIO) -> None:
     console = Console(
         file=stream, force_terminal=_is_styled(stream), highlight=False, width=None if stream.isatty() else 4096
     )
-    console.print(terminal_summary(job, files, console.options.ascii_only))
+    with console.capture() as captured:  # on a closed pipe rich would exit with 1
+        console.print(terminal_summary(job, files, console.options.ascii_only))
+    _write(captured.get(), stream)
 
 
 @contextmanager

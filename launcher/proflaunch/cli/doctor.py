@@ -7,15 +7,15 @@ from importlib.metadata import PackageNotFoundError, version
 
 from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
-from proflaunch.config.schema import Config
+from proflaunch.config.schema import Config, LaunchConfig
 from proflaunch.errors import UsageError, printable
 from proflaunch.launch.checks import check_fit_to_ranks, check_target
 from proflaunch.launch.devices import check_back_end, visible_accelerators
-from proflaunch.launch.space import check_spool, check_storage
-from proflaunch.launch.topology import find_topology
+from proflaunch.launch.run_names import choose_name
+from proflaunch.launch.space import before_launch, check_spool, check_storage
+from proflaunch.launch.topology import Topology, find_topology
 from proflaunch.launch.topology_checks import check_topology
 from proflaunch.launch.torchrun import Target
-from proflaunch.runs.naming import already_used, is_used
 from proflaunch.runs.spool import spool_parent
 from proflaunch.runs.storage import Location
 
@@ -92,6 +92,6 @@ def _spool(config: Config) -> list[str]:
 def _storage(config: Config) -> list[str]:
     check_storage(config.output)
     folder = Location.of(config.output.dir, config.output.timeout_s)
-    if config.output.name and is_used(folder / config.output.name):
-        raise already_used(folder / config.output.name)
+    if name := config.output.name:
+        before_launch(lambda: choose_name(name, Topology(LaunchConfig()), folder, ""), config.output)
     return [f"{folder} can be written to"]

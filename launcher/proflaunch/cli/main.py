@@ -7,8 +7,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from proflaunch.cli.console import say
+from proflaunch.cli.console import discard, say
 from proflaunch.errors import ProflaunchError, UsageError, did_you_mean
+from proflaunch.runs.frozen import leave_blocked_work
 
 # Each is a module of this package with `main(arguments) -> status`, imported only when chosen.
 COMMANDS = {
@@ -32,19 +33,27 @@ Each command has its own --help."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115 - closed, as by 2>&-; print would use stdout
+    status = _status_of(list(sys.argv[1:] if argv is None else argv))
+    # With no argv we are the process itself, and not called by another program.
+    return leave_blocked_work(status) if argv is None else status
+
+
+def _status_of(arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name in a trace may be outside the terminal's encoding
     try:
-        return _dispatch(arguments)
+        status = _dispatch(arguments)
+        if sys.stdout:
+            sys.stdout.flush()  # or else a closed pipe would show only at exit
+        return status
     except ProflaunchError as error:
         say(f"error: {error}")
         return error.status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # As with `| head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)  # as with `| head`
         return 128 + signal.SIGPIPE
 
 

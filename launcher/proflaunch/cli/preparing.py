@@ -10,16 +10,15 @@ from proflaunch.cli.console import Warner
 from proflaunch.config.compose import to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
-from proflaunch.errors import UsageError
 from proflaunch.flows.rules_file import with_rules_file
 from proflaunch.launch.checks import check_fit_to_ranks
 from proflaunch.launch.devices import check_back_end
-from proflaunch.launch.space import check_spool, check_storage
+from proflaunch.launch.run_names import choose_name, name_without_meeting
+from proflaunch.launch.space import before_launch, check_spool, check_storage
 from proflaunch.launch.topology import Topology, find_topology
 from proflaunch.launch.topology_checks import check_topology
 from proflaunch.runs.credentials import scrub, scrub_command
-from proflaunch.runs.manifest import MANIFEST_FILE
-from proflaunch.runs.naming import already_used, fresh_name, is_used, name_of_job
+from proflaunch.runs.naming import fresh_name
 from proflaunch.runs.storage import Location
 
 
@@ -33,6 +32,7 @@ class Prepared:
     folder: Location
     token: str
     warn: Warner
+    wrap_command: str | None = None  # under `run`: the line that also profiles ranks that the script starts
 
 
 def prepare(config: Config, script: str, dry_run: bool = False, starts_ranks: bool = True) -> Prepared:
@@ -51,10 +51,9 @@ def prepare(config: Config, script: str, dry_run: bool = False, starts_ranks: bo
     if config.profile.enabled:
         check_storage(config.output, may_write=not dry_run)
         warn(check_spool(config.output))
-        if starts_ranks or topology.nodes == 1:
-            config.output.name, token = _choose_name(config, topology, parent, script, token)
-        else:
-            config.output.name, token = _name_without_meeting(config, topology, parent, script)
+        choose = choose_name if starts_ranks or topology.nodes == 1 else name_without_meeting
+        name = config.output.name
+        config.output.name, token = before_launch(lambda: choose(name, topology, parent, script), config.output)
     if starts_ranks:  # another's command may use another Python
         warn(check_back_end(config))
     return Prepared(config, topology, options, parent / (config.output.name or fresh_name(script)), token, warn)
@@ -67,29 +66,3 @@ def show_plan(prepared: Prepared, command: list[str]) -> None:
     notes = [*prepared.topology.describe(), f"Steps kept: {kept}", f"Run folder: {prepared.folder}"]
     notes.append(f"Command: {shlex.join(scrub_command(command))}")
     print(scrub(to_yaml(config)), *(f"# {note}" for note in notes), sep="\n")
-
-
-def _choose_name(config: Config, topology: Topology, parent: Location, script: str, token: str) -> tuple[str, str]:
-    """This node's proposal. With a job id every node makes the same, even if they never meet through torchrun."""
-    if topology.job_id:
-        token = name_of_job("job", topology.job_id)
-    if name := config.output.name:
-        # A node that joins a running job finds its run begun, and the claim then tells whose it is.
-        if (parent / name / MANIFEST_FILE).exists() if topology.nodes_may_join else is_used(parent / name):
-            raise already_used(parent / name)
-        return name, token
-    if topology.job_id and not is_used(parent / (derived := name_of_job(script, topology.job_id))):
-        return derived, token
-    return fresh_name(script), secrets.token_hex(8)
-
-
-def _name_without_meeting(config: Config, topology: Topology, parent: Location, script: str) -> tuple[str, str]:
-    """Wrapped nodes never meet through us, and one may start after another has begun the folder."""
-    name = config.output.name or (topology.job_id and name_of_job(script, topology.job_id))
-    if not name or topology.get("node_rank") is None:
-        raise UsageError(
-            "on several nodes wrap needs a scheduler, or else output.name and each node's launch.node_rank."
-        )
-    if (parent / name / MANIFEST_FILE).exists():
-        raise already_used(parent / name)
-    return name, name_of_job("job", topology.job_id or name)

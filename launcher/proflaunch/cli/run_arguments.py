@@ -2,13 +2,17 @@
 
 import os
 import shlex
+import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from proflaunch.config.overrides import KEY_TYPES, split_override
+from proflaunch.config.sweep import SWEEP_SECTION
 from proflaunch.errors import UsageError, did_you_mean
 from proflaunch.launch.torchrun import Target
+from proflaunch.runs.credentials import scrub_command
 
 LAUNCH_FLAGS = {
     "--" + key.removeprefix("launch.").replace("_", "-"): key for key in KEY_TYPES if key.startswith("launch.")
@@ -87,3 +91,17 @@ def _with_separator(ours: list[str], position: int, scripts: list[str]) -> str:
         *scripts,
     ]
     return f" The script's own arguments go after --:\n  proflaunch {shlex.join(line)}"
+
+
+def wrap_command(arguments: list[str], target: Target) -> str:
+    """Returns the line that runs the same script under `wrap`, with the same keys but for those that it refuses."""
+    parsed = parse_run_arguments(arguments[1:] if arguments[:1] == ["run"] else arguments)
+    refused = ("launch.", "output.name", SWEEP_SECTION)
+    keys = [
+        f"{key}={value}"
+        for key, value in parsed.overrides
+        if key in ("launch.nnodes", "launch.node_rank") or not key.startswith(refused)
+    ]
+    options = ["--config-dir", str(parsed.config_dir)] if parsed.config_dir else []
+    python = "python" if shutil.which("python") == os.path.join(sys.prefix, "bin", "python") else sys.executable
+    return shlex.join(scrub_command(["proflaunch", "wrap", *options, *keys, "--", python, *target.words]))

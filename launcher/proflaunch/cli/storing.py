@@ -4,18 +4,20 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from proflaunch.cli.console import Warner, progress_bar, say, show_summary
 from proflaunch.errors import Notice, ProflaunchError, is_partial
 from proflaunch.flows.on_demand import WindowKeeper, address_window
-from proflaunch.flows.upload import Uploader, claim_run_folder
-from proflaunch.launch.signals import WARNING_SIGNALS, handling
+from proflaunch.flows.upload import claim_run_folder
+from proflaunch.launch.signals import WARNING_SIGNALS
 from proflaunch.runs.ending import JobEnd
+from proflaunch.runs.frozen import unless_frozen
 from proflaunch.runs.nodes import collect_command
 from proflaunch.runs.patience import describe
-from proflaunch.runs.spool import Spool
+from proflaunch.runs.spool import Destination, Spool
 from proflaunch.runs.storage import Location
 
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 
 # A scheduler's SIGKILL follows its SIGTERM by 30 s, and the ranks have had their share of that.
 _HURRIED_WAIT_S = 8.0
+HURRYING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS)
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -47,24 +52,25 @@ class Hurry:
         return min(self.merge_wait_s, _HURRIED_WAIT_S) if self.signalled else self.merge_wait_s
 
 
-def store_run(spool: Spool, uploader: Uploader, keeper: WindowKeeper, end: JobEnd, warn: Warner) -> Stored:
-    destination = spool.destination()
-    hurry = Hurry(destination.merge_wait_s, end.signalled)
-    if end.signalled and "://" in destination.output_dir:
+def store_unless_frozen(store: Callable[[], T], spool: Spool, destination: Destination, hurry: Hurry) -> T:
+    where = f"{destination.output_dir} or {spool.path}"
+    return unless_frozen(store, where, destination.timeout_s, lambda: hurry.signalled)
+
+
+def store_run(spool: Spool, keeper: WindowKeeper, end: JobEnd, hurry: Hurry, warn: Warner) -> Stored:
+    if end.signalled and "://" in spool.destination().output_dir:
         say(f"storing the run. If that is cut short, finish it here with: {collect_command(spool.path)}")
-    with handling((signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS), hurry.on_signal):
-        uploader.finish()
-        while keeper.is_storing():
-            if hurry.signalled:
-                keeper.hurry()
-            time.sleep(0.1)
-        for number in spool.windows():
-            window = address_window(spool, number, claim_run_folder(spool))
-            try:
-                store_share(window, end, hurry, warn)
-            except ProflaunchError as error:  # unlike a store that fails, this says nothing of the next window
-                warn([unfinished_run(error, window)])
-        return store_share(spool, end, hurry, warn)
+    while keeper.is_storing():
+        if hurry.signalled:
+            keeper.hurry()
+        time.sleep(0.1)
+    for number in spool.windows():
+        window = address_window(spool, number, claim_run_folder(spool))
+        try:
+            store_share(window, end, hurry, warn)
+        except ProflaunchError as error:  # unlike a store that fails, this says nothing of the next window
+            warn([unfinished_run(error, window)])
+    return store_share(spool, end, hurry, warn)
 
 
 def store_share(spool: Spool, end: JobEnd, hurry: Hurry, warn: Warner) -> Stored:

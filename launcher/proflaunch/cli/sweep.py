@@ -15,6 +15,7 @@ from proflaunch.config.sweep import expand_sweep, unfilled_placeholders
 from proflaunch.errors import Notice, ProflaunchError, UsageError
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.torchrun import Target
+from proflaunch.runs.frozen import unless_frozen
 from proflaunch.runs.storage import Location
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def _write_rows(folder: Location, jobs: dict[str, "JobSummary"], earlier: list[N
 
     try:
         content, notices = real_rows_csv(list(jobs.values()), list(jobs))
-        (folder / ND_REAL_FILE).publish(content)
+        unless_frozen(lambda: (folder / ND_REAL_FILE).publish(content), "its disk", folder.timeout_s)
     except (ProflaunchError, OSError) as error:
         say(f"warning: {folder / ND_REAL_FILE} was not written ({error}). Make it with proflaunch compare --csv.")
         return earlier

@@ -7,6 +7,7 @@ from proflaunch.cli.console import Warner, say, show_summary
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.runs.manifest import MANIFEST_FILE
+from proflaunch.runs.naming import latest_start
 from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.patience import describe
 from proflaunch.runs.soundness import read_run_info
@@ -38,6 +39,9 @@ def main(arguments: list[str]) -> int:
     parsed = _parser().read(arguments)
     run = Location.of(parsed.run)
     try:
+        if (latest := latest_start(run)) != run:
+            say(f"the job was requeued, and now uses {latest}")
+            run = latest
         window = _request_window(run, parsed.timeout)
         say(f"the job has accepted the trigger. The results will be in {window}")
         if parsed.wait:

@@ -1,7 +1,5 @@
 """`proflaunch wrap`: profiles a command that starts its own ranks."""
 
-import os
-import shutil
 from pathlib import Path
 
 from proflaunch.cli.launching import run_job
@@ -9,10 +7,8 @@ from proflaunch.cli.preparing import prepare, show_plan
 from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
 from proflaunch.errors import UsageError
-from proflaunch.hook.latecomer import SPOOL_VARIABLE
-from proflaunch.launch.supervisor import Command
+from proflaunch.launch.wrapped import WrappedJob, runnable
 
-_SITE_FOLDER = Path(__file__).resolve().parent.parent / "hook" / "site"
 _HELP = """\
 usage: proflaunch wrap [--dry-run] [--config-dir DIR] [KEY=VALUE ...] -- COMMAND ...
 
@@ -34,8 +30,7 @@ def main(arguments: list[str]) -> int:
         raise UsageError("give the command after --, as in: proflaunch wrap -- bash pretrain.sh")
     if parsed.multirun:
         raise UsageError("--multirun is for proflaunch run. Wrap each command in turn, and use compare --csv.")
-    if not shutil.which(words[0]):
-        raise UsageError(f"{words[0]}: no such command. For a script, name its interpreter too: bash {words[0]}")
+    command = runnable(words)
     config = compose_config(parsed.overrides, parsed.config_dir)
     if unused := min(config.launch.given().keys() - {"nnodes", "node_rank"}, default=None):
         raise UsageError(f"launch.{unused} would have no effect, since the command starts the ranks. Tell it instead.")
@@ -44,13 +39,8 @@ def main(arguments: list[str]) -> int:
         show_plan(prepared, words)
         return 0
     line = ["proflaunch", "wrap", *arguments]
-    return run_job(prepared, lambda spool: Command(words, words[0], _environment(spool)), line).status
+    return run_job(prepared, lambda spool: WrappedJob(command, spool), line).status
 
 
 def _name_of(words: list[str]) -> str:
     return Path(next((word for word in words if word.endswith((".py", ".sh"))), words[0])).stem
-
-
-def _environment(spool: Path) -> dict[str, str]:
-    path = os.pathsep.join(filter(None, (str(_SITE_FOLDER), os.environ.get("PYTHONPATH"))))
-    return os.environ | {"PYTHONPATH": path, SPOOL_VARIABLE: str(spool)}

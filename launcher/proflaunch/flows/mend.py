@@ -36,6 +36,7 @@ from proflaunch.runs.spool import DESTINATION_FILE, Spool, SpooledRank, spool_pa
 from proflaunch.runs.storage import Location
 from proflaunch.runs.stored_windows import is_on_demand, stored_windows
 
+_STORING_WAIT_S = 30.0
 _STORED_RECORD = re.compile(rf"(rank_\d+(?:/attempt_[1-9]\d*)?)/{RECORD_FILE}")
 
 
@@ -51,6 +52,9 @@ def mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
 def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
     with ExitStack() as stack:
         run, spools = _find(given)
+        for spool in spools:
+            spool.wait_while_stored(_STORING_WAIT_S)
+        spools = [spool for spool in spools if spool.path.exists()]
         for spool in spools:
             stack.enter_context(spool.held())
             if spool.is_being_recorded():

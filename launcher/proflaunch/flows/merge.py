@@ -115,7 +115,7 @@ def _shortfalls(run: Location, info: RunInfo, chosen: Sequence[RankRecord], end:
     missing = find_missing_ranks(chosen, profile, collect_command(run))
     if missing and all(record.selected is False for record in chosen):
         return missing  # the selected ranks are among them
-    return missing + find_shortfalls(chosen, profile, job_failed=end.status != 0)
+    return missing + find_shortfalls(chosen, profile, end.status != 0, info.wrap_command)
 
 
 def _damage(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]) -> list[Notice]:

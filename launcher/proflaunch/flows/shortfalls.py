@@ -9,8 +9,13 @@ from proflaunch.errors import Notice
 from proflaunch.ranges import in_ranges, name_numbers, parse_ranges
 from proflaunch.runs.record import RankRecord
 
+# The hook's own warnings that say why steps are missing.
+_EXPLAINED = ("own_profiler", "graph_capture", "thread_changed", "forked_in_window", "spool_unresponsive")
 
-def find_shortfalls(records: Sequence[RankRecord], profile: ProfileConfig, job_failed: bool) -> list[Notice]:
+
+def find_shortfalls(
+    records: Sequence[RankRecord], profile: ProfileConfig, job_failed: bool, wrap_command: str | None = None
+) -> list[Notice]:
     if not records:
         cause = "no rank started: no Python process came from torchrun, joined a group or stepped a torch optimizer"
         return [_missing("no_steps", f"{cause}, so nothing was profiled.")]
@@ -18,7 +23,7 @@ def find_shortfalls(records: Sequence[RankRecord], profile: ProfileConfig, job_f
         ranks = name_numbers("rank", (record.rank for record in records))
         return [_missing("rank_missing", f"profile.ranks={profile.ranks} selects none of the job's {ranks}.")]
     wanted = [record for record in records if record.selected is not False]
-    return merge_warnings({record.rank: list(_of_rank(record, profile, job_failed)) for record in wanted})
+    return merge_warnings({record.rank: list(_of_rank(record, profile, job_failed, wrap_command)) for record in wanted})
 
 
 def find_missing_ranks(records: Sequence[RankRecord], profile: ProfileConfig, collect_command: str) -> list[Notice]:
@@ -36,13 +41,15 @@ def find_missing_ranks(records: Sequence[RankRecord], profile: ProfileConfig, co
     return [_missing("rank_missing", message)]
 
 
-def _of_rank(record: RankRecord, profile: ProfileConfig, job_failed: bool) -> Iterator[Notice]:
+def _of_rank(
+    record: RankRecord, profile: ProfileConfig, job_failed: bool, wrap_command: str | None
+) -> Iterator[Notice]:
     saved = sum(capture.whole_steps for capture in record.captures if capture.path)
     was_killed = record.exit_status is None
     if any(not each.path and (each.whole_steps or not each.stopped) for each in record.captures):
         cause = "the rank was killed before it could save" if was_killed else "it could not be saved"
         yield _missing("trace_lost", f"a trace is lost: {cause}.")
-    elif saved >= profile.active * max(1, profile.repeat) or any(n.code == "own_profiler" for n in record.warnings):
+    elif saved >= profile.active * max(1, profile.repeat) or any(n.code in _EXPLAINED for n in record.warnings):
         return
     elif profile.on_demand and record.steps:
         cause = "the job ended or restarted, or the rank could not start profiling in time"
@@ -55,10 +62,10 @@ def _of_rank(record: RankRecord, profile: ProfileConfig, job_failed: bool) -> It
     elif job_failed:
         yield _missing("job_too_short", f"the job ended before it had finished any of {describe_kept_steps(profile)}.")
     else:
-        yield _nothing_recorded(record, profile)
+        yield _nothing_recorded(record, profile, wrap_command)
 
 
-def _nothing_recorded(record: RankRecord, profile: ProfileConfig) -> Notice:
+def _nothing_recorded(record: RankRecord, profile: ProfileConfig, wrap_command: str | None) -> Notice:
     first = nth_cycle(profile, 0)
     if first and record.steps > first.first_kept:
         return _missing("trace_lost", "the profiler could not be run; see the warnings above.")
@@ -67,6 +74,13 @@ def _nothing_recorded(record: RankRecord, profile: ProfileConfig) -> Notice:
             "job_too_short",
             f"the job made only {record.steps} steps, numbered from 0, and {describe_kept_steps(profile)} "
             f"were to be kept. This would fit: {overrides_that_fit(profile, record.steps)}",
+        )
+    if wrap_command and not record.backward_passes and not profile.step.function:
+        seen = "never imported torch" if record.torch_version is None else "ran no backward pass in its own process"
+        return _missing(
+            "no_steps",
+            f"nothing was profiled: the script {seen}. If it does no training, name the function that makes a step "
+            f"with profile.step.function=NAME. If it starts its ranks itself, as mp.spawn does, use: {wrap_command}",
         )
     if record.torch_version is None:
         cause = "the script never imported torch. If it starts the training in another process, profile that one"

@@ -13,6 +13,7 @@ from proflaunch.analysis.rank import summarise_rank
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError
 from proflaunch.flows.gather import Outcome, Reduced, gather
+from proflaunch.runs.frozen import WatchedThread
 from proflaunch.traces.sources import OnProgress, TraceSource, read_timeline
 
 _PROGRESS_INTERVAL_S = 0.1
@@ -71,7 +72,7 @@ def _in_turn(sources: Sequence[TraceSource], options: Options, show_progress: Ca
 def _start_method() -> Literal["fork", "spawn"] | None:
     """None where workers cannot be started safely."""
     # Forking saves each worker its imports, but fsspec's remote file systems have threads that it would break.
-    if threading.active_count() == 1:
+    if threading.active_count() == 1 + isinstance(threading.current_thread(), WatchedThread):
         return "fork"
     # A spawned worker runs the main file again, which only our own is sure to bear.
     main = getattr(sys.modules["__main__"], "__file__", None)
@@ -89,8 +90,11 @@ def _in_processes(
     with ProcessPoolExecutor(workers, context, _start_worker, (counter,)) as pool:
         futures = [pool.submit(_reduce_in_worker, source, options) for source in sources]
         try:
-            while wait(futures, _PROGRESS_INTERVAL_S).not_done:
-                show_progress(counter.value)
+            interval_s, shown = _PROGRESS_INTERVAL_S, 0
+            while wait(futures, interval_s).not_done:
+                # Ever more rarely while nothing is read, or our own polling would hide a frozen disk.
+                interval_s = _PROGRESS_INTERVAL_S if counter.value != shown else interval_s * 1.5
+                show_progress(shown := counter.value)
             return [future.result() for future in futures]
         except BrokenExecutor as error:
             if workers == 1:

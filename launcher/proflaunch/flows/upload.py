@@ -54,8 +54,12 @@ class Uploader:
     def start(self) -> None:
         self._thread.start()
 
-    def finish(self) -> None:
+    def stop(self) -> None:
         self._ended.set()
+
+    def finish(self) -> None:
+        """Stops it, and waits for the upload that is under way."""
+        self.stop()
         if self._thread.is_alive():
             self._thread.join()
 

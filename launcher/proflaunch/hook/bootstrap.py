@@ -12,6 +12,7 @@ if __name__ == "__main__" and _PATH_IS_SET:
 import builtins  # noqa: E402
 import os  # noqa: E402
 from collections.abc import Callable  # noqa: E402
+from contextlib import suppress  # noqa: E402
 from importlib.machinery import BuiltinImporter, SourceFileLoader  # noqa: E402
 from types import ModuleType, TracebackType  # noqa: E402
 from typing import Any  # noqa: E402
@@ -44,7 +45,8 @@ def _arm_hook(spool: str) -> Callable[[BaseException | None], None]:
 
         return Guest(spool).note_exit
     except Exception as error:
-        print(f"proflaunch: this rank runs without profiling: {error!r}", file=sys.stderr)
+        with suppress(OSError):
+            os.write(2, f"proflaunch: this rank runs without profiling: {error!r}\n".encode())
         return lambda _error: None
 
 

@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from proflaunch.hook.layout import group_name
 from proflaunch.hook.patches import FAILED, Patches, close_range, open_range
+from proflaunch.hook.torch_compat import CALL_KERNEL, HAS_KERNEL, WORK
 from proflaunch.runs import marks
 
 # Classes are patched, not torch.distributed's functions, which frameworks bind to their own names at import.
@@ -77,7 +78,8 @@ class CollectiveRanges:
         self._awaited: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._awaited_storage: dict[int, str] = {}
         self._watch_groups()
-        patches.guest.attempt("watching functional collectives", self._watch_functional)
+        if CALL_KERNEL.find() and HAS_KERNEL.find():
+            patches.guest.attempt("watching functional collectives", self._watch_functional)
 
     def _watch_groups(self) -> None:
         around = self._patches.around
@@ -93,9 +95,9 @@ class CollectiveRanges:
             functools.partial(self._enter_method, "broadcast"),
             self._leave_method,
         )
-        work = torch._C._distributed_c10d.Work
-        around(work, "wait", functools.partial(self._enter_wait, "unknown"), close_range)
-        around(work, "get_future", lambda args, _: self._awaited.get(args[0]), self._note_awaitable)
+        if work := WORK.find():
+            around(work, "wait", functools.partial(self._enter_wait, "unknown"), close_range)
+            around(work, "get_future", lambda args, _: self._awaited.get(args[0]), self._note_awaitable)
         around(torch._C.Future, "then", lambda args, _: self._awaited.get(args[0]), self._note_awaitable)
         around(torch._C, "_collect_all", self._last_awaited, self._note_awaitable)  # under futures.wait_all
         around(torch._C.Future, "wait", functools.partial(self._enter_wait, None), close_range)
@@ -118,7 +120,7 @@ class CollectiveRanges:
         own_kernel = functools.partial(operator.default._op_dk, torch._C.DispatchKey.CompositeExplicitAutograd)
         kernel = self._patches.observed(f"watching {name}", own_kernel, before, after)
         for key in _DISPATCH_KEYS:
-            if not torch._C._dispatch_has_kernel_for_dispatch_key(f"{_FUNCTIONAL_NAMESPACE}::{name}", key):
+            if not HAS_KERNEL.find()(f"{_FUNCTIONAL_NAMESPACE}::{name}", key):
                 library.impl(name, kernel, key)
 
     def _enter_method(self, kind: str, args: tuple[Any, ...], _kwargs: Any) -> _Open:

@@ -26,6 +26,7 @@ UPDATES = (
     f"{_MEGATRON_OPTIMIZERS}:MixedPrecisionOptimizer.step",
     f"{_MEGATRON_OPTIMIZERS}:FP32Optimizer.step",
     "megatron.core.optimizer.layer_wise_optimizer:LayerWiseDistributedOptimizer.step",
+    "megatron.core.optimizer.optimizer_cuda_graph:OptimizerCudaGraphWrapper.__call__",
     "torchtitan.components.optimizer:OptimizersContainer.step",
     "torchtitan.components.optim:Optim.step",
 )

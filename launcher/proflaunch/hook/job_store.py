@@ -7,17 +7,18 @@ from typing import Any
 import torch.distributed as dist
 
 from proflaunch.hook.layout import is_distributed
+from proflaunch.hook.torch_compat import DEFAULT_STORE
 
 _PATIENCE_S = 300.0
 
 
 def job_store() -> Any:
-    return dist.distributed_c10d._get_default_store()
+    return DEFAULT_STORE.find()()
 
 
 def wait_for_all_ranks() -> None:
     """Keeps this rank's connections open until its peers have saved."""
-    if not is_distributed():
+    if not is_distributed() or not DEFAULT_STORE.find():
         return
     deadline = time.monotonic() + _PATIENCE_S
     with suppress(RuntimeError):  # a store hosted by a rank goes when that rank does

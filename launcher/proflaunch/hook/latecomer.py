@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from proflaunch.hook.imports import ImportWatcher
+from proflaunch.hook.plan import SPOOL_VARIABLE
 
-SPOOL_VARIABLE = "PROFLAUNCH_SPOOL"
 _LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")
 
 
@@ -87,4 +87,5 @@ def _become_a_rank() -> None:
         local_rank = next((os.environ[name] for name in _LOCAL_RANK_VARIABLES if name in os.environ), str(rank))
         Guest(spool, {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": local_rank})
     except Exception as error:
-        print(f"proflaunch: this process runs without profiling: {error!r}", file=sys.stderr)
+        with suppress(OSError):
+            os.write(2, f"proflaunch: this process runs without profiling: {error!r}\n".encode())

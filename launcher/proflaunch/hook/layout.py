@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from proflaunch.hook.frameworks import STATEMENTS, Statement, watch
 from proflaunch.hook.patches import FAILED, Patches
+from proflaunch.hook.torch_compat import GROUP_NAMES
 from proflaunch.runs.record import PIPELINE_LABEL, Group
 
 _MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
@@ -44,8 +45,11 @@ class Layout:
         while self._unfinished_meshes:
             self._note_mesh(self._unfinished_meshes.pop())
         self._record.backend = str(dist.get_backend())
+        if dist.get_world_size() > self._record.world_size and (wrap := self._patches.guest.plan.wrap_command):
+            message = f"the script starts ranks of its own, which are not profiled. To profile all, use: {wrap}"
+            self._patches.guest.warn("rank_missing", message, partial=True)
         groups = {group.name: group for group in self._record.groups}
-        for group, name in dist.distributed_c10d._world.pg_names.items():
+        for group, name in process_groups().items():
             labels = self._labels.get(name, set()) | {getattr(group, "group_desc", "")}
             groups[name] = Group(name, dist.get_process_group_ranks(group), sorted(labels - {"", "undefined"}))
         self._record.groups = list(groups.values())
@@ -56,9 +60,9 @@ class Layout:
         return self._pipeline_ranks or next(named, None)
 
     def shortest_timeout_s(self) -> float:
-        """How long the least patient of this rank's groups waits for it."""
+        """Returns the shortest timeout of this rank's process groups."""
         timeouts = [1800.0]
-        for group in dist.distributed_c10d._world.pg_names if is_distributed() else ():
+        for group in process_groups():
             for device in group._device_types:
                 options = getattr(group._get_backend(device), "options", None)
                 if hasattr(options, "_timeout"):
@@ -114,7 +118,12 @@ def is_distributed() -> bool:
     return bool(dist.is_available() and dist.is_initialized())
 
 
+def process_groups() -> dict[Any, str]:
+    """Returns the name of each group that this rank is in."""
+    return dict(GROUP_NAMES.find() or {}) if is_distributed() else {}
+
+
 def group_name(group: Any) -> str:
     if isinstance(group, str):
         return group
-    return str(dist.distributed_c10d._world.pg_names.get(group) or getattr(group, "group_name", ""))
+    return str((GROUP_NAMES.find() or {}).get(group) or getattr(group, "group_name", ""))

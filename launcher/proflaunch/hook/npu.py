@@ -9,12 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed as dist
-
 from proflaunch.config.schedule import Cycle
 from proflaunch.hook.guest import Guest
-from proflaunch.hook.layout import is_distributed
+from proflaunch.hook.hccl import communicator_names
 from proflaunch.hook.npu_options import NpuOptions
 from proflaunch.hook.open_ranges import OpenRanges
 from proflaunch.hook.patches import Patches
@@ -39,6 +36,8 @@ _OTHER_PROFILERS = {
 class NpuProfiler:
     """Records raw data only. Parsing takes minutes and forks, so the launcher does it after the job."""
 
+    needs_idle_device = True
+
     def __init__(self, guest: Guest, cycle: Cycle) -> None:
         self._guest = guest
         self._cycle = cycle
@@ -62,9 +61,13 @@ class NpuProfiler:
             self._end_ranges()
             self._profiler.step()
 
-    def stop(self) -> None:
+    def end_steps(self) -> None:
         self._end_ranges()
         self._patches.remove()
+        if step_range := getattr(self._profiler, "step_rec_fn", None):
+            step_range.__exit__(None, None, None)
+
+    def stop(self) -> None:
         if self._step == self._cycle.end - 1:
             self._profiler.step()  # the schedule's own end; stop() alone would complain
         self._profiler.stop()
@@ -76,10 +79,12 @@ class NpuProfiler:
             with suppress(OSError):
                 self._folder.rmdir()
 
-    def export(self) -> Path:
-        if not self._capture or not any(self._capture.glob("profiler_info*.json")):
+    def export(self) -> None:
+        if not self.exported():
             raise OSError("torch_npu.profiler saved no capture; its own messages are in the job's output")
-        return self._capture
+
+    def exported(self) -> Path | None:
+        return self._capture if self._capture and any(self._capture.glob("profiler_info*.json")) else None
 
     def _build(self, api: Any) -> Any:
         profile, cycle, options = self._guest.plan.profile, self._cycle, NpuOptions(self._guest, api)
@@ -116,23 +121,11 @@ class NpuProfiler:
         """torch_npu's own table is absent in old releases, and never has a mesh's names."""
         recorded = {group.name: group for group in self._guest.record.groups}
         table = Communicators()
-        for group, name in dist.distributed_c10d._world.pg_names.items() if is_distributed() else ():
-            communicator, label = _hccl_names(group)
-            if communicator and name in recorded:
+        for name, (communicator, label) in communicator_names().items():
+            if name in recorded:
                 labels = recorded[name].labels + ([label] if label else [])
                 table.groups[communicator] = Group(name, recorded[name].ranks, labels)
         write_json(capture / COMMUNICATORS_FILE, table)
-
-
-def _hccl_names(group: Any) -> tuple[str, str]:
-    """The communicator's name, and the label that a framework such as MindSpeed gave it."""
-    try:
-        backend = group._get_backend(torch.device("npu"))
-        # Without init_comm=False, asking would create the communicator, which is a collective.
-        name = backend.get_hccl_comm_name(dist.get_rank(), init_comm=False)
-    except (RuntimeError, AttributeError, TypeError):  # not HCCL, or a release that cannot be asked safely
-        return "", ""
-    return name, getattr(getattr(backend, "options", None), "hccl_config", {}).get("group_name", "")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from proflaunch.hook.patches import Patches
+from proflaunch.hook.torch_compat import PROFILER_ENABLED
 
 
 class OtherProfilers:
@@ -25,7 +26,8 @@ class OtherProfilers:
         )
 
     def any_runs(self) -> bool:
-        return bool(self._running or torch._C._autograd._profiler_enabled())
+        is_enabled = PROFILER_ENABLED.find()
+        return bool(self._running or (is_enabled and is_enabled()))
 
     @contextmanager
     def starting_ours(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ from proflaunch.runs import marks
 
 
 class PassRanges:
-    def __init__(self, patches: Patches, engine_type: type) -> None:
+    def __init__(self, patches: Patches, engine_type: type | None) -> None:
         self._record = patches.guest.record
         self._guest = patches.guest
         watches_modules = _may_watch_modules(self._guest)
@@ -32,7 +32,8 @@ class PassRanges:
         self._backward_passes_per_step: list[int] = []
         if watches_modules:
             patches.around(torch.nn.Module, "__call__", self._enter_module, self._leave_module)
-        patches.around(engine_type, "run_backward", self._enter_backward, self._leave_backward)
+        if engine_type:
+            patches.around(engine_type, "run_backward", self._enter_backward, self._leave_backward)
         for place in (*UPDATES, *OPTIMIZER_WORK):
             watch_if_imported(patches, place, self._enter_optimizer, self._leave_optimizer)
 

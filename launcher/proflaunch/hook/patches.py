@@ -9,6 +9,15 @@ from typing import Any, TypeVar
 import torch
 
 from proflaunch.hook.guest import Guest
+from proflaunch.hook.torch_compat import (
+    CLOSE_RANGE,
+    FRAME_ACTION,
+    FRAME_STRATEGY,
+    IS_COMPILING,
+    OPEN_RANGE,
+    SET_EVAL_FRAME,
+    SKIP_CODE,
+)
 
 T = TypeVar("T")
 Before = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -18,8 +27,8 @@ After = Callable[[Any, Any], object]
 
 FAILED = object()
 
-_eval_frame = torch._C._dynamo.eval_frame
-_is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+_set_eval_frame = SET_EVAL_FRAME.find() or (lambda _callback: None)
+_is_compiling = IS_COMPILING.find() or (lambda: False)
 
 
 class Patches:
@@ -70,11 +79,11 @@ class Patches:
 
     def run(self, purpose: str, action: Callable[..., T], *arguments: Any) -> T | None:
         """Runs our code with torch.compile's frame evaluation off."""
-        previous = _eval_frame.set_eval_frame(None)
+        previous = _set_eval_frame(None)
         try:
             return self.guest.attempt(purpose, action, *arguments)
         finally:
-            _eval_frame.set_eval_frame(previous)
+            _set_eval_frame(previous)
 
     def when_imported(self, module: str, patch: Callable[[Any], object]) -> None:
         self.guest.imports.when_imported(
@@ -110,19 +119,19 @@ class Patches:
 
 def _never_compile(function: Any) -> None:
     """Keeps torch.compile from taking this code as a frame of its own. Its callees are still compiled."""
-    code = function.__code__
-    if hasattr(_eval_frame, "set_code_exec_strategy"):
-        action = _eval_frame._FrameAction
-        _eval_frame.set_code_exec_strategy(code, _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT))
-    else:
-        _eval_frame.skip_code(code)
+    skip = SKIP_CODE.find()
+    if skip and skip.__name__ == "skip_code":
+        skip(function.__code__)
+    elif skip and (action := FRAME_ACTION.find()) and (strategy := FRAME_STRATEGY.find()):
+        skip(function.__code__, strategy(action.SKIP, action.DEFAULT))
 
 
 _never_compile(Patches.run)
 
 # Unlike record_function these bypass the dispatcher, where selective checkpointing would see them.
-open_range: Callable[[str], Any] = torch._C._autograd._record_function_with_args_enter
-_close_range = torch._C._autograd._record_function_with_args_exit
+open_range: Callable[[str], Any] = OPEN_RANGE.find()
+_close_range = CLOSE_RANGE.find()
+CAN_MARK = bool(OPEN_RANGE.find() and _close_range)
 
 
 def close_range(handle: Any, _result: Any = None) -> None:

@@ -1,6 +1,7 @@
 """What the launcher tells the ranks, through a file in the spool."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +9,15 @@ from proflaunch.config.npu import NpuConfig
 from proflaunch.config.schema import ProfileConfig, StepConfig
 
 PLAN_FILE = "plan.json"
+SPOOL_VARIABLE = "PROFLAUNCH_SPOOL"
+SITE_FOLDER = Path(os.path.abspath(__file__)).with_name("site")
 
 
 @dataclass
 class Plan:
     profile: ProfileConfig
     dims: dict[str, int]
+    wrap_command: str | None = None  # under `run`: the line that also profiles ranks that the script starts
 
 
 def read_plan(spool: Path) -> Plan:
@@ -21,3 +25,8 @@ def read_plan(spool: Path) -> Plan:
     profile = plan["profile"]
     profile.update(step=StepConfig(**profile["step"]), npu=NpuConfig(**profile["npu"]))
     return Plan(**plan | {"profile": ProfileConfig(**profile)})
+
+
+def site_variables(spool: Path, python_path: str | None) -> dict[str, str]:
+    """Returns the variables that load the hook into a Python process through our sitecustomize."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(SITE_FOLDER), python_path))), SPOOL_VARIABLE: str(spool)}

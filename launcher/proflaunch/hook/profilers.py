@@ -1,7 +1,8 @@
 """Chooses the device to profile, and drives its profiler through one cycle."""
 
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 
@@ -9,7 +10,7 @@ from proflaunch.config.schedule import Cycle
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.hook.guest import Guest
 from proflaunch.hook.open_ranges import OpenRanges
-from proflaunch.hook.patches import Patches, close_range, open_range
+from proflaunch.hook.patches import CAN_MARK, Patches, close_range, open_range
 
 _RECORDING_OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
@@ -17,14 +18,22 @@ _RECORDING_OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flo
 class Profiler(Protocol):
     """One cycle of a back end's profiler. Building it starts the warm-up."""
 
+    needs_idle_device: bool  # whether `stop` waits for the device, with no limit
+
     def begin_step(self, step: int) -> None:
         """Called as each step of the cycle begins, warm-up steps included."""
 
-    def stop(self) -> None:
-        """Ends the cycle, early or on time."""
+    def end_steps(self) -> None:
+        """Ends the last step, early or on time."""
 
-    def export(self) -> Path:
+    def stop(self) -> None:
+        """Stops recording."""
+
+    def export(self) -> None:
         """Puts the trace on disk, within the rank's folder."""
+
+    def exported(self) -> Path | None:
+        """Returns the trace, if it is on disk."""
 
 
 def resolve_device(guest: Guest) -> str:
@@ -74,7 +83,9 @@ class TorchProfiler:
         activities = [activity["CPU"]] * on_host + [activity["CUDA"]] * on_device
         self._path = guest.folder / f"rank{guest.record.rank}.step{cycle.first_kept}.pt.trace.json"
         self._first_kept = cycle.first_kept
-        self._step_range: Any = None
+        self._has_started = False
+        self._step_range = ExitStack()
+        self.needs_idle_device = bool(on_device and torch.version.hip)  # ROCm's tracer synchronizes as it stops
         # Only those that are on, since newer releases complain of with_modules even when it is off.
         options = {name: True for name, is_on in recording_options(profile).items() if is_on}
         self._profiler = profiler_type(activities=activities, **options)
@@ -86,23 +97,33 @@ class TorchProfiler:
         if step < self._first_kept:
             return
         self._start_or_end_step()
-        self._step_range = open_range(f"ProfilerStep#{step}")
+        if CAN_MARK:
+            self._step_range.callback(close_range, open_range(f"ProfilerStep#{step}"))
+        else:
+            self._step_range.enter_context(torch.profiler.record_function(f"ProfilerStep#{step}"))
 
-    def stop(self) -> None:
+    def end_steps(self) -> None:
         self._start_or_end_step()  # torch cannot stop a profiler that has only warmed up
         # A range that began under this profiler and ends under the next writes to freed memory in many releases.
         self._patches.run("ending the step's ranges", self._ranges.end_all, None)
         self._patches.remove()
+
+    def stop(self) -> None:
+        # Otherwise torch would synchronize the current GPU with no time limit, and not stop if that raised.
+        inner = self._profiler.profiler
+        inner.use_device, inner.use_cuda = None, False
         self._profiler.stop_trace()
 
-    def export(self) -> Path:
+    def export(self) -> None:
         self._profiler.export_chrome_trace(str(self._path))
-        if not self._path.exists():  # Kineto only logs its failures
+        if not self.exported():  # Kineto only logs its failures
             raise OSError(f"the profiler did not write {self._path}; the disk may be full")
-        return self._path
+
+    def exported(self) -> Path | None:
+        return self._path if self._path.exists() else None
 
     def _start_or_end_step(self) -> None:
-        if self._step_range is None:
+        self._step_range.close()
+        if not self._has_started:
+            self._has_started = True
             self._profiler.start_trace()
-        else:
-            close_range(self._step_range)

@@ -9,11 +9,12 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from proflaunch.hook.frameworks import UPDATES, find_owner, watch
+from proflaunch.hook.graphs import Graphs
 from proflaunch.hook.latecomer import missed
 from proflaunch.hook.patches import FAILED, Patches
+from proflaunch.hook.torch_compat import ENGINE, TRACING_CONTEXT
 
-# Before torch 2.2, `get` is the one that returns None outside compilation.
-_tracing_context = getattr(torch._guards.TracingContext, "try_get", torch._guards.TracingContext.get)
+_tracing_context = TRACING_CONTEXT.find() or (lambda: None)
 
 
 class StepFinder:
@@ -21,15 +22,16 @@ class StepFinder:
 
     An optimizer step counts only if a backward pass has ended since the last one counted. So chained and
     sharded optimizers, which step several times an iteration, count once. Where a framework has an update of
-    its own round torch's, that counts instead.
+    its own round torch's, that counts instead. What a graph captures counts at each replay.
     """
 
-    def __init__(self, patches: Patches, on_step: Callable[[int], None]) -> None:
+    def __init__(self, patches: Patches, graphs: Graphs, on_step: Callable[[int], None]) -> None:
         self._patches = patches
         self._guest = patches.guest
         self._record = self._guest.record
         self._config = self._guest.plan.profile.step
         self._on_step = on_step
+        self._run_or_capture = graphs.run_or_capture
         self._source = "function" if self._config.function else self._config.source
         self._has_optimizer = False
         self._function_found = False
@@ -42,7 +44,8 @@ class StepFinder:
         self.counted_backward_passes = False
 
         self.engine_type = _replace_engine()
-        patches.around(self.engine_type, "run_backward", self._enter_backward, self._leave_backward)
+        if self.engine_type:
+            patches.around(self.engine_type, "run_backward", self._enter_backward, self._leave_backward)
         patches.around(torch.optim.Optimizer, "__init__", after=self._optimizer_built)
         if self._source in ("auto", "optimizer"):
             for place in UPDATES:
@@ -98,7 +101,11 @@ class StepFinder:
     def _optimizer_stepped(self) -> None:
         if self._backward_depth:
             self._stepped_in_backward = True
-        elif self._gate_open and not self._in_update:
+        elif not self._in_update:
+            self._run_or_capture(self._count_optimizer_step)
+
+    def _count_optimizer_step(self) -> None:
+        if (self._gate_open or not self.engine_type) and not self._in_update:
             self._gate_open, self._last_update = False, ()
             self._count()
 
@@ -113,8 +120,12 @@ class StepFinder:
 
     def _leave_update(self, update: tuple[int, ...], result: Any) -> None:
         self._in_update = False
-        # The same update again is a new step even with no backward pass seen: a CUDA graph replays it unseen.
-        if result is not FAILED and (self._gate_open or update == self._last_update):
+        if result is not FAILED:
+            self._run_or_capture(lambda: self._count_update(update))
+
+    def _count_update(self, update: tuple[int, ...]) -> None:
+        # The same update again is a new step even with no backward pass seen: another library's graph may replay it.
+        if not self._in_update and (self._gate_open or update == self._last_update or not self.engine_type):
             self._gate_open, self._last_update = False, update
             self._count()
 
@@ -126,8 +137,13 @@ class StepFinder:
 
     def _leave_backward(self, _state: Any, result: Any) -> None:
         self._backward_depth -= 1
-        if self._backward_depth or result is FAILED:
-            return
+        if not self._backward_depth and result is not FAILED:
+            stepped, self._stepped_in_backward = self._stepped_in_backward, False
+            self._run_or_capture(lambda: self._count_backward(stepped))
+
+    def _count_backward(self, has_stepped: bool) -> None:
+        if self._backward_depth:
+            return  # a graph replayed within the script's own backward pass
         self._record.backward_passes += 1
         if self._source == "function":
             if self._find_function():
@@ -135,8 +151,8 @@ class StepFinder:
         elif self._source == "auto" and not self._has_optimizer:
             self.counted_backward_passes = True
             self._count()
-        elif self._source == "backward" or self._stepped_in_backward:
-            self._stepped_in_backward, self._last_update = False, ()
+        elif self._source == "backward" or has_stepped:
+            self._last_update = ()
             self._count()
         else:
             self._gate_open = True
@@ -152,12 +168,18 @@ class StepFinder:
         owner, name = find_owner(*self._function_place())
         self._function_found = hasattr(owner, name)
         if self._function_found:
-            self._patches.around(owner, name, after=lambda _args, result: None if result is FAILED else self._count())
+            self._patches.around(owner, name, after=self._leave_function)
         return self._function_found
 
+    def _leave_function(self, _args: Any, result: Any) -> None:
+        if result is not FAILED:
+            self._run_or_capture(self._count)
 
-def _replace_engine() -> type:
+
+def _replace_engine() -> type | None:
     """Puts in an engine whose `run_backward` can be patched. Megatron calls that directly."""
-    engine_type = type("Engine", (type(torch.autograd.Variable._execution_engine),), {})
+    if (engine := ENGINE.find()) is None:
+        return None
+    engine_type = type("Engine", (type(engine),), {})
     torch.autograd.Variable._execution_engine = engine_type()
     return engine_type

@@ -1,30 +1,38 @@
 """Saves an open window when the rank is told to end, and then lets it end as it would have."""
 
+import ctypes
 import importlib
 import os
 import signal
-import socket
-import threading
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import torch.distributed as dist
+from proflaunch.hook.abort import abort_collectives
+from proflaunch.hook.background import start_thread
+from proflaunch.hook.threads import is_main_thread
 
-_signal: Any = importlib.import_module("_signal")  # what signal.signal calls, however a script has imported that
+_signal: Any = importlib.import_module("_signal")  # what the signal module calls, however a script has imported that
+_set_handler, _get_handler = _signal.signal, _signal.getsignal
+# Sees a handler that was installed in C, such as faulthandler's, which Python reports as the default action.
+_native_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 
 # A scheduler's warnings end a script that has no handler for them, just as SIGTERM does.
-_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-# How long the main thread gets to reach the handler, before and after its collectives are broken.
-_PATIENCE_S = 3.0
-_LAST_CHANCE_S = 10.0
+_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# Counted from the signal: when to abort the collectives, and when to end a main thread that is stuck, or is saving.
+_ABORT_S, _STUCK_LIMIT_S, _SAVING_LIMIT_S = 3.0, 13.0, 25.0
+_POLL_INTERVAL_S = 0.1
+_DEFAULT_RESTORED = 128  # added to a signal's number, in the pipe of signals received
 
 
 class Termination:
     """Handles the signals while armed. A script with a handler of its own keeps it, and we save at its exit.
 
     Such a handler often ends by restoring the default action and raising the signal again, which skips atexit.
-    So while armed, we also stand in for a default action that the script restores.
+    So while armed, we also take the place of a default action that the script restores. To the script, our handler
+    always looks like the default action.
     """
 
     def __init__(self, save: Callable[[], object]) -> None:
@@ -32,26 +40,31 @@ class Termination:
         self._handler = self._on_signal  # one object, so that it can be recognised
         self._postponing = False
         self._received: int | None = None
-        self._handled = threading.Event()
+        self._is_armed = False
         self._wakeup_fd: int | None = None
-        self._set_handler: Any = None  # the interpreter's own, while we are in its place
-        self._scripts_own: set[int] = set()
+        self._pythons_handler: int | None = None  # the C function behind every Python handler
+        self._unread_restores: Counter[int] = Counter()
         os.register_at_fork(after_in_child=self._restore)
 
+    @property
+    def is_ending(self) -> bool:
+        return self._received is not None
+
     def arm(self) -> None:
-        if not _on_main_thread():
+        if not is_main_thread() or self._is_armed:
             return
-        for number in _SIGNALS:
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, self._handler)
-        if self._set_handler is None:
-            self._set_handler, _signal.signal = _signal.signal, self._stand_in_for_default
         if self._wakeup_fd is None:
             reader, self._wakeup_fd = os.pipe()
             os.set_blocking(self._wakeup_fd, False)
-            threading.Thread(target=self._watch, args=(reader,), name="proflaunch", daemon=True).start()
+            start_thread(lambda: self._watch(reader))
         if (scripts_own := signal.set_wakeup_fd(self._wakeup_fd)) != -1:
             signal.set_wakeup_fd(scripts_own)
+            return  # we would not hear of a signal while the main thread is stuck, and so could not end the process
+        self._is_armed = True
+        for number in _SIGNALS:
+            if _native_handler(number) is None:
+                self._install(number)
+        _signal.signal, _signal.getsignal = self._set_for_script, self._get_for_script
 
     def disarm(self) -> None:
         # Slurm and torchrun each send a SIGTERM, and the second must not cut the saving short.
@@ -69,29 +82,39 @@ class Termination:
             if self._received is not None and not outer:
                 self._save_and_end(self._received)
 
+    def _install(self, number: int) -> Any:
+        previous = _set_handler(number, self._handler)
+        self._pythons_handler = _native_handler(number)
+        return previous
+
     def _restore(self) -> None:
-        if self._wakeup_fd is None or not _on_main_thread():
+        if not self._is_armed or not is_main_thread():
             return
-        if self._set_handler:
-            _signal.signal, self._set_handler = self._set_handler, None
-        for number in filter(self._is_armed, _SIGNALS):
-            signal.signal(number, signal.SIG_DFL)
+        self._is_armed = False
+        _signal.signal, _signal.getsignal = _set_handler, _get_handler
+        for number in filter(self._handles, _SIGNALS):
+            _set_handler(number, _signal.SIG_DFL)
         if (current := signal.set_wakeup_fd(-1)) != self._wakeup_fd:
             signal.set_wakeup_fd(current)
 
-    def _stand_in_for_default(self, number: int, handler: Any) -> Any:
-        if number in _SIGNALS and handler == signal.SIG_DFL:
-            self._scripts_own.add(number)
-            handler = self._handler
-        return self._set_handler(number, handler)
+    def _set_for_script(self, number: int, handler: Any) -> Any:
+        if number in _SIGNALS and handler == signal.SIG_DFL and self._wakeup_fd is not None:
+            # Signals that are in the pipe ahead of this mark went to the script's handler.
+            self._unread_restores[number] += 1
+            with suppress(OSError):
+                os.write(self._wakeup_fd, bytes([_DEFAULT_RESTORED + number]))
+            previous = self._install(number)
+        else:
+            previous = _set_handler(number, handler)
+        return _signal.SIG_DFL if previous is self._handler else previous
 
-    def _is_armed(self, number: int) -> bool:
-        return signal.getsignal(number) is self._handler
+    def _get_for_script(self, number: int) -> Any:
+        return _signal.SIG_DFL if (handler := _get_handler(number)) is self._handler else handler
+
+    def _handles(self, number: int) -> bool:
+        return _get_handler(number) is self._handler and _native_handler(number) == self._pythons_handler
 
     def _on_signal(self, number: int, _frame: Any) -> None:
-        if not self._is_armed(number):
-            return  # called in turn by a handler that the script has set since; the ending is its choice
-        self._handled.set()
         self._received = self._received or number
         if not self._postponing:
             self._save_and_end(self._received)
@@ -101,34 +124,28 @@ class Termination:
         try:
             self._save()
         finally:
-            if _on_main_thread():
-                self._restore()
+            if is_main_thread():
+                _set_handler(number, _signal.SIG_DFL)
                 os.kill(os.getpid(), number)
             os._exit(128 + number)
 
     def _watch(self, reader: int) -> None:
-        """Python runs a handler only on the main thread, which may be stuck in a collective for good."""
-        while not self._is_armed(number := os.read(reader, 1)[0]) or number in self._scripts_own:
-            pass  # a script that handles the signal needs its collectives for the checkpoint
-        if self._handled.wait(_PATIENCE_S) or self._postponing:
-            return
-        threading.Thread(target=_break_collectives, daemon=True).start()
-        if not self._handled.wait(_LAST_CHANCE_S):
-            os._exit(128 + number)
+        """Ends the process in time. Python runs a handler only on the main thread, which may be stuck for good."""
+        number = self._next_signal(reader)
+        # Polls are counted, not timed: an export holds the GIL for as long as it takes, and is not stuck.
+        for poll in range(round(_SAVING_LIMIT_S / _POLL_INTERVAL_S)):
+            time.sleep(_POLL_INTERVAL_S)
+            if self._received is None and poll * _POLL_INTERVAL_S >= _ABORT_S:
+                abort_collectives()
+                if poll * _POLL_INTERVAL_S >= _STUCK_LIMIT_S and not self._postponing:
+                    break
+        os._exit(128 + number)
 
-
-def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
-
-
-def _break_collectives() -> None:
-    """Makes every wait of this dying process fail, which returns the main thread to Python."""
-    # gloo cannot be aborted, but it fails when its connections close.
-    for descriptor in os.listdir("/proc/self/fd"):
-        with suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:"):
-                with socket.socket(fileno=os.dup(int(descriptor))) as connection:
-                    if connection.family != socket.AF_UNIX and connection.getpeername():
-                        connection.shutdown(socket.SHUT_RDWR)
-    with suppress(Exception):
-        dist.distributed_c10d._abort_process_group()
+    def _next_signal(self, reader: int) -> int:
+        """Skips signals that the script handles, since it needs its collectives for the checkpoint."""
+        while True:
+            number = os.read(reader, 1)[0]
+            if number > _DEFAULT_RESTORED:
+                self._unread_restores[number - _DEFAULT_RESTORED] -= 1
+            elif self._handles(number) and not self._unread_restores[number]:
+                return number

@@ -2,12 +2,16 @@
 
 import json
 import math
+import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import median
 
 import torch.distributed as dist
 
 from proflaunch.config.schedule import Cycle, cycle_from
+from proflaunch.hook.background import start_thread
 from proflaunch.hook.guest import Guest
 from proflaunch.hook.job_store import job_store
 from proflaunch.hook.layout import is_distributed
@@ -15,6 +19,7 @@ from proflaunch.runs.windows import TRIGGERS_FOLDER
 
 _LOOKS_PER_SECOND = 1000  # by all ranks together; NCCL's watchdog asks the same store once a second from every rank
 _LOOKS_OF_NOTICE = 3
+_LIST_INTERVAL_S = 0.5
 
 
 class Triggers:
@@ -26,13 +31,15 @@ class Triggers:
         self.store_has_failed = False
         self._last_number = 0
         self.interval_s = max(1.0, guest.record.world_size / _LOOKS_PER_SECOND)
+        self._requested: list[int] = []
+        start_thread(self._list_requests)
 
     def look(self, step: int, step_times_s: Sequence[float]) -> Cycle | None:
         """If there is a new trigger, enters its window."""
         follows = self._guest.record.rank > 0 and is_distributed()
         try:
             window = self._read_choice() if follows else self._choose(step, step_times_s)
-        except RuntimeError:
+        except (RuntimeError, TypeError):  # the store has gone, or this torch cannot reach it
             self.store_has_failed = True  # asking again might stall every step for the store's timeout
             raise
         if window is None:
@@ -44,6 +51,13 @@ class Triggers:
             return None  # this rank has missed it, which the merge reports
         self._guest.enter_window(self._last_number)
         return cycle
+
+    def _list_requests(self) -> None:
+        """Reads the spool on a thread of its own, so that a frozen disk does not stall training."""
+        while True:
+            with suppress(OSError, ValueError):
+                self._requested = [int(name) for name in os.listdir(self._guest.spool / TRIGGERS_FOLDER)]
+            time.sleep(_LIST_INTERVAL_S)
 
     @property
     def _key(self) -> str:
@@ -58,8 +72,7 @@ class Triggers:
         return number, start
 
     def _choose(self, step: int, step_times_s: Sequence[float]) -> tuple[int, int] | None:
-        numbers = (int(path.name) for path in (self._guest.spool / TRIGGERS_FOLDER).glob("*"))
-        number = min((each for each in numbers if each > self._last_number), default=None)
+        number = min((each for each in self._requested if each > self._last_number), default=None)
         if number is None or not step_times_s:
             return None
         has_peers = is_distributed() and dist.get_world_size() > 1

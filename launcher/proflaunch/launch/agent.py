@@ -16,10 +16,13 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from proflaunch.hook.background import SPOOL_TIMEOUT_S, Worker
 from proflaunch.launch.signals import WARNING_SIGNALS, scheduler_signals_everyone
+from proflaunch.runs.ending import process_end
 from proflaunch.runs.meeting import FAILURES_FILE, MEETING_FILE, Meeting, read_meeting
 from proflaunch.runs.record import write_json
 
@@ -42,28 +45,30 @@ def main() -> int:
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    _meet_at_each_rendezvous(spool, agents)
+    disk = Worker()  # a spool that is full or frozen must not stop torchrun
+    _meet_at_each_rendezvous(spool, agents, disk)
     try:
         run.main()
     except ChildFailedError as error:
         failures = [(rank, failure.exitcode) for rank, failure in error.failures.items()]
-        with suppress(OSError):  # a full disk
-            (spool / f"{FAILURES_FILE}.tmp").write_text(json.dumps(failures))
-            (spool / f"{FAILURES_FILE}.tmp").replace(spool / FAILURES_FILE)
-        return 1
+        disk.submit(lambda: write_json(spool / FAILURES_FILE, failures)).wait(SPOOL_TIMEOUT_S)
+        return process_end("a rank", failures[0][1]).status or 1  # for a launcher that cannot read that file
     except SignalException as error:
         return 128 + int(error.sigval)
     return 0
 
 
-def _meet_at_each_rendezvous(spool: Path, agents: list[Any]) -> None:
+def _meet_at_each_rendezvous(spool: Path, agents: list[Any], disk: Worker) -> None:
     from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
 
     assign_ranks = getattr(SimpleElasticAgent, "_assign_worker_ranks", None)
     if assign_ranks is None:
         return  # the scheduler's job id or output.name must then do
 
-    known = read_meeting(spool)  # once: a restart must not depend on our files
+    reading = disk.submit(lambda: read_meeting(spool))  # once: a restart must not depend on our files
+    if not reading.wait(SPOOL_TIMEOUT_S) or reading.error:
+        return
+    known: Meeting = reading.result
 
     def assign_and_meet(agent: Any, store: Any, node_rank: int, nodes: int, *rest: Any, **options: Any) -> Any:
         nonlocal known
@@ -79,8 +84,7 @@ def _meet_at_each_rendezvous(spool: Path, agents: list[Any]) -> None:
         name, token, agreed_attempt = json.loads(store.compare_set(_STORE_KEY, "", proposal))
         # A static rendezvous keeps its store through a restart, and with it the first attempt's number.
         known = Meeting(name, token, node_rank, nodes, max(attempt, agreed_attempt))
-        with suppress(OSError):
-            write_json(spool / MEETING_FILE, known)
+        disk.submit(partial(write_json, spool / MEETING_FILE, known)).wait(SPOOL_TIMEOUT_S)
         return workers
 
     SimpleElasticAgent._assign_worker_ranks = assign_and_meet

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,9 +16,9 @@ def scheduler_signals_everyone() -> bool:
 
 
 @contextmanager
-def handling(signals: tuple[signal.Signals, ...], handler: Any) -> Iterator[None]:
+def handling(signals: Iterable[int], handler: Any, even_if_ignored: bool = False) -> Iterator[None]:
     """Signals that we were started ignoring, as under nohup, stay ignored."""
-    wanted = [number for number in signals if signal.getsignal(number) is not signal.SIG_IGN]
+    wanted = [number for number in signals if even_if_ignored or signal.getsignal(number) is not signal.SIG_IGN]
     previous = {number: signal.signal(number, handler) for number in wanted}
     try:
         yield

@@ -4,25 +4,38 @@ import os
 import secrets
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from proflaunch.config.schema import OutputConfig
 from proflaunch.errors import Notice, UsageError
+from proflaunch.runs.frozen import FrozenError, unless_frozen
 from proflaunch.runs.patience import StorageError, describe
 from proflaunch.runs.spool import spool_parent
 from proflaunch.runs.storage import Location
 from proflaunch.runs.stores import S3
 
+T = TypeVar("T")
+
 _CHECK_TIMEOUT_S = 15.0
 _ROOMY_MB = 2000  # a node's traces of a large model
+
+
+def before_launch(work: Callable[[], T], output: OutputConfig, keys: str = "output.dir") -> T:
+    """Returns what `work` returns. Refuses the launch if the disk that `keys` names is frozen."""
+    try:
+        return unless_frozen(work, f"the disk of {keys}", output.timeout_s)
+    except FrozenError as error:
+        raise UsageError(f"{error}. Choose another, or raise output.timeout_s.") from None
 
 
 def check_storage(output: OutputConfig, may_write: bool = True) -> None:
     folder = Location.of(output.dir, min(output.timeout_s, _CHECK_TIMEOUT_S))
     if folder.is_local:
-        _check_local(Path(folder.path), "output.dir")
+        before_launch(lambda: _check_local(Path(folder.path), "output.dir"), output)
         return
     probe = folder / f".proflaunch-check-{secrets.token_hex(8)}"
     try:
@@ -42,8 +55,8 @@ def check_storage(output: OutputConfig, may_write: bool = True) -> None:
 
 
 def check_spool(output: OutputConfig) -> list[Notice]:
-    parent = spool_parent(output.spool_dir)
-    free_mb = _check_local(parent, "output.spool_dir")
+    parent = before_launch(lambda: spool_parent(output.spool_dir), output, "output.spool_dir")
+    free_mb = before_launch(lambda: _check_local(parent, "output.spool_dir"), output, "output.spool_dir")
     found = f"the ranks write their traces to {parent}, which has {free_mb} MB free"
     advice = "Name a larger local disk with output.spool_dir"
     if free_mb < output.min_spool_mb:

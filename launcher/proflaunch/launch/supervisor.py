@@ -1,106 +1,93 @@
-"""Runs a command to its end: passes signals on, leaves no process behind, and finds the job's true status."""
+"""Runs torchrun to its end: passes signals on, and finds the job's true status."""
 
 import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Protocol
 
 from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
+from proflaunch.launch.spool_watcher import SpoolWatcher
+from proflaunch.launch.witness import POLL_INTERVAL_S, Witness
 from proflaunch.runs.ending import JobEnd, first_failure, process_end, signal_name
-from proflaunch.runs.processes import is_alive
 from proflaunch.runs.spool import Spool
 
-_POLL_INTERVAL_S = 1.0
-_FRESHEN_INTERVAL_S = 3600.0
-_SAVING_TIME_S = 15.0
-_POLLS_WITHOUT_RANKS = 3
+_SHUTDOWN_S = 30.0  # as long as torchrun gives its ranks
+_WITHOUT_RANKS_S = 4.0
 
 
-@dataclass
-class Command:
+class Job(Protocol):
     """What starts the ranks."""
 
-    words: list[str]
-    name: str = "torchrun"
-    environment: Mapping[str, str] | None = None  # None for our own
+    def run(self, watcher: SpoolWatcher) -> JobEnd:
+        """Runs it to its end. This touches no disk, so signals are passed on even if the spool is frozen."""
 
-    @property
-    def is_torchrun(self) -> bool:
-        return self.name == "torchrun"
+    def settle(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
+        """Returns the end as the ranks' files tell it, and whether ranks go on in the background."""
 
 
-def supervise(command: Command, spool: Spool, on_poll: Callable[[], None]) -> JobEnd:
-    passed_on: list[int] = []
-    warned, interrupts = False, 0
-    idle_polls, freshened_at = 0, time.monotonic()
-    # In a session of its own, so that Ctrl-C reaches it once, through us.
-    child = subprocess.Popen(command.words, env=command.environment, start_new_session=True)
+class TorchrunJob:
+    def __init__(self, words: list[str]) -> None:
+        self._words = words
+        self._ended_by: int | None = None
+        self._is_warned = False
+        self._interrupts = 0
 
-    def signal_group(number: int) -> None:
-        with suppress(ProcessLookupError):  # a shell passes nothing on to the torchrun that it runs
-            os.killpg(child.pid, number)
+    def run(self, watcher: SpoolWatcher) -> JobEnd:
+        with closing(Witness()) as witness, handling((*ENDING_SIGNALS, *WARNING_SIGNALS), witness.note):
+            # In a session of its own, so that Ctrl-C reaches it once, through us.
+            self._child = subprocess.Popen(self._words, start_new_session=True, close_fds=False)
+            witness.start(self._words, new_session=True)
+            needed_at = time.monotonic()
+            while self._child.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    self._child.wait(POLL_INTERVAL_S)
+                for number, reached_all in witness.signals():
+                    self._pass_on(number, reached_all)
+                if self._ended_by is None or watcher.any_rank_runs:
+                    needed_at = time.monotonic()
+                elif time.monotonic() - needed_at > _WITHOUT_RANKS_S:
+                    self._child.kill()  # torchrun hears no signal while it waits for the other nodes to finish
+        if self._ended_by:
+            return JobEnd(128 + self._ended_by, f"the job was ended by {signal_name(self._ended_by)}", signalled=True)
+        return replace(process_end("torchrun", self._child.returncode), signalled=self._is_warned)
 
-    def pass_on(number: int, _frame: Any) -> None:
-        nonlocal interrupts
-        interrupts += number == signal.SIGINT
-        # A second signal would interrupt the script's handler. Only SIGHUP may have been taken as no end.
-        may_live_on = passed_on == [signal.SIGHUP] and number != signal.SIGHUP and not command.is_torchrun
-        if not passed_on or may_live_on:
-            passed_on.append(number)
-            signal_group(number)
-        elif interrupts > 1:  # a second Ctrl-C is impatience; a scheduler's second SIGTERM is not
-            signal_group(signal.SIGKILL)
+    def settle(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
+        if self._child.returncode:
+            self._end_orphans(spool)
+        if self._ended_by is None and (failures := spool.failures()):
+            end = replace(first_failure(failures, [rank.record for rank in spool.ranks()]), signalled=end.signalled)
+        return end, False
 
-    def pass_warning_on(number: int, _frame: Any) -> None:
-        nonlocal warned
-        warned = True
-        if not scheduler_signals_everyone():
-            child.send_signal(number)
+    def _pass_on(self, number: int, reached_all: bool) -> None:
+        if number in WARNING_SIGNALS:
+            self._is_warned = True
+            if not scheduler_signals_everyone():
+                self._child.send_signal(number)
+            return
+        self._interrupts += number == signal.SIGINT
+        if self._ended_by is None:  # a second signal would interrupt the script's handler
+            self._ended_by = number
+            if not reached_all:
+                self._child.send_signal(number)
+        elif self._interrupts > 1:  # a second Ctrl-C is impatience; a scheduler's second SIGTERM is not
+            self._child.kill()
 
-    with handling(ENDING_SIGNALS, pass_on), handling(WARNING_SIGNALS, pass_warning_on):
-        while child.poll() is None:
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_POLL_INTERVAL_S)
-            with suppress(Exception):  # only warnings are shown here, and all are shown again at the end
-                if time.monotonic() - freshened_at > _FRESHEN_INTERVAL_S:
-                    freshened_at = time.monotonic()
-                    spool.keep_fresh()
-                on_poll()
-            with suppress(OSError, ValueError):  # trouble with the spool is no reason to abandon the job
-                idle_polls = idle_polls + 1 if passed_on and not _any_rank_runs(spool) else 0
-            if idle_polls > _POLLS_WITHOUT_RANKS and command.is_torchrun:
-                child.kill()  # torchrun hears no signal while it waits for the other nodes to finish
-        if child.returncode or passed_on:
-            _end_survivors(spool, lambda: interrupts > 1)
-    if passed_on:
-        end = JobEnd(128 + passed_on[-1], f"the job was ended by {signal_name(passed_on[-1])}")
-    elif failures := spool.failures():
-        end = first_failure(failures, [rank.record for rank in spool.ranks()])
-    else:
-        end = process_end(command.name, child.returncode)
-    end.signalled = bool(passed_on) or warned
-    return end
+    def _end_orphans(self, spool: Spool) -> None:
+        """Ends ranks that have outlived torchrun, as it would have. What a rank has left behind is not touched."""
+        records = [rank.record for rank in spool.current_ranks()]
 
+        def signal_ranks(number: int) -> None:
+            for record in filter(spool.runs, records):
+                with suppress(OSError):
+                    os.killpg(record.pid, number)  # each leads a group of its own
 
-def _end_survivors(spool: Spool, is_impatient: Callable[[], bool]) -> None:
-    """Ranks lead process groups of their own, which outlive a torchrun that is killed and a rank that crashes."""
-    records = [rank.record for rank in spool.current_ranks()]
-    for record in records:
-        if spool.runs(record):
-            with suppress(OSError):
-                os.kill(record.pid, signal.SIGTERM)
-    deadline = time.monotonic() + _SAVING_TIME_S
-    while any(spool.runs(each) for each in records) and time.monotonic() < deadline and not is_impatient():
-        time.sleep(0.05)
-    for record in records:
-        if spool.runs(record) or not is_alive(record.pid):  # or else the id has passed to another
-            with suppress(OSError):
-                os.killpg(record.pid, signal.SIGKILL)
-
-
-def _any_rank_runs(spool: Spool) -> bool:
-    return any(spool.runs(rank.record) for rank in spool.ranks())
+        if self._interrupts < 2:
+            if self._ended_by is None:
+                signal_ranks(signal.SIGTERM)
+            deadline = time.monotonic() + _SHUTDOWN_S
+            while any(map(spool.runs, records)) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        signal_ranks(signal.SIGKILL)

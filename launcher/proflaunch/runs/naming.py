@@ -1,8 +1,10 @@
 """Chooses the run folder, and makes sure that it is ours alone."""
 
+import glob
 import re
 import secrets
 import time
+from dataclasses import replace
 
 from proflaunch.errors import UsageError
 from proflaunch.runs.nodes import RUN_FILE, RunInfo, encode, load
@@ -15,6 +17,17 @@ def fresh_name(script: str) -> str:
 
 def name_of_job(script: str, job_id: str) -> str:
     return f"{script}-{re.sub(r'[^A-Za-z0-9.]+', '-', job_id).strip('-')}"
+
+
+def requeued_name(name: str, restarts: int) -> str:
+    return f"{name}.r{restarts}"
+
+
+def latest_start(run: Location) -> Location:
+    """Returns the folder of the job's latest start: `NAME.rN` with the highest N, or else the given one."""
+    pattern = replace(run, path=glob.escape(run.path) + ".r[0-9]*")
+    numbers = [number for each in pattern.matches() if (number := each.name.rpartition(".r")[2]).isdecimal()]
+    return run.parent / requeued_name(run.name, max(map(int, numbers))) if numbers else run
 
 
 def is_used(folder: Location) -> bool:

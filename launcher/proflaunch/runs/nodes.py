@@ -38,6 +38,8 @@ class RunInfo:
     spool_dir: str
     format: int = FORMAT  # so that an unfinished run, too, is refused by an older release
     window: int | None = None  # its number, if this is one window of an on-demand run
+    wrap_command: str | None = None  # under `run`: the line that also profiles ranks that the script starts
+    scheduler_job: str | None = None  # the same each time that the scheduler starts this job
 
     @property
     def has_windows(self) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,7 @@ class RankRecord:
     exit_status: int | None = None
     exit_time_ns: int | None = None
     warnings: list[Notice] = field(default_factory=list)
+    process_start: int | None = None  # in clock ticks since boot; tells this process from a later one with its id
 
 
 def rank_folder(rank: int) -> str:
@@ -65,7 +66,16 @@ def rank_folder(rank: int) -> str:
 
 
 def write_json(path: Path, content: Any) -> None:
-    """Writes a dataclass so that a reader never sees half a file."""
+    write_whole(path, to_json(content))
+
+
+def to_json(content: Any) -> bytes:
+    """Encodes a dataclass. This runs on the training thread, and `asdict` would copy every list first."""
+    return json.dumps(content, default=vars).encode()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Writes so that a reader never sees half a file."""
     partial = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    partial.write_text(json.dumps(asdict(content)), encoding="utf-8")
+    partial.write_bytes(content)
     partial.replace(path)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from proflaunch.errors import ProflaunchError
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.meeting import FAILURES_FILE, Meeting, read_meeting
 from proflaunch.runs.nodes import RunInfo, decode
-from proflaunch.runs.processes import is_alive, is_rank_of
+from proflaunch.runs.processes import is_alive, is_rank_of, start_time
 from proflaunch.runs.record import RECORD_FILE, RankRecord, write_json
 from proflaunch.runs.windows import done_marker, window_folder, window_numbers
 
@@ -77,7 +78,9 @@ class Spool:
         return [rank for rank in ranks if rank.record.attempt == ranks[-1].record.attempt]
 
     def runs(self, record: RankRecord) -> bool:
-        return is_rank_of(record.pid, self.path)
+        if record.process_start is None:  # an earlier release wrote it
+            return is_rank_of(record.pid, self.path)
+        return start_time(record.pid) == record.process_start
 
     def is_being_recorded(self) -> bool:
         """Even with no launcher to hold it: a window's spool has none, and ranks may outlive a killed one."""
@@ -117,16 +120,25 @@ class Spool:
             write_json(self.path / _END_FILE, end)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, wait: bool = False) -> Iterator[None]:
         """Keeps `collect` away from a running job. The lock dies with its process, and no child inherits it."""
         with (self.path / _LOCK_FILE).open("a") as lock:
             try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.lockf(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except (BlockingIOError, PermissionError) as error:
                 raise ProflaunchError(f"{self.path} is in use by a running proflaunch. Wait for it to end.") from error
             except OSError:
                 pass  # a file system without locks
             yield
+
+    def wait_while_stored(self, timeout_s: float) -> None:
+        """Waits for a proflaunch that is storing this spool's finished job, which then removes the spool."""
+        deadline = time.monotonic() + timeout_s
+        with suppress(FileNotFoundError):
+            while time.monotonic() < deadline and self.end() and not self.is_being_recorded():
+                with suppress(ProflaunchError), self.held():
+                    return
+                time.sleep(0.1)
 
     def remove(self) -> None:
         if self.windows():

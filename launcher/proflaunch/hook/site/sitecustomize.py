@@ -14,6 +14,9 @@ _GIVEN_BY_LAUNCHERS = {"TORCHELASTIC_RUN_ID", "CROSS_RANK"}
 def _arm() -> None:
     if "PROFLAUNCH_SPOOL" not in os.environ:
         return  # a rank's child: the rank has taken the spool's name away
+    if os.environ.pop("PROFLAUNCH_RESTORE_PATH", None):  # a rank has executed itself again
+        own_path = os.environ.pop("PYTHONPATH").partition(os.pathsep)[2]
+        os.environ.update({"PYTHONPATH": own_path} if own_path else {})
     is_rank = {"RANK", "LOCAL_RANK"} <= os.environ.keys() and os.environ.keys() & _GIVEN_BY_LAUNCHERS
     spool = os.environ.pop("PROFLAUNCH_SPOOL") if is_rank else None
     try:
@@ -27,7 +30,8 @@ def _arm() -> None:
             import_module("proflaunch.hook.latecomer").wait_for_training()
     except Exception as error:
         if spool:  # any other may be a system tool on an old Python
-            print(f"proflaunch: this rank runs without profiling: {error!r}", file=sys.stderr)
+            with import_module("contextlib").suppress(OSError):
+                os.write(2, f"proflaunch: this rank runs without profiling: {error!r}\n".encode())
 
 
 def _run_the_sites_own() -> None:

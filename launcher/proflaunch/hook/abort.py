@@ -1,0 +1,32 @@
+"""Makes every pending collective of a process that is about to end fail, which frees its host and its device."""
+
+import functools
+import os
+import socket
+from contextlib import suppress
+
+from proflaunch.hook import hccl
+from proflaunch.hook.background import start_thread
+from proflaunch.hook.torch_compat import ABORT_GROUPS
+
+
+@functools.cache
+def abort_collectives() -> None:
+    """Starts to abort, once. That can block too, so it has a thread of its own."""
+    start_thread(_abort)
+
+
+def _abort() -> None:
+    with suppress(Exception):
+        hccl.communicator_names()  # remembers them, since aborting clears them
+    # gloo cannot be aborted, but it fails when its connections close.
+    for descriptor in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:"):
+                with socket.socket(fileno=os.dup(int(descriptor))) as connection:
+                    if connection.family != socket.AF_UNIX and connection.getpeername():
+                        connection.shutdown(socket.SHUT_RDWR)
+    with suppress(Exception):
+        hccl.abort()
+    with suppress(Exception):
+        ABORT_GROUPS.find()()

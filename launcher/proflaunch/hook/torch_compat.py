@@ -1,0 +1,66 @@
+"""The private torch interfaces that the hook calls, and what is lost where a release lacks one."""
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+
+from proflaunch.hook.guest import Guest
+
+
+class Private(NamedTuple):
+    names: str  # below `torch`, separated by spaces; the first that exists is used
+    lost: str
+    since: str = "2.1"  # older releases are known to lack it, and get no warning
+
+    def find(self) -> Any:
+        """Returns the object, or None."""
+        for name in self.names.split():
+            found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)
+            if found is not None:
+                return found
+        return None
+
+
+_NO_RANGES = "passes, layers and waits are not marked in the trace"
+_COMPILED = "torch.compile may compile the hook's patches, which can cost a recompilation"
+_FUNCTIONAL = "the collectives of DTensor and compiled code have no group or call site"
+_EVAL_FRAME = "_C._dynamo.eval_frame"
+_C10D = "distributed.distributed_c10d"
+
+OPEN_RANGE = Private("_C._autograd._record_function_with_args_enter", _NO_RANGES)
+CLOSE_RANGE = Private("_C._autograd._record_function_with_args_exit", _NO_RANGES)
+PROFILER_ENABLED = Private("_C._autograd._profiler_enabled", "a profiler started before the hook is not noticed")
+ENABLE_RECORDING = Private("_C._autograd._enable_record_function", "a fork in the window costs that step")
+ENGINE = Private("autograd.Variable._execution_engine", "backward passes are not seen, and every update is a step")
+SET_EVAL_FRAME = Private(f"{_EVAL_FRAME}.set_eval_frame", _COMPILED)
+SKIP_CODE = Private(f"{_EVAL_FRAME}.set_code_exec_strategy {_EVAL_FRAME}.skip_code", _COMPILED)
+FRAME_ACTION = Private(f"{_EVAL_FRAME}._FrameAction", _COMPILED, since="2.8")
+FRAME_STRATEGY = Private(f"{_EVAL_FRAME}._FrameExecStrategy", _COMPILED, since="2.8")
+IS_COMPILING = Private("compiler.is_dynamo_compiling _utils.is_compiling", _COMPILED)
+TRACING_CONTEXT = Private(
+    "_guards.TracingContext.try_get _guards.TracingContext.get",  # before torch 2.2, `get` may return None
+    "a backward pass that torch.compile only traces may be counted",
+)
+_CORE = (OPEN_RANGE, CLOSE_RANGE, PROFILER_ENABLED, ENABLE_RECORDING, ENGINE)
+_COMPILER = (SET_EVAL_FRAME, SKIP_CODE, FRAME_ACTION, FRAME_STRATEGY, IS_COMPILING, TRACING_CONTEXT)
+
+GROUP_NAMES = Private(f"{_C10D}._world.pg_names", "process groups are not listed, so axes are inferred or unknown")
+DEFAULT_STORE = Private(f"{_C10D}._get_default_store", "ranks cannot agree on a trigger, or wait for each other's end")
+SET_DEFAULT_GROUP = Private(f"{_C10D}._update_default_pg", "under wrap, mp.spawn's ranks are seen from step 1 only")
+ABORT_GROUPS = Private(f"{_C10D}._abort_process_group", "a rank stuck in NCCL saves no trace on SIGTERM", since="2.6")
+WORK = Private("_C._distributed_c10d.Work", "waits for collectives are not marked")
+CALL_KERNEL = Private("ops.aten.add.Tensor._op_dk", _FUNCTIONAL)
+HAS_KERNEL = Private("_C._dispatch_has_kernel_for_dispatch_key", _FUNCTIONAL)
+_DISTRIBUTED = (GROUP_NAMES, DEFAULT_STORE, SET_DEFAULT_GROUP, ABORT_GROUPS, WORK, CALL_KERNEL, HAS_KERNEL)
+
+
+def warn_of_missing(guest: Guest) -> None:
+    for private in (*_CORE, *_COMPILER, *(_DISTRIBUTED if torch.distributed.is_available() else ())):
+        if private.find() is None and _release(torch.__version__) >= _release(private.since):
+            name = private.names.split()[0]
+            guest.warn("patch_missing", f"torch {torch.__version__} has no torch.{name}, so {private.lost}.")
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")[:2]]

@@ -1,0 +1,35 @@
+"""The signs that a scheduler has started the same job again, as after preemption."""
+
+import os
+import re
+import socket
+
+from proflaunch.runs.processes import start_time
+
+# Variables that count the starts, with their value at the first.
+_COUNTERS = {"SLURM_RESTART_COUNT": 0, "AWS_BATCH_JOB_ATTEMPT": 1, "PROFLAUNCH_RESTART_COUNT": 0}
+# These schedulers do not count, but a job keeps its id.
+_JOB_IDS = (("PBS_JOBID",), ("LSB_JOBID", "LSB_JOBINDEX"), ("TRAINING_JOB_NAME",))
+_POD_SUFFIX = re.compile(r"(-(master|worker|launcher))?-[^-]+$")
+
+
+def restart_count() -> int:
+    values = {name: os.environ.get(name, "") for name in _COUNTERS}
+    return max([0, *(int(text) - _COUNTERS[name] for name, text in values.items() if text.isdecimal())])
+
+
+def scheduler_job() -> str | None:
+    """Returns what names this job at each of its starts. On Kubernetes `@` and the container's start follow."""
+    for variables in _JOB_IDS:
+        if os.environ.get(variables[0]):
+            return " ".join(f"{name}={os.environ.get(name, '')}" for name in variables)
+    if os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return f"pods {_POD_SUFFIX.sub('', socket.gethostname())} @ {socket.gethostname()} {start_time(1)}"
+    return None
+
+
+def is_same_job_again(earlier: str | None) -> bool:
+    """`earlier` is what `scheduler_job` returned then. A second launch in one container is no restart."""
+    job, _, container = (scheduler_job() or "").partition(" @ ")
+    earlier_job, _, earlier_container = (earlier or "").partition(" @ ")
+    return bool(job) and job == earlier_job and (not container or container != earlier_container)

@@ -1,0 +1,136 @@
+"""Runs the command of `proflaunch wrap` as if it stood in our place.
+
+It shares our process group, terminal and descriptors. We pass on only the signals that it has not had, and send none
+of our own.
+"""
+
+import errno
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Collection
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from proflaunch.errors import UsageError
+from proflaunch.hook.plan import SPOOL_VARIABLE, site_variables
+from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
+from proflaunch.launch.spool_watcher import SpoolWatcher
+from proflaunch.launch.witness import POLL_INTERVAL_S, Witness
+from proflaunch.runs.ending import JobEnd, process_end
+from proflaunch.runs.processes import any_process_has
+from proflaunch.runs.spool import Spool
+
+# All but those that cannot be caught, and those that the kernel sends for what this process itself does.
+_OURS = ("KILL", "STOP", "CHLD", "PIPE", "XFSZ", "TTIN", "TTOU", "SEGV", "BUS", "FPE", "ILL", "TRAP", "SYS")
+_PASSED_ON = tuple(signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _OURS})
+_SIGNAL_MATTERS_S = 600.0  # a job that has lived on for longer is not about to be killed
+_GRACE_S, _GRACE_AFTER_SIGNAL_S = 1.0, 5.0  # for ranks that end just after the command
+_CANNOT_EXECUTE = 126  # as in a shell
+
+
+def runnable(words: list[str]) -> list[str]:
+    """Returns the command as a shell would execute it. Raises UsageError where a shell would fail too."""
+    first = words[0]
+    if re.match(r"[A-Za-z_]\w*=", first) and not shutil.which(first):
+        return ["env", *words]
+    if not (program := shutil.which(first)):
+        if len(words) == 1 and re.search(r"[\s|;&<>]", first) and not os.path.exists(first):
+            advice = f"For a line of shell, write: -- bash -c {shlex.quote(first)}"
+        else:
+            interpreter = "python" if first.endswith(".py") else "bash"
+            advice = f"For a script, name its interpreter too: {interpreter} {shlex.quote(first)}"
+        raise UsageError(f"{first}: no such command. {advice}")
+    with suppress(OSError), open(program, "rb") as file:  # a program may be executable and not readable
+        if shebang := re.match(rb"#![ \t]*(\S*)[^\r\n]*(\r?)", file.readline(256)):
+            if shebang[2]:
+                raise UsageError(
+                    f"{first} has Windows line ends. Fix it with: sed -i 's/\\r$//' {shlex.quote(program)}"
+                )
+            if shebang[1] and not os.access(shebang[1], os.X_OK):
+                raise UsageError(
+                    f"{first} starts with #!{os.fsdecode(shebang[1])}, which does not exist. Fix that line."
+                )
+    return words
+
+
+def goes_on(spool: Spool) -> bool:
+    """Tells whether a rank still runs or, where none has trained yet, a process that may start one."""
+    records = [rank.record for rank in spool.ranks()]
+    return any(map(spool.runs, records)) or (not any(record.steps for record in records) and has_processes(spool))
+
+
+def has_processes(spool: Spool) -> bool:
+    return any_process_has(SPOOL_VARIABLE, str(spool.path))
+
+
+class WrappedJob:
+    def __init__(self, words: list[str], spool: Path) -> None:
+        self._words = words
+        self._environment = os.environ | site_variables(spool, os.environ.get("PYTHONPATH"))
+
+    def run(self, _watcher: SpoolWatcher) -> JobEnd:
+        with closing(Witness()) as witness, handling(_PASSED_ON, witness.note):
+            try:
+                child = self._start()
+            except OSError as error:
+                return JobEnd(_CANNOT_EXECUTE, f"{self._words[0]} cannot be executed: {error.strerror}")
+            witness.start(self._words, new_session=False)
+            # The command has inherited what we were started ignoring, but it may install a handler of its own.
+            ignored = [number for number in _PASSED_ON if signal.getsignal(number) is signal.SIG_IGN]
+            with handling(ignored, witness.note, even_if_ignored=True):
+                is_signalled = _pass_signals_on(child, witness, ignored)
+        return replace(process_end(self._words[0], child.returncode), signalled=is_signalled)
+
+    def settle(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
+        deadline = time.monotonic() + (_GRACE_AFTER_SIGNAL_S if end.signalled else _GRACE_S)
+        # When a container's first process exits, all its others are killed. The scheduler would let them live for now.
+        must_stay = end.signalled and os.getpid() == 1
+        while (is_running := goes_on(spool)) and (must_stay or time.monotonic() < deadline):
+            time.sleep(POLL_INTERVAL_S)
+        return end, is_running
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        try:
+            return subprocess.Popen(self._words, env=self._environment, close_fds=False)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+        # A script with no #! line, which a shell runs itself.
+        words = [shutil.which("bash") or "sh", "-c", 'exec "$0" "$@"', *self._words]
+        return subprocess.Popen(words, env=self._environment, close_fds=False)
+
+
+def _pass_signals_on(child: "subprocess.Popen[bytes]", witness: Witness, ignored: Collection[int]) -> bool:
+    """Returns when the command has ended, and tells whether a scheduler's SIGKILL may be near."""
+    signalled_at, is_suspending = None, False
+    while child.returncode is None:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(POLL_INTERVAL_S)
+        for number, reached_group in witness.signals():
+            if number in (*ENDING_SIGNALS, *WARNING_SIGNALS) and number not in ignored:
+                signalled_at = time.monotonic()
+            is_suspending |= number == signal.SIGTSTP
+            if not reached_group:
+                child.send_signal(number)
+            elif child.poll() is None and _has_left_our_group(child.pid) and not scheduler_signals_everyone():
+                os.killpg(child.pid, number)
+        if is_suspending and child.poll() is None and _is_stopped(child.pid):
+            is_suspending = False
+            os.kill(os.getpid(), signal.SIGSTOP)  # so that the shell sees Ctrl-Z take effect
+    return signalled_at is not None and time.monotonic() - signalled_at < _SIGNAL_MATTERS_S
+
+
+def _has_left_our_group(pid: int) -> bool:
+    """A command such as `timeout` leads a group of its own. In our place as the leader, that would be this group."""
+    return os.getpgid(pid) == pid and os.getpgrp() == os.getpid()
+
+
+def _is_stopped(pid: int) -> bool:
+    state = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return state is not None and state.si_code == os.CLD_STOPPED
