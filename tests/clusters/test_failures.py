@@ -1,5 +1,6 @@
 """Signals, deadlocks, and disks that are slow or full."""
 
+import os
 import signal
 import time
 
@@ -31,7 +32,10 @@ def test_sigterm_frees_deadlocked_ranks_to_save_their_whole_steps(tmp_path):
     assert (result.status, time.monotonic() - sent < 20) == (143, True)
     assert ([row["rank"] for row in result.detail()], result.summary["steps"]) == ([0, 0, 1, 1], [9, 10])
     assert "window_incomplete" in result.codes
-    assert len(node.pids) == 4
+    children = [int(path.read_text()) for path in tmp_path.glob("child_?.pid")]
+    assert list(map(is_running, children)) == [True, True]  # as under torchrun: it might be writing a checkpoint
+    for child in children:
+        os.kill(child, signal.SIGKILL)
     assert_nothing_left(node)
 
 

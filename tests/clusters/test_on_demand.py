@@ -10,7 +10,7 @@ import pytest
 
 from proflaunch.flows.on_demand import WindowKeeper, address_window
 from proflaunch.flows.upload import begin_run
-from proflaunch.launch import supervisor
+from proflaunch.launch import spool_watcher
 from proflaunch.runs.spool import Spool
 from proflaunch.runs.windows import done_marker
 
@@ -176,9 +176,13 @@ def test_a_long_jobs_spool_is_kept_from_cleaners_of_old_files(tmp_path, monkeypa
     paths = [spool.path, *spool.path.rglob("*")]
     for path in paths:
         os.utime(path, (0, 0))
-    monkeypatch.setattr(supervisor, "_FRESHEN_INTERVAL_S", 0)
+    monkeypatch.setattr(spool_watcher, "_FRESHEN_INTERVAL_S", 0)
+    looks = []
+    watcher = spool_watcher.SpoolWatcher(spool, looks.append)
 
-    supervisor.supervise(supervisor.Command(["sleep", "0.2"]), spool, lambda: None)
+    watcher.start()
+    wait_until(lambda: looks)
+    watcher.finish()
 
     assert min(path.stat().st_mtime for path in paths) > time.time() - 600
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from proflaunch.launch.supervisor import first_failure
+from proflaunch.runs.ending import first_failure
 from proflaunch.runs.record import RankRecord
 
 from support.commands import SCRIPTS, Result, environment, is_running, profile, profile_command, wait_until

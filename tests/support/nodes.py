@@ -31,7 +31,8 @@ class Node:
         folder.mkdir(exist_ok=True)
         words = list(map(str, [*program, command, "output.spool_dir=spool", *arguments]))
         with (folder / "log").open("w") as log:
-            self.process = subprocess.Popen(words, cwd=folder, env=environment(**(env or {})), stdout=log, stderr=log)
+            options = {"env": environment(**(env or {})), "stdout": log, "stderr": log, "start_new_session": True}
+            self.process = subprocess.Popen(words, cwd=folder, **options)
 
     def __enter__(self):
         return self

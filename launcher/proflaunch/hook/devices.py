@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from proflaunch.hook.abort import abort_collectives
+from proflaunch.hook.abort import abort_groups
 from proflaunch.hook.background import Worker
 from proflaunch.hook.guest import Guest
 
@@ -28,7 +28,7 @@ class DeviceWaiter:
         while not sync.wait(_POLL_INTERVAL_S):
             if self._is_ending():
                 if not sync.wait(_BEFORE_ABORT_S):
-                    abort_collectives()
+                    abort_groups()
                     sync.wait(_AFTER_ABORT_S)
                 break
             if time.monotonic() > deadline:

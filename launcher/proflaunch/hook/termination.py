@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from proflaunch.hook.abort import abort_collectives
+from proflaunch.hook.abort import abort_groups, close_connections
 from proflaunch.hook.background import start_thread
 from proflaunch.hook.threads import is_main_thread
 
@@ -21,8 +21,8 @@ _native_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig
 
 # A scheduler's warnings end a script that has no handler for them, just as SIGTERM does.
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-# Counted from the signal: when to abort the collectives, and when to end a main thread that is stuck, or is saving.
-_ABORT_S, _STUCK_LIMIT_S, _SAVING_LIMIT_S = 3.0, 13.0, 25.0
+# Counted from the signal: the three things done about a main thread that is stuck, and the limit for one that saves.
+_ABORT_S, _DISCONNECT_S, _STUCK_LIMIT_S, _SAVING_LIMIT_S = 3.0, 4.0, 13.0, 25.0
 _POLL_INTERVAL_S = 0.1
 _DEFAULT_RESTORED = 128  # added to a signal's number, in the pipe of signals received
 
@@ -135,10 +135,13 @@ class Termination:
         # Polls are counted, not timed: an export holds the GIL for as long as it takes, and is not stuck.
         for poll in range(round(_SAVING_LIMIT_S / _POLL_INTERVAL_S)):
             time.sleep(_POLL_INTERVAL_S)
-            if self._received is None and poll * _POLL_INTERVAL_S >= _ABORT_S:
-                abort_collectives()
-                if poll * _POLL_INTERVAL_S >= _STUCK_LIMIT_S and not self._postponing:
-                    break
+            stuck_s = poll * _POLL_INTERVAL_S if self._received is None else 0
+            if stuck_s >= _ABORT_S:
+                abort_groups()
+            if stuck_s >= _DISCONNECT_S:
+                close_connections()
+            if stuck_s >= _STUCK_LIMIT_S and not self._postponing:
+                break
         os._exit(128 + number)
 
     def _next_signal(self, reader: int) -> int:
