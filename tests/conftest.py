@@ -13,6 +13,14 @@ pytest.register_assert_rewrite("support")
 collect_ignore = ["frameworks"]
 
 
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    from support.servers import S3Server  # after its asserts have been registered for rewriting
+
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
 def pytest_configure():
     # Under nohup or a script's `&` these are ignored, and the jobs that the tests signal would inherit that.
     # A handler is not inherited, and shields pytest just as well.

@@ -50,7 +50,7 @@ def test_the_hook_needs_only_the_standard_library_and_torch():
 
 def test_the_analysis_does_no_input_or_output():
     for path in (PACKAGE / "analysis").rglob("*.py"):
-        assert not {"os", "pathlib", "io", "fsspec", "proflaunch.runs.storage"} & set(imports_of(path)), path
+        assert not {"os", "pathlib", "io", "fsspec", "proflaunch.storage.location"} & set(imports_of(path)), path
 
 
 def test_the_launcher_never_imports_torch():

@@ -1,4 +1,4 @@
-"""scripts/gpu-bundle and scripts/gpu-check, rehearsed on the CPU. tests/run/test_devices.py runs the faults' jobs."""
+"""scripts/gpu-bundle and scripts/gpu-check, rehearsed on the CPU. tests/hook/test_devices.py runs the faults' jobs."""
 
 import json
 import os

@@ -8,9 +8,8 @@ import subprocess
 
 import pytest
 
-from proflaunch import api
+from proflaunch import api, limits
 from proflaunch.errors import TraceError
-from proflaunch.runs import limits
 
 from support.ascend import TOTALS_HEADER, Kernel, write_capture
 from support.commands import PROFLAUNCH, ROOT, environment

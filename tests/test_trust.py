@@ -15,8 +15,8 @@ import fsspec
 import pytest
 
 from proflaunch.cli.main import main
-from proflaunch.runs import drafts
 from proflaunch.runs.spool import Spool
+from proflaunch.storage import drafts
 
 from support.commands import PROFLAUNCH, ROOT, environment
 from support.kineto import Trace

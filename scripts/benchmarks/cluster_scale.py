@@ -12,12 +12,12 @@ from pathlib import Path
 from measure import PROFLAUNCH, cost_of, report
 
 from proflaunch.analysis.options import Options
-from proflaunch.flows.analyse import no_progress
-from proflaunch.flows.store_node import store_attempt
+from proflaunch.flows.analyze.paths import no_progress
+from proflaunch.flows.collect.store_node import store_attempt
 from proflaunch.runs.nodes import RUN_FILE, Receipt, encode, load, publish, stored_folder
 from proflaunch.runs.record import RankRecord
 from proflaunch.runs.spool import SpooledRank
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.nodes import add_rank, made_up_spool

@@ -4,13 +4,13 @@ import io
 
 import pytest
 
-from proflaunch.analysis.job import summarise_job
+from proflaunch.analysis.job.summary import summarise_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.rank import summarise_rank
-from proflaunch.flows.rules_file import with_rules_file
+from proflaunch.analysis.rank.summary import summarise_rank
+from proflaunch.flows.analyze.rules_file import with_rules_file
 from proflaunch.runs import marks
 from proflaunch.runs.record import Group, RankRecord
-from proflaunch.traces.kineto import read_kineto
+from proflaunch.traces.kineto.reader import read_kineto
 
 from support.kineto import BACKWARD_NODE, NCCL, OF_THAT_OPERATOR, WITH_GRADIENTS, Trace, parts_us, summarise
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import pytest
 
-from proflaunch.analysis.job import summarise_job
+from proflaunch.analysis.job.summary import summarise_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankLayout, RankSummary, Step
-from proflaunch.flows.analyse import analyse_paths
+from proflaunch.flows.analyze.paths import analyse_paths
 
 from support.commands import read_csv, shared_data
 from support.kineto import Trace, summarise

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proflaunch.analysis.job import summarise_job
+from proflaunch.analysis.job.summary import summarise_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankLayout, RankSummary, Step
 from proflaunch.errors import ProflaunchError

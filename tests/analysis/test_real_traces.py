@@ -6,7 +6,7 @@ import pytest
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import COMPUTE
-from proflaunch.flows.analyse import analyse_paths
+from proflaunch.flows.analyze.paths import analyse_paths
 
 from support.commands import analyze, proflaunch, read_csv, shared_data
 

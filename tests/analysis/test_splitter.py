@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proflaunch.analysis.intervals import cover
-from proflaunch.analysis.splitter import split
+from proflaunch.analysis.rank.splitter import split
 
 from support.kineto import Trace, summarise
 

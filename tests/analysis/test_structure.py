@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proflaunch.analysis.structure.inferred import infer_points
+from proflaunch.analysis.rank.structure.inferred import infer_points
 from proflaunch.runs import marks
 
 from support.commands import analyze, read_csv, shared_data

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proflaunch.analysis.job import summarise_job
+from proflaunch.analysis.job.summary import summarise_job
 from proflaunch.analysis.options import Options
 from proflaunch.errors import TraceError
 from proflaunch.traces.sources import rank_in_path

@@ -8,8 +8,8 @@ from playwright.sync_api import sync_playwright
 
 from proflaunch.analysis.summaries import Finding, LayerFigures, OperatorUse, SegmentFigures, StageFigures, Structure
 from proflaunch.errors import Notice
-from proflaunch.reports.html import report_html
-from proflaunch.reports.html_grid import rank_grid
+from proflaunch.reports.html.grid import rank_grid
+from proflaunch.reports.html.page import report_html
 from proflaunch.reports.part_names import PART_NAMES
 
 from support.commands import EXAMPLES, SHORT_WINDOW, analyze, profile, read_csv, shared_data

@@ -8,7 +8,7 @@ import pytest
 
 from proflaunch.analysis.options import Options
 from proflaunch.cli.main import main
-from proflaunch.flows.analyse import analyse_paths
+from proflaunch.flows.analyze.paths import analyse_paths
 from proflaunch.reports.part_names import PART_NAMES
 
 from support.commands import shared_data

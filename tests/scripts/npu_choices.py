@@ -7,8 +7,8 @@ import torch_npu
 
 from proflaunch.config.npu import NPU_CHOICES, NpuConfig
 from proflaunch.config.schema import ProfileConfig
-from proflaunch.hook.npu_options import NpuOptions
-from proflaunch.hook.plan import Plan
+from proflaunch.hook.capture.npu_options import NpuOptions
+from proflaunch.hook.settings import Plan
 
 
 def handed_on(choice):

@@ -36,7 +36,7 @@ def break_the_hook(where):
 
     for place in where.split(","):
         module, *path, name = place.split(".")
-        if owner := sys.modules.get(f"proflaunch.hook.{module}"):
+        if owner := sys.modules.get(f"proflaunch.hook.capture.{module}"):
             setattr(getattr(owner, path[0]) if path else owner, name, broken)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import mean_parts
-from proflaunch.flows.analyse import analyse_paths
+from proflaunch.flows.analyze.paths import analyse_paths
 
 EPOCH_US = 1_764_246_877_000_000
 TOTALS_HEADER = "Device_id,Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,Bubble"

@@ -3,7 +3,7 @@
 import random
 from itertools import product
 
-from proflaunch.analysis.job import summarise_job
+from proflaunch.analysis.job.summary import summarise_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankLayout, RankSummary, Source, Step
 

@@ -4,8 +4,8 @@ import io
 import json
 
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.rank import summarise_rank
-from proflaunch.traces.kineto import read_kineto
+from proflaunch.analysis.rank.summary import summarise_rank
+from proflaunch.traces.kineto.reader import read_kineto
 
 NCCL = "ncclDevKernel_Generic(ncclDevKernelArgsStorage<4096ul>)"
 WITH_GRADIENTS = {"Sequence number": 1, "Fwd thread id": 0}

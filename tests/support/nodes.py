@@ -11,10 +11,10 @@ from pathlib import Path
 
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.runs.ending import JobEnd
-from proflaunch.runs.meeting import MEETING_FILE, Meeting
 from proflaunch.runs.nodes import RunInfo
 from proflaunch.runs.record import Capture, RankRecord, write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Destination, Spool
+from proflaunch.runs.spool_files import MEETING_FILE, Meeting
 
 from support.commands import PROFLAUNCH, SCRIPTS, Result, environment, free_port, wait_until
 from support.kineto import Trace

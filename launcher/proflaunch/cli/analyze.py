@@ -7,12 +7,12 @@ from proflaunch.cli.options import add_shared_options, read_options
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, is_partial, printable
-from proflaunch.flows.analyse import analyse_paths
-from proflaunch.flows.outputs import check_results_folder, save_results
+from proflaunch.flows.analyze.outputs import check_results_folder, save_results
+from proflaunch.flows.analyze.paths import analyse_paths
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.summary_json import summary_json
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 
 _EXAMPLES = """\
   proflaunch analyze profiles/my-run

@@ -5,8 +5,8 @@ import sys
 from proflaunch.cli.console import Warner, progress_bar, show_summary
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, ProflaunchError
-from proflaunch.flows.mend import mend
-from proflaunch.runs.storage import Location
+from proflaunch.flows.collect.recover import mend
+from proflaunch.storage.location import Location
 
 _EXAMPLES = """\
   proflaunch collect s3://bucket/profiles/my-run

@@ -3,14 +3,14 @@
 import re
 from argparse import Namespace
 
-from proflaunch.analysis.comparison import ComparedRun, check_limit
+from proflaunch.analysis.job.comparison import ComparedRun, check_limit
 from proflaunch.analysis.options import Options
 from proflaunch.cli.console import Warner, progress_bar, say
 from proflaunch.cli.options import add_shared_options, read_options
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError, is_partial
-from proflaunch.flows.compare import compare_paths, find_runs
+from proflaunch.flows.analyze.compare import compare_paths, find_runs
 from proflaunch.reports.comparison import comparison_json, comparison_text
 from proflaunch.reports.nd_csv import real_rows_csv
 

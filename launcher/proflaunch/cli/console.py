@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
 from proflaunch.errors import Notice, printable
-from proflaunch.runs.credentials import scrub
+from proflaunch.storage.credentials import scrub
 
 if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary

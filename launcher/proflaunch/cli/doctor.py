@@ -17,7 +17,7 @@ from proflaunch.launch.topology import Topology, find_topology
 from proflaunch.launch.topology_checks import check_topology
 from proflaunch.launch.torchrun import Target
 from proflaunch.runs.spool import spool_parent
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 
 _HELP = """\
 usage: proflaunch doctor [OPTION ...] [SCRIPT] [KEY=VALUE ...]

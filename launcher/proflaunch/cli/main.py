@@ -9,7 +9,7 @@ from importlib import import_module
 
 from proflaunch.cli.console import discard, say
 from proflaunch.errors import ProflaunchError, UsageError, did_you_mean
-from proflaunch.runs.frozen import leave_blocked_work
+from proflaunch.storage.frozen import leave_blocked_work
 
 # Each is a module of this package with `main(arguments) -> status`, imported only when chosen.
 COMMANDS = {

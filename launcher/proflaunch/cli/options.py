@@ -19,7 +19,7 @@ def read_options(parsed: Namespace, dims: str) -> Options:
         check_ranges("--steps ", parsed.steps)
     options = Options(dims=checked_dims(dims), steps=parsed.steps)
     if parsed.rules:
-        from proflaunch.flows.rules_file import with_rules_file  # YAML is slow to import
+        from proflaunch.flows.analyze.rules_file import with_rules_file  # YAML is slow to import
 
         return with_rules_file(options, parsed.rules)
     return options

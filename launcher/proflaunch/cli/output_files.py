@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from proflaunch.errors import UsageError
-from proflaunch.flows.outputs import check_replaceable, save
-from proflaunch.runs.storage import Location
+from proflaunch.flows.analyze.outputs import check_replaceable, save
+from proflaunch.storage.location import Location
 
 _STDOUT = "-"
 

@@ -1,13 +1,13 @@
 """`proflaunch [run]`: launches a script, profiles it and stores the run."""
 
-from proflaunch.cli.launching import launch
-from proflaunch.cli.preparing import prepare, show_plan
 from proflaunch.cli.run_arguments import RunArguments, parse_run_arguments
-from proflaunch.cli.sweep import plan_sweep, run_sweep
 from proflaunch.config.compose import available_presets, compose_config
 from proflaunch.config.schema import Config
 from proflaunch.config.sweep import SWEEP_SECTION
 from proflaunch.errors import UsageError
+from proflaunch.flows.run.launch import launch
+from proflaunch.flows.run.prepare import prepare, show_plan
+from proflaunch.flows.run.sweep import plan_sweep, run_sweep
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.torchrun import Target, torchrun_arguments
 

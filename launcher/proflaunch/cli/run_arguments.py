@@ -12,7 +12,7 @@ from proflaunch.config.overrides import KEY_TYPES, split_override
 from proflaunch.config.sweep import SWEEP_SECTION
 from proflaunch.errors import UsageError, did_you_mean
 from proflaunch.launch.torchrun import Target
-from proflaunch.runs.credentials import scrub_command
+from proflaunch.storage.credentials import scrub_command
 
 LAUNCH_FLAGS = {
     "--" + key.removeprefix("launch.").replace("_", "-"): key for key in KEY_TYPES if key.startswith("launch.")

@@ -5,17 +5,17 @@ from typing import IO, cast
 
 from isal import igzip, isal_zlib
 
-from proflaunch.analysis.clocks import Alignment
+from proflaunch.analysis.job.clocks import Alignment
 from proflaunch.cli.console import Warner, progress_bar, say
 from proflaunch.cli.options import add_shared_options, read_options
 from proflaunch.cli.parser import Parser
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import STRICT_STATUS, UsageError, is_partial
-from proflaunch.flows.outputs import save
-from proflaunch.flows.timeline import AlignedRanks, aligned_ranks
+from proflaunch.flows.analyze.outputs import save
+from proflaunch.flows.analyze.timeline import AlignedRanks, aligned_ranks
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.perfetto import opens_as_timeline, write_timeline
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 from proflaunch.traces.discovery import discover
 
 _EXAMPLES = """\

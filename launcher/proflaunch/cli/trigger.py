@@ -9,11 +9,11 @@ from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.naming import latest_start
 from proflaunch.runs.nodes import RUN_FILE
-from proflaunch.runs.patience import describe
-from proflaunch.runs.soundness import read_run_info
-from proflaunch.runs.storage import Location
+from proflaunch.runs.spool_files import window_folder
 from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_file
-from proflaunch.runs.windows import window_folder
+from proflaunch.runs.validation import read_run_info
+from proflaunch.storage.location import Location
+from proflaunch.storage.retry import describe
 
 _LOOK_INTERVAL_S = 0.5
 _ANSWER_S = 60.0
@@ -79,7 +79,7 @@ def _check_is_listening(run: Location) -> None:
 
 def _show_results(run: Location, window: Location, timeout_s: float) -> None:
     from proflaunch.analysis.options import Options
-    from proflaunch.flows.analyse import analyse_paths
+    from proflaunch.flows.analyze.paths import analyse_paths
 
     profile = read_run_info(run).profile
     steps = f"{profile.get('warmup')} + {profile.get('active')} steps, none before step {profile.get('skip_first')}"

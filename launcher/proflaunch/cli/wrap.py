@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from proflaunch.cli.launching import run_job
-from proflaunch.cli.preparing import prepare, show_plan
 from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
 from proflaunch.errors import UsageError
+from proflaunch.flows.run.launch import run_job
+from proflaunch.flows.run.prepare import prepare, show_plan
 from proflaunch.launch.wrapped import WrappedJob, runnable
 
 _HELP = """\

@@ -41,7 +41,7 @@ def _arm_hook(spool: str) -> Callable[[BaseException | None], None]:
             import proflaunch  # noqa: F401
         finally:
             del sys.path[0]
-        from proflaunch.hook.guest import Guest
+        from proflaunch.hook.session import Guest
 
         return Guest(spool).note_exit
     except Exception as error:

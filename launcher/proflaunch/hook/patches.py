@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from proflaunch.hook.guest import Guest
+from proflaunch.hook.session import Guest
 from proflaunch.hook.torch_compat import (
     CLOSE_RANGE,
     FRAME_ACTION,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from proflaunch.hook.plan import SITE_FOLDER, SPOOL_VARIABLE, site_variables
+from proflaunch.hook.settings import SITE_FOLDER, SPOOL_VARIABLE, site_variables
 
 # Tells sitecustomize to take its folder off PYTHONPATH again, so that the script sees the environment that it gave.
 _BORROWED_PATH_VARIABLE = "PROFLAUNCH_RESTORE_PATH"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from proflaunch.hook.guest import Guest
+from proflaunch.hook.session import Guest
 
 
 class Private(NamedTuple):

@@ -23,8 +23,8 @@ from typing import Any
 from proflaunch.hook.background import SPOOL_TIMEOUT_S, Worker
 from proflaunch.launch.signals import WARNING_SIGNALS, scheduler_signals_everyone
 from proflaunch.runs.ending import process_end
-from proflaunch.runs.meeting import FAILURES_FILE, MEETING_FILE, Meeting, read_meeting
 from proflaunch.runs.record import write_json
+from proflaunch.runs.spool_files import FAILURES_FILE, MEETING_FILE, Meeting, read_meeting
 
 _STORE_KEY = "proflaunch/meeting"
 _SHUTDOWN_S = 35  # torchrun gives its ranks 30

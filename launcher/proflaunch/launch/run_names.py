@@ -13,7 +13,7 @@ from proflaunch.launch.topology import Topology
 from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.naming import already_used, fresh_name, is_used, name_of_job, requeued_name
 from proflaunch.runs.nodes import RUN_FILE, RunInfo, load
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 
 _OF_RANKS_THAT_HAVE_RUN = re.compile(r"rank_\d+/|window_\d+/|nodes/.*\.json$")
 

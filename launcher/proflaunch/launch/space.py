@@ -12,11 +12,11 @@ from typing import TypeVar
 
 from proflaunch.config.schema import OutputConfig
 from proflaunch.errors import Notice, UsageError
-from proflaunch.runs.frozen import FrozenError, unless_frozen
-from proflaunch.runs.patience import StorageError, describe
 from proflaunch.runs.spool import spool_parent
-from proflaunch.runs.storage import Location
-from proflaunch.runs.stores import S3
+from proflaunch.storage.frozen import FrozenError, unless_frozen
+from proflaunch.storage.location import Location
+from proflaunch.storage.retry import StorageError, describe
+from proflaunch.storage.stores import S3
 
 T = TypeVar("T")
 

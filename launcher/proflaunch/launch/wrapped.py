@@ -18,7 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from proflaunch.errors import UsageError
-from proflaunch.hook.plan import SPOOL_VARIABLE, site_variables
+from proflaunch.hook.settings import SPOOL_VARIABLE, site_variables
 from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
 from proflaunch.launch.spool_watcher import SpoolWatcher
 from proflaunch.launch.witness import POLL_INTERVAL_S, Witness

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from proflaunch.analysis.comparison import Change, ComparedRun, Measure
+from proflaunch.analysis.job.comparison import Change, ComparedRun, Measure
 from proflaunch.errors import Notice
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES

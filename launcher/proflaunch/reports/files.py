@@ -9,7 +9,7 @@ ND_REAL_FILE = "nd_real.csv"
 
 
 def result_files(job: JobSummary, name: str = "", config_yaml: str = "") -> dict[str, bytes]:
-    from proflaunch.reports.html import report_html  # Jinja2 is slow to import
+    from proflaunch.reports.html.page import report_html  # Jinja2 is slow to import
 
     # ND would take waits that could not be seen for waits of zero.
     for_nd = {ND_REAL_FILE: real_csv(job), "nd_perf_parts.csv": perf_parts_csv(job)} if job.waits_are_visible else {}

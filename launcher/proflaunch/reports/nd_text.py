@@ -1,6 +1,6 @@
 """trace_classify's report: real parts, estimate columns, and communication by source."""
 
-from proflaunch.analysis.axes import INFERRED
+from proflaunch.analysis.rank.axes import INFERRED
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.nd_csv import MIB, estimate_columns
 

@@ -5,9 +5,9 @@ from typing import IO, NamedTuple
 
 import msgspec
 
-from proflaunch.analysis.clocks import Alignment
 from proflaunch.analysis.intervals import Cover
-from proflaunch.analysis.rank import Examined
+from proflaunch.analysis.job.clocks import Alignment
+from proflaunch.analysis.rank.summary import Examined
 from proflaunch.errors import Notice
 from proflaunch.reports.tracks import Slice, Track, rank_tracks
 from proflaunch.traces.timeline import Timeline

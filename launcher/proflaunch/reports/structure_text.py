@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from statistics import median_low
 
-from proflaunch.analysis.structure.work import LAYER
+from proflaunch.analysis.rank.structure.work import LAYER
 from proflaunch.analysis.summaries import JobSummary, StageFigures
 from proflaunch.ranges import format_ranges, name_numbers
 from proflaunch.reports.nd_csv import MIB

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from proflaunch.analysis.axes import INFERRED
 from proflaunch.analysis.parts import COMPUTE, IDLE, UNCLASSIFIED
+from proflaunch.analysis.rank.axes import INFERRED
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import printable
 from proflaunch.ranges import name_numbers

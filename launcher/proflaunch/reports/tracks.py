@@ -8,8 +8,8 @@ import numpy as np
 
 from proflaunch.analysis.intervals import Cover, overlaps, union
 from proflaunch.analysis.parts import COMPUTE, DATA_LOADING
-from proflaunch.analysis.rank import Examined
-from proflaunch.analysis.step_parts import Layer, cover_of
+from proflaunch.analysis.rank.step_parts import Layer, cover_of
+from proflaunch.analysis.rank.summary import Examined
 from proflaunch.reports.part_names import PART_NAMES
 from proflaunch.traces.timeline import Columns, DeviceKind, Timeline
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from proflaunch.errors import UsageError
 from proflaunch.runs.nodes import RUN_FILE, RunInfo, encode, load
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 
 
 def fresh_name(script: str) -> str:

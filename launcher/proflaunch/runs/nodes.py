@@ -16,7 +16,7 @@ from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.manifest import FORMAT, StoredFile
 from proflaunch.runs.record import RankRecord, rank_folder
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 
 T = TypeVar("T")
 

@@ -15,11 +15,10 @@ import msgspec
 
 from proflaunch.errors import ProflaunchError
 from proflaunch.runs.ending import JobEnd
-from proflaunch.runs.meeting import FAILURES_FILE, Meeting, read_meeting
 from proflaunch.runs.nodes import RunInfo, decode
 from proflaunch.runs.processes import is_alive, is_rank_of, start_time
 from proflaunch.runs.record import RECORD_FILE, RankRecord, write_json
-from proflaunch.runs.windows import done_marker, window_folder, window_numbers
+from proflaunch.runs.spool_files import FAILURES_FILE, Meeting, done_marker, read_meeting, window_folder, window_numbers
 
 DESTINATION_FILE = "destination.json"
 _END_FILE = "end.json"

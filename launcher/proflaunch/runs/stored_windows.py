@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.runs.manifest import Manifest
 from proflaunch.runs.nodes import RUN_FILE, collect_command
-from proflaunch.runs.soundness import NewerFormatError, check_links, manifest_or_damage, read_run_info
-from proflaunch.runs.storage import Location
+from proflaunch.runs.spool_files import window_folder, window_numbers
 from proflaunch.runs.triggers import first_unaccepted
-from proflaunch.runs.windows import window_folder, window_numbers
+from proflaunch.runs.validation import NewerFormatError, check_links, manifest_or_damage, read_run_info
+from proflaunch.storage.location import Location
 
 
 @dataclass

@@ -2,8 +2,8 @@
 
 from itertools import count
 
-from proflaunch.runs.storage import Location
-from proflaunch.runs.windows import TRIGGERS_FOLDER
+from proflaunch.runs.spool_files import TRIGGERS_FOLDER
+from proflaunch.storage.location import Location
 
 
 def request_file(run: Location, number: int) -> Location:

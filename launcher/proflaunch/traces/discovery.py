@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from proflaunch.errors import Notice, ProflaunchError, TraceError, first_few
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
 from proflaunch.runs.record import RECORD_FILE, RankRecord
-from proflaunch.runs.soundness import check_links, read_manifest, read_record
-from proflaunch.runs.storage import Location
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
+from proflaunch.runs.validation import check_links, read_manifest, read_record
+from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
 from proflaunch.traces.sources import TraceSource, trace_size
 

@@ -13,7 +13,7 @@ from typing import IO, Generic, TypeVar
 import msgspec
 
 from proflaunch.errors import CutOffError, NotATraceError, TraceError
-from proflaunch.runs.limits import EVENT_BYTES, TOO_DEEP
+from proflaunch.limits import EVENT_BYTES, TOO_DEEP
 from proflaunch.traces.repair import repaired_versions
 
 Event = TypeVar("Event")

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from io import BufferedReader, RawIOBase
 from typing import IO, Any, cast
 
+import numpy as np
 from isal import igzip, isal_zlib
 
+from proflaunch import limits
 from proflaunch.errors import CutOffError, Notice, TraceError
-from proflaunch.runs.limits import TOO_DEEP, check_trace_size
+from proflaunch.limits import TOO_DEEP, check_trace_size
+from proflaunch.runs import marks
 from proflaunch.runs.record import Capture, RankRecord
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.folders import bytes_to_read
-from proflaunch.traces.bounds import check_bounds
 from proflaunch.traces.event_stream import GZIP_MAGIC
-from proflaunch.traces.kineto import read_kineto
-from proflaunch.traces.timeline import Timeline
+from proflaunch.traces.kineto.reader import read_kineto
+from proflaunch.traces.timeline import HostSpans, Ints, Timeline
 
 OnProgress = Callable[[int], None]
 
@@ -25,6 +27,7 @@ OnProgress = Callable[[int], None]
 _RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?<!lora[_-])(?:rank[_-]?|worker)|^profile_)(\d{1,6})(?!\d)")
 _NAMING_LEVELS = 3
 _BUFFER_BYTES = 1 << 20
+_WRONG_NUMBER = re.compile(rf"^{re.escape(marks.LAYER)}(?![0-9]{{1,9}}\Z)|(seq|bytes|site|peer)=-?\d{{16}}")
 
 
 @dataclass
@@ -133,3 +136,25 @@ class _Counted(RawIOBase):
         block = self.read(len(buffer))
         buffer[: len(block)] = block
         return len(block)
+
+
+def check_bounds(timeline: Timeline) -> None:
+    members = (max(group.ranks, default=0) for group in timeline.groups.values())
+    limits.check_ranks(max(timeline.rank or 0, timeline.world_size or 0, *timeline.stated_dims.values(), *members))
+    _check_depth(timeline.host)
+    for name in timeline.names:
+        if name.startswith(marks.PREFIX) and _WRONG_NUMBER.search(name):
+            raise TraceError(f"its range {name[:60]!r} is named as ours, with a number that we never write")
+
+
+def _check_depth(host: HostSpans) -> None:
+    for thread in np.flatnonzero(np.bincount(host.thread) > limits.SPAN_DEPTH):
+        rows = host.thread == thread
+        if _is_too_deep(host.start[rows], host.end[rows]):
+            raise TraceError(f"its operators and frames are nested over the limit of {limits.SPAN_DEPTH:,} deep")
+
+
+def _is_too_deep(start: Ints, end: Ints) -> bool:
+    start.sort()
+    end.sort()
+    return bool((start[limits.SPAN_DEPTH :] < end[: -limits.SPAN_DEPTH]).any())

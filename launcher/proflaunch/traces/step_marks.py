@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from proflaunch.errors import TraceError
+from proflaunch.limits import check_steps
 from proflaunch.runs import marks
-from proflaunch.runs.limits import check_steps
 from proflaunch.traces.timeline import StepMark, Timeline, matching_names
 
 # Ours come first: a script's idle profiler puts its own ProfilerStep ranges into our trace.

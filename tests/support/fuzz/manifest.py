@@ -5,10 +5,10 @@ from importlib.metadata import version
 from unittest.mock import patch
 
 from proflaunch.analysis.options import Options
-from proflaunch.flows.analyse import _from_summaries, no_progress
-from proflaunch.flows.mend import mend
+from proflaunch.flows.analyze.paths import _from_summaries, no_progress
+from proflaunch.flows.collect.recover import mend
 from proflaunch.runs.spool import Spool
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 
 from support.fuzz.damage import damage_bytes, damage_json
 from support.fuzz.results import read_through, render

@@ -5,8 +5,8 @@ import math
 
 from proflaunch.analysis.options import Options
 from proflaunch.cli.console import show_summary
-from proflaunch.flows.analyse import analyse_paths
-from proflaunch.flows.timeline import aligned_ranks
+from proflaunch.flows.analyze.paths import analyse_paths
+from proflaunch.flows.analyze.timeline import aligned_ranks
 from proflaunch.reports.files import result_files
 from proflaunch.reports.nd_csv import detail_csv, real_csv
 from proflaunch.reports.nd_text import nd_report

@@ -5,11 +5,11 @@ import io
 import json
 import shutil
 
-from proflaunch.analysis.job import summarise_job
+from proflaunch.analysis.job.summary import summarise_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.rank import summarise_rank
-from proflaunch.traces.bounds import check_bounds
-from proflaunch.traces.kineto import read_kineto
+from proflaunch.analysis.rank.summary import summarise_rank
+from proflaunch.traces.kineto.reader import read_kineto
+from proflaunch.traces.sources import check_bounds
 
 from support.fuzz.damage import damage_bytes, damage_json
 from support.fuzz.results import read_through, render

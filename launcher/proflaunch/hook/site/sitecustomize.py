@@ -25,9 +25,9 @@ def _arm() -> None:
         assert spec
         sys.modules["proflaunch"] = module_from_spec(spec)
         if spool:
-            import_module("proflaunch.hook.guest").Guest(spool)
+            import_module("proflaunch.hook.session").Guest(spool)
         else:
-            import_module("proflaunch.hook.latecomer").wait_for_training()
+            import_module("proflaunch.hook.late_attach").wait_for_training()
     except Exception as error:
         if spool:  # any other may be a system tool on an old Python
             with import_module("contextlib").suppress(OSError):

@@ -7,10 +7,10 @@ from typing import IO, Any, TypeVar
 import msgspec
 
 from proflaunch.errors import Notice, TraceError
+from proflaunch.limits import TOO_DEEP, check_document_size
 from proflaunch.runs import ascend as layout
-from proflaunch.runs.limits import TOO_DEEP, check_document_size
 from proflaunch.runs.record import Group
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 from proflaunch.traces.ascend import database
 from proflaunch.traces.ascend.details import (
     ALLOCATIONS_FILE,

@@ -14,15 +14,15 @@ import msgspec
 import numpy as np
 
 from proflaunch.errors import TraceError
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.groups import Metadata, communicator_id
 from proflaunch.traces.ascend.host import COPY, Flows, HostSide, RawSpans
 from proflaunch.traces.ascend.kernels import COMMUNICATION_CORE, KernelTable, Texts, kernel_table
 from proflaunch.traces.ascend.operators import COUNTED_LINKS, Operator, operator
 from proflaunch.traces.ascend.step_totals import StepTotals, checked
 from proflaunch.traces.ascend.table import step_number
-from proflaunch.traces.kineto_events import MAX_TIME_US
 from proflaunch.traces.timeline import Columns, EpochNs, Interner, Ints, SpanKind
+from proflaunch.traces.times import MAX_TIME_US
 
 _OPERATOR, _FRAME = 50001, 50003  # PYTORCH_API's types
 _ROWS_AT_ONCE = 1 << 16

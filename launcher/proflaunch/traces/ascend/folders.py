@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from proflaunch.runs.ascend import CAPTURE_SUFFIX, KERNELS_FILE, OUTPUT_FOLDER, STEPS_FILE, holds_device_times
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 
 TRACE_FILE = "trace_view.json"
 OPERATORS_FILE = "communication.json"

@@ -12,8 +12,8 @@ from proflaunch.runs import marks
 from proflaunch.traces.ascend.table import epoch_nanoseconds
 from proflaunch.traces.autograd_marks import mark_autograd
 from proflaunch.traces.event_stream import EventStream
-from proflaunch.traces.kineto_events import ABSENT, nanoseconds
 from proflaunch.traces.timeline import Columns, HostSpans, Interner, Ints, SpanKind, column, matching_names
+from proflaunch.traces.times import ABSENT, nanoseconds
 
 COPY = "MEMCPY_ASYNC"
 

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from proflaunch.errors import TraceError
-from proflaunch.runs.limits import check_steps
+from proflaunch.limits import check_steps
 from proflaunch.traces.ascend.table import Cells, read_rows, step_number
 from proflaunch.traces.timeline import Columns, DeviceKind, Interner, Ints, Mask, column, matching_names
 

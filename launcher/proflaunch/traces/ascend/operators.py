@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from proflaunch.errors import TraceError
-from proflaunch.runs.limits import LARGEST_NUMBER
-from proflaunch.traces.kineto_events import MAX_TIME_US
+from proflaunch.limits import LARGEST_NUMBER
+from proflaunch.traces.times import MAX_TIME_US
 
 BYTES_PER_MB = 10**6
 COUNTED_LINKS = ("RDMA", "SDMA", "UB")  # SDMA holds HCCS, PCIE and SIO

@@ -3,7 +3,7 @@
 from proflaunch.errors import Notice
 from proflaunch.runs.ascend import KERNELS_FILE, STEPS_FILE
 from proflaunch.runs.marks import LAYER
-from proflaunch.runs.storage import Location
+from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.apportion import lay_out_totals
 from proflaunch.traces.ascend.capture import CaptureFiles, Opener
 from proflaunch.traces.ascend.details import describe_kernels

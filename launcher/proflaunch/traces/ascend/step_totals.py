@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from proflaunch.errors import TraceError
-from proflaunch.runs.limits import check_ranks, check_steps
+from proflaunch.limits import check_ranks, check_steps
 from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable, busy_ns
 from proflaunch.traces.ascend.operators import Operator
 from proflaunch.traces.ascend.table import ORIGINAL, read_rows, step_number

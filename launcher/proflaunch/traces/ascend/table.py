@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proflaunch.errors import TraceError
-from proflaunch.runs.limits import EVENT_BYTES
-from proflaunch.traces.kineto_events import MAX_TIME_US
+from proflaunch.limits import EVENT_BYTES
 from proflaunch.traces.timeline import Ints
+from proflaunch.traces.times import MAX_TIME_US
 
 Cells = NDArray[Any]  # of str
 

@@ -1,0 +1,1 @@
+"""Merges rank summaries into the job's, and makes its findings."""

@@ -1,0 +1,105 @@
+"""Merges rank summaries into the job's."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import median
+
+from proflaunch.analysis.job.findings import diagnose
+from proflaunch.analysis.job.layout import job_layout
+from proflaunch.analysis.job.matching import match_exchanges
+from proflaunch.analysis.job.stages import stage_figures
+from proflaunch.analysis.job.warnings import find_doubts
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.summaries import JobSummary, RankSummary, Source, Step, mean_parts
+from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
+
+
+def summarise_job(
+    ranks: Sequence[RankSummary], options: Options, warnings: Iterable[Notice] = (), exact_dims: bool = False
+) -> JobSummary:
+    ranks = sorted(ranks, key=lambda rank: rank.rank)
+    chosen = _choose_steps(ranks, options.steps)
+    steps = [step for rank in ranks for step in rank.steps if step.number in chosen]
+    world_size = next((rank.world_size for rank in ranks if rank.world_size), None)
+    layout = job_layout(ranks, world_size, options.dims, exact_dims)
+    unprofiled = [rank.unprofiled_step_ms for rank in ranks if rank.unprofiled_step_ms]
+    job = JobSummary(
+        ranks=ranks,
+        clock=" and ".join(sorted({rank.clock for rank in ranks})),
+        world_size=world_size,
+        dims=layout.dims,
+        inferred_dims=[name for name in layout.dims if name in layout.inferred],
+        stages=layout.stages,
+        averaged_steps=sorted(chosen),
+        mean=mean_parts(steps),
+        idle_causes=_mean_idle_causes(steps),
+        sources=_mean_sources(steps),
+        unprofiled_step_ms=median(unprofiled) if unprofiled else None,
+        waits_are_visible=all(rank.waits_are_visible for rank in ranks),
+        warnings=[
+            *warnings,
+            *merge_warnings({rank.rank: rank.warnings for rank in ranks}),
+            *layout.warnings,
+            *_unrecorded_steps(options.steps, chosen),
+        ],
+    )
+    matched = match_exchanges(job)
+    job.transfers, job.stage_figures = matched.transfers, stage_figures(job)
+    job.warnings += [*find_doubts(job), *matched.warnings]
+    job.findings, job.slowdown = diagnose(job, matched)
+    return job
+
+
+def merge_warnings(by_rank: dict[int, list[Notice]]) -> list[Notice]:
+    """Each distinct warning once. It names its ranks unless all gave it."""
+    givers = defaultdict(set)
+    for rank, notices in by_rank.items():
+        for notice in notices:
+            givers[notice].add(rank)
+    return [
+        notice
+        if len(ranks) == len(by_rank)
+        else replace(notice, message=f"{name_numbers('rank', ranks)}: {notice.message}")
+        for notice, ranks in givers.items()
+    ]
+
+
+def _choose_steps(ranks: Sequence[RankSummary], wanted: str | None) -> set[int]:
+    numbers = {step.number for rank in ranks for step in rank.steps}
+    if wanted is None:
+        return numbers
+    ranges = parse_ranges(wanted)
+    if chosen := {number for number in numbers if in_ranges(number, ranges)}:
+        return chosen
+    raise ProflaunchError(f"none of the steps {wanted} was recorded. Choose from {format_ranges(numbers)}.")
+
+
+def _unrecorded_steps(wanted: str | None, chosen: set[int]) -> Iterable[Notice]:
+    if wanted and any(len(each) > sum(number in each for number in chosen) for each in parse_ranges(wanted)):
+        message = f"steps {wanted} were asked for, but only {format_ranges(chosen)} of them were recorded and averaged."
+        yield Notice("steps_unrecorded", message)
+
+
+def _mean_idle_causes(steps: Sequence[Step]) -> dict[str, float]:
+    totals: dict[str, float] = defaultdict(float)
+    for step in steps:
+        for cause, ms in step.idle_causes.items():
+            totals[cause] += ms / len(steps)
+    return dict(totals)
+
+
+def _mean_sources(steps: Sequence[Step]) -> list[Source]:
+    means: dict[tuple[str, str, str], Source] = {}
+    for step in steps:
+        for source in step.sources:
+            key = source.column, source.label, source.evidence
+            mean = means.get(key) or means.setdefault(key, Source(*key))
+            mean.ms += source.ms / len(steps)
+            mean.hidden_ms += source.hidden_ms / len(steps)
+            mean.calls += source.calls / len(steps)
+            mean.waits += source.waits / len(steps)
+            mean.nbytes += source.nbytes / len(steps)
+            mean.shortest_ms = min(filter(None, (mean.shortest_ms, source.shortest_ms)), default=None)
+    return sorted(means.values(), key=lambda source: -source.ms)

@@ -1,0 +1,1 @@
+"""Reduces one rank's Timeline to its summary."""

@@ -1,0 +1,120 @@
+"""Gives each collective its axis, from the first source that speaks, and keeps the evidence."""
+
+import re
+from collections import defaultdict
+from functools import cache
+from typing import NamedTuple
+
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.parts import UNCLASSIFIED, Pass
+from proflaunch.analysis.rank.calls import Call
+from proflaunch.analysis.rank.usage import Usage, axis_by_kind, degrees_are_complete, purpose_by_usage, sole_owner
+from proflaunch.analysis.rules import ANY_OTHER, PURPOSES, SITE_RULES, SiteRule, group_names
+from proflaunch.errors import Notice
+from proflaunch.runs.record import Group
+from proflaunch.traces.timeline import Timeline
+
+INFERRED, CALL_SITE = "inferred", "call site"
+_BY_KIND = Notice(
+    "ascend_axes_by_kind",
+    "the capture has no table of groups, so axes are inferred from each collective's kind and --dims (a degree "
+    "not given counts as 1), and a tensor-parallel all-reduce would count as dp_wait. A run through proflaunch "
+    "records the groups.",
+)
+
+
+class Verdict(NamedTuple):
+    column: str
+    label: str
+    evidence: str  # user map, group name, call site, inferred or none
+
+
+def classify(calls: list[Call], timeline: Timeline, options: Options, trains: bool) -> list[Verdict]:
+    judge = _Judge(calls, timeline, options, trains)
+    verdicts: dict[object, Verdict] = {}
+    found = []
+    for call in calls:
+        size = None if call.nbytes is None else call.is_small
+        key = (call.kind, call.group, size, call.within, call.around, call.frames)
+        if key not in verdicts:
+            verdicts[key] = judge.decide(call)
+        found.append(verdicts[key])
+    if judge.went_by_kind:
+        timeline.warnings.append(_BY_KIND)
+    return found
+
+
+class _Judge:
+    def __init__(self, calls: list[Call], timeline: Timeline, options: Options, trains: bool) -> None:
+        self._groups = timeline.groups
+        self._user_map = options.groups
+        self._rules = (*options.site_rules, *SITE_RULES)
+        self._rules_matching = cache(lambda frame: [rule for rule in self._rules if re.search(rule.pattern, frame)])
+        self._trains = trains
+        self._dims = dims = timeline.stated_dims | options.dims
+        self._has_no_table = timeline.axes_by_kind
+        self.went_by_kind = False
+        self._degrees = dims if degrees_are_complete(dims, timeline.world_size) else None
+        by_group = defaultdict(list)
+        for call in calls:
+            by_group[call.group].append(call)
+        self._usage = {group: Usage.of(members) for group, members in by_group.items()}
+
+    def decide(self, call: Call) -> Verdict:
+        group = self._groups.get(call.group or "") or Group(call.group or "")
+        kind = (call.kind or "unknown").replace("_", "-")
+        for name in (group.name, *group.labels, *(label.removeprefix("mesh_") for label in group.labels)):
+            if column := self._column(self._user_map.get(name), call):
+                return Verdict(column, f"{kind} on {name}", "user map")
+        by_site = self._by_call_site(call)
+        if by_site and by_site[0].overrides_name:
+            return by_site[1]
+        if by_name := self._by_group_name(call, group, kind):
+            return by_name
+        if by_site:
+            return by_site[1]
+        if self._has_no_table and not group.ranks:
+            return self._by_kind(call)
+        by_degrees = sole_owner(call, self._degrees, len(group.ranks)) if self._degrees else None
+        purpose = by_degrees or purpose_by_usage(call, self._usage[call.group], self._trains)
+        if column := self._column(purpose, call):
+            return Verdict(column, f"{'small ' if call.is_small else ''}{kind}", INFERRED)
+        return Verdict(UNCLASSIFIED, kind, "none")
+
+    def _by_kind(self, call: Call) -> Verdict:
+        self.went_by_kind = True
+        axis, label = axis_by_kind(call.kind, self._dims)
+        return Verdict(f"{axis}_wait", label, INFERRED) if axis else Verdict(UNCLASSIFIED, label, "none")
+
+    def _by_group_name(self, call: Call, group: Group, kind: str) -> Verdict | None:
+        """A group may have several names, as the world often has. They speak only if they agree."""
+        columns = {
+            column: label.removeprefix("mesh_")
+            for label in group.labels
+            for row in group_names([label])
+            if (column := self._column(row.purpose, call))
+        }
+        if len(columns) != 1:
+            return None
+        ((column, label),) = columns.items()
+        return Verdict(column, f"{kind} on {label}", "group name")
+
+    def _by_call_site(self, call: Call) -> tuple[SiteRule, Verdict] | None:
+        for frame in call.frames:
+            for rule in self._rules_matching(frame):
+                if (not rule.kinds or call.kind in rule.kinds) and (column := self._column(rule.purpose, call)):
+                    return rule, Verdict(column, rule.label, CALL_SITE)
+        return None
+
+    def _column(self, purpose: str | None, call: Call) -> str | None:
+        if purpose is None:
+            return None
+        axes = PURPOSES[purpose]
+        axis = axes.get(call.kind or ANY_OTHER, axes[ANY_OTHER])
+        if purpose == "data" and axis == "op" and call.is_small:
+            axis = "dp"  # a trainer gathering its metrics
+        elif purpose == "tensor" and axis == "sp" and not self._usage[call.group].scatters:
+            axis = "mp"  # sequence parallelism always scatters too; this gathers a layer's output
+        elif purpose in ("context", "expert") and call.around == Pass.FORWARD and not call.is_small:
+            axis = axes[ANY_OTHER]  # a reduction here is of activations, not gradients
+        return f"{axis}_wait" if axis else None

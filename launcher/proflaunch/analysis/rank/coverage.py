@@ -1,0 +1,107 @@
+"""Warnings for what a rank's trace cannot show."""
+
+import re
+from collections.abc import Iterator
+
+from proflaunch.analysis.intervals import Cover, cover, length_within
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.rank.host import Host
+from proflaunch.analysis.rank.step_parts import Judged, bounds
+from proflaunch.analysis.rules import DDP_REDUCER, SHARDING
+from proflaunch.errors import Notice
+from proflaunch.traces.timeline import KERNEL_LAUNCH, DeviceKind, StepMark, Timeline, matching_names
+
+_DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
+_MUST_BE_AWAITED = ("all_reduce", "all_to_all", "recv", *SHARDING)
+_COLLECTIVE_CALL = "^(nccl:|record_param_comms)"
+_TORCHS_KERNEL = re.compile("at::native")
+_NOTABLE_SHARE = 0.02
+_HOST_ONLY = Notice(
+    "host_only_trace",
+    "the job runs on an accelerator, but the trace has no kernels, so it shows neither "
+    "the waits nor the device's compute and idle time. Record device activity too.",
+    partial=True,
+)
+_NO_STACKS = Notice(
+    "waits_invisible",
+    "on gloo a wait leaves no event unless stacks are on, so waiting counts as idle here. "
+    "Record with with_stack=True, or run the job through proflaunch.",
+    partial=True,
+)
+_NO_COLLECTIVE_KERNELS = Notice(
+    "waits_invisible",
+    "the host issued collectives, but no kernel is of a communication library that we know, as with gloo. "
+    "So waiting counts as idle or compute here.",
+    partial=True,
+)
+
+
+def host_blind_spots(host: Host) -> Iterator[Notice]:
+    """A partial one means that the trace does not show the waits at all."""
+    timeline, used = host.timeline, _libraries_used(host.timeline)
+    has_device_backend = _DEVICE_BACKEND.search(timeline.backend or "") and "gloo" not in used
+    if "nccl" in used or has_device_backend or any(map(KERNEL_LAUNCH.search, timeline.names)):
+        yield _HOST_ONLY
+    elif used and not (host.has_hook_ranges or host.has_frames):
+        yield _NO_STACKS
+
+
+def device_blind_spots(host: Host, judged: Judged, windows: list[StepMark]) -> Iterator[Notice]:
+    """As on the host. Here only kernels that we know are waits."""
+    timeline, used, steps = host.timeline, _libraries_used(host.timeline), bounds(windows)
+    length = max(1, int((steps.end - steps.start).sum()))
+    on_gloo, unknown = (length_within(each, *steps).sum() / length for each in (_idle_on_gloo(host), _unknown(host)))
+    is_notable = max(on_gloo, unknown) > _NOTABLE_SHARE or (used and "gloo" not in used)
+    if not judged and (timeline.world_size or 1) > 1 and is_notable:
+        yield _NO_COLLECTIVE_KERNELS
+        return
+    if on_gloo > _NOTABLE_SHARE:
+        message = f"for {on_gloo:.0%} of the step the device stood still during collectives on gloo. That is idle here."
+        yield Notice("wait_unseen", message)
+    if unknown > _NOTABLE_SHARE:
+        message = f"for {unknown:.0%} of the step collectives ran kernels that we do not know. That is compute here."
+        yield Notice("wait_unseen", message)
+
+
+def _libraries_used(timeline: Timeline) -> set[str]:
+    return {name.partition(":")[0] for name in timeline.names if name.startswith(("gloo:", "nccl:", "c10d::"))}
+
+
+def _idle_on_gloo(host: Host) -> Cover:
+    in_flight, device = host.times(host.cover(host.named("^gloo:"))), host.timeline.device
+    return in_flight.without(cover(device.start, device.end)) if len(in_flight.start) else in_flight
+
+
+def _unknown(host: Host) -> Cover:
+    """Kernels that a collective launched, and that are neither known communication nor torch's own copying."""
+    calls, device = host.cover(host.named(_COLLECTIVE_CALL)), host.timeline.device
+    if not len(calls.start):
+        return calls
+    rows = calls.holds(host.place(device.launch_time, device.launch_thread)) & (device.kind == DeviceKind.COMPUTE)
+    rows &= ~matching_names(host.timeline.names, _TORCHS_KERNEL)[device.name]
+    return cover(device.start[rows], device.end[rows])
+
+
+def notice_unseen_waits(timeline: Timeline, judged: Judged, windows: list[StepMark]) -> None:
+    # One issued in the last step may rightly be waited for after the window.
+    kinds = {
+        call.kind
+        for call, _ in judged
+        if call.kind in _MUST_BE_AWAITED and not call.waits and call.time < windows[-1].start
+        if DDP_REDUCER not in call.frames
+    }
+    if kinds:
+        message = (
+            f"no wait was seen for some {' and '.join(sorted(kinds))} calls. If the script polls is_completed() "
+            "or waits on another thread, that time counts as idle."
+        )
+        timeline.warnings.append(Notice("wait_unseen", message))
+
+
+def notice_unused_rules(timeline: Timeline, options: Options, judged: Judged) -> None:
+    known = {name for group in timeline.groups.values() for name in (group.name, *group.labels)}
+    labels = {verdict.label for _, verdict in judged}
+    unused = [name for name in options.groups if not {name, f"mesh_{name}"} & known]
+    unused += [rule.label for rule in options.site_rules if rule.label not in labels]
+    if unused:
+        timeline.warnings.append(Notice("rule_unused", f"these rules matched nothing: {', '.join(unused)}."))

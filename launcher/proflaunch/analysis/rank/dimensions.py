@@ -1,0 +1,60 @@
+"""What one rank knows of ND's dimensions: what the job states first, then what its traffic shows."""
+
+from proflaunch.analysis.parts import UNCLASSIFIED
+from proflaunch.analysis.rank.axes import CALL_SITE, INFERRED, Verdict
+from proflaunch.analysis.rank.calls import Call
+from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, REDUCTIONS, SHARDING, group_names
+from proflaunch.analysis.summaries import RankLayout
+from proflaunch.traces.timeline import Timeline
+
+_DEGREE_OF_COLUMN = {
+    "mp_wait": "MP",
+    "sp_wait": "MP",
+    "pp_wait": "PP",
+    "cp_wait": "CP",
+    "ep_wait": "EP",
+    "op_wait": "OP",
+}
+# The degrees that unclassified traffic of each kind might belong to.
+_LEFT_OPEN_BY = {
+    **dict.fromkeys(REDUCTIONS, ("MP",)),
+    **dict.fromkeys(SHARDING, ("MP", "CP", "OP")),
+    **dict.fromkeys(ALL_TO_ALL, ("EP", "CP")),
+    **dict.fromkeys(POINT_TO_POINT, ("PP", "CP")),
+}
+
+
+def rank_layout(timeline: Timeline, judged: list[tuple[Call, Verdict]]) -> RankLayout:
+    layout = RankLayout(inferred=dict(timeline.record.inferred_dims) if timeline.record else {})
+    pipeline: list[int] = []
+    for group in timeline.groups.values():
+        for row in group_names(group.labels) if group.ranks else ():
+            if row.dimension:
+                layout.stated[row.dimension] = max(len(group.ranks), layout.stated.get(row.dimension, 1))
+            if row.dimension == "PP":
+                pipeline = group.ranks
+    unknown: set[str] = set()
+    peers: set[int] = set()
+    named = set(layout.stated)
+    for call, verdict in judged:
+        ranks = timeline.groups[call.group].ranks if call.group in timeline.groups else []
+        degree = _DEGREE_OF_COLUMN.get(verdict.column)
+        if verdict.column == UNCLASSIFIED and not call.is_small:
+            unknown.update(_LEFT_OPEN_BY.get(call.kind or "", ()))
+        if not degree or degree in named or (degree == "PP" and call.kind not in POINT_TO_POINT):
+            continue
+        if degree == "PP":
+            pipeline = ranks
+            peers.update(ranks[call.peer : call.peer + 1] if call.peer is not None else ())
+        if ranks:
+            # A call site says that a send is a pipeline's, but not that its group is one pipeline.
+            is_guess = verdict.evidence == INFERRED or (degree, verdict.evidence) == ("PP", CALL_SITE)
+            found = layout.inferred if is_guess else layout.stated
+            found[degree] = max(len(ranks), found.get(degree, 1))
+        else:
+            unknown.add(degree)
+    layout.stated |= timeline.stated_dims
+    layout.unknown, layout.pipeline_peers = sorted(unknown), sorted(peers)
+    if timeline.rank in pipeline:
+        layout.stage = pipeline.index(timeline.rank)
+    return layout

@@ -1,0 +1,48 @@
+"""What a rank keeps of its collectives, so that they can be matched with its peers' without a common clock."""
+
+from proflaunch.analysis.parts import UNCLASSIFIED
+from proflaunch.analysis.rank.calls import Call
+from proflaunch.analysis.rank.step_parts import NS_PER_MS, Judged, calls_by_step
+from proflaunch.analysis.rules import SHARDING
+from proflaunch.analysis.summaries import Exchanges, Step
+from proflaunch.traces.timeline import StepMark, Timeline
+
+# No member can finish these before the last has begun. In a broadcast or a send one rightly may.
+_SYNCHRONISING = ("all_reduce", "all_to_all", "barrier", *SHARDING)
+
+
+def add_exchanges(steps: list[Step], windows: list[StepMark], judged: Judged, timeline: Timeline) -> None:
+    if timeline.apportioned:
+        return  # its collectives' order and lengths are made up
+    for step, calls in zip(steps, calls_by_step(windows, judged), strict=True):
+        by_group: dict[str | None, Exchanges] = {}
+        for call, verdict in calls:
+            if shared_group(call, timeline):
+                exchanges = by_group.get(call.group) or by_group.setdefault(call.group, _begin(call.group, timeline))
+                exchanges.columns.append(verdict.column)
+                exchanges.ms.append(call.length / NS_PER_MS)
+                exchanges.elapsed_ms.append((call.done - call.time) / NS_PER_MS)
+                exchanges.nbytes.append(call.nbytes or 0)
+        step.exchanges = [each for each in by_group.values() if each.size != 1]
+
+
+def shared_group(call: Call, timeline: Timeline) -> str | None:
+    """The name that the call's group has on all its ranks, if they can only finish it together."""
+    is_placed = call.group is not None or len(timeline.groups) <= 1
+    return _begin(call.group, timeline).group if call.kind in _SYNCHRONISING and call.issued and is_placed else None
+
+
+def coordinates(timeline: Timeline, judged: Judged) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for name, column in dict.fromkeys((call.group, verdict.column) for call, verdict in judged if not call.is_small):
+        ranks = timeline.groups[name].ranks if name in timeline.groups else []
+        if column != UNCLASSIFIED and len(ranks) > 1 and timeline.rank in ranks:
+            found.setdefault(column.removesuffix("_wait"), ranks.index(timeline.rank))
+    return found
+
+
+def _begin(name: str | None, timeline: Timeline) -> Exchanges:
+    if name is None:
+        return Exchanges("world", timeline.world_size)
+    ranks = timeline.groups[name].ranks if name in timeline.groups else []
+    return Exchanges(f"{name}@{ranks[0]}" if ranks else name, len(ranks) or None)

@@ -1,0 +1,117 @@
+"""Puts each operator or kernel in its row."""
+
+import numpy as np
+
+from proflaunch.analysis.intervals import Cover, joined, length_within, outermost, overlaps
+from proflaunch.analysis.parts import COMPUTE
+from proflaunch.analysis.rank.host import Host
+from proflaunch.analysis.rank.passes import Passes
+from proflaunch.analysis.rank.step_parts import Judged, Layer
+from proflaunch.analysis.rank.structure.inferred import PIPELINE_TRANSFER, infer_points, letter_of
+from proflaunch.analysis.rank.structure.marked import SegmentMap
+from proflaunch.analysis.rank.structure.work import ELSEWHERE, Operators, Pieces, Work, with_passes
+from proflaunch.traces.timeline import DeviceKind, DeviceRecords, Interner, Ints, Timeline
+
+# Any library's operators, but not the ranges that autograd, c10d and the hook put round them.
+_OPERATOR = r"^(?!autograd::|torch::autograd|_?c10d|proflaunch::)\w+::|^## Call CompiledFxGraph"
+
+
+def place_host_work(host: Host, passes: Passes, segments: SegmentMap, compute: Layer, busy: Cover) -> Work:
+    """`busy` is the time that counts as compute: the operators without the waits inside them."""
+    keys = Interner()
+    covers = [compute.get(part, Cover(joined([]), joined([]))) for part in COMPUTE]
+    its_pass = np.repeat(np.arange(len(covers)), [len(each.start) for each in covers])
+    cell_end = np.r_[segments.times[1:], np.iinfo(np.int64).max]
+    start, end = joined([each.start for each in covers]), joined([each.end for each in covers])
+    start, end, source, place = overlaps(start, end, segments.times, cell_end)
+    real = end > start
+    start, end, rows = start[real], end[real], with_passes(keys, segments.places, place[real], its_pass[source[real]])
+    found = _outermost_operators(host)
+    spans = host.spans.rows(found)
+    operators = Operators(
+        spans.start,
+        spans.end,
+        spans.name,
+        with_passes(keys, segments.places, segments.at(spans.start), passes.at(host.start[found])),
+        _as_texts(host.timeline, spans.name),
+        spans.shapes,
+        length_within(busy, spans.start, spans.end),
+    )
+    return Work(list(keys), Pieces(start, end, rows, rows, start), operators.rows(operators.length > 0))
+
+
+def place_kernels(host: Host, segments: SegmentMap, kernels: DeviceRecords, its_pass: Ints) -> Work:
+    keys = Interner()
+    rows = with_passes(keys, segments.places, segments.at(kernels.launch_time), its_pass)
+    # An operator takes its output's memory before it launches anything.
+    found = _outermost_operators(host)
+    launcher = Cover(host.start[found], host.end[found]).index_of(
+        host.place(kernels.launch_time, kernels.launch_thread)
+    )
+    spans = host.spans.rows(found)
+    host_time = np.where(launcher >= 0, np.r_[spans.start, 0][launcher], kernels.launch_time)
+    if not len(kernels.type):
+        kernels.type = np.r_[_as_texts(host.timeline, spans.name), 0][launcher]
+        kernels.shapes = np.r_[spans.shapes, 0][launcher] if len(spans.shapes) else kernels.shapes
+    return _kernel_work(keys, kernels, rows, host_time if (kernels.launch_thread >= 0).any() else joined([]))
+
+
+def infer_work(timeline: Timeline, steps: Cover, judged: Judged, is_last_stage: bool) -> Work | None:
+    device = timeline.device
+    transfers = [call.time for call, verdict in judged if verdict.column == "pp_wait"]
+    is_transfer = (device.kind == DeviceKind.COMMUNICATION) & np.isin(device.start, transfers)
+    chosen = np.flatnonzero((device.kind == DeviceKind.COMPUTE) | is_transfer)
+    chosen = chosen[np.argsort(device.start[chosen], kind="stable")]
+    types = np.flatnonzero(np.bincount(device.type[chosen]))
+    letter = np.zeros(len(timeline.texts), "S1")
+    letter[types] = [letter_of(timeline.texts[each]) for each in types.tolist()]
+    letters = np.where(is_transfer[chosen], PIPELINE_TRANSFER.encode(), letter[device.type[chosen]]).tobytes().decode()
+    keys = Interner({ELSEWHERE: 0})
+    rows = np.zeros(len(chosen), np.int64)
+    for first, stop in np.searchsorted(device.start[chosen], steps).T.tolist():
+        if (points := infer_points(letters[first:stop], is_last_stage)) is None:
+            return None
+        edges = np.maximum.accumulate([*(position for position, _ in points), stop - first])
+        rows[first:stop] = np.repeat([keys[key] for _, key in points], np.diff(edges))
+    computes = ~is_transfer[chosen]
+    host_time = _host_times(letters, timeline)
+    work = _kernel_work(keys, device.rows(chosen[computes]), rows[computes], host_time[computes[: len(host_time)]])
+    work.inferred = True
+    return work
+
+
+def _host_times(letters: str, timeline: Timeline) -> Ints:
+    """The host runs ahead of the device, but it allocates for each norm in the order that they run."""
+    memory = timeline.memory
+    if not memory or not len(memory.time):
+        return joined([])
+    codes = np.frombuffer(letters.encode(), "S1")
+    positions: list[Ints] = [np.array([-1, len(letters)])]
+    times: list[Ints] = [memory.time[[0, -1]] + (-1, 1)]
+    for code, allocations in ((b"n", memory.norm_allocations), (b"N", memory.norm_gradient_allocations)):
+        norms = np.flatnonzero(codes == code)
+        if not len(norms) or not len(allocations) or len(allocations) % len(norms):
+            return joined([])
+        positions.append(norms)
+        times.append(allocations[:: len(allocations) // len(norms)])
+    order, origin = np.argsort(joined(positions)), memory.time[0]
+    offsets = np.interp(np.arange(len(letters)), joined(positions)[order], joined(times)[order] - origin)
+    return np.asarray(origin + offsets.astype(np.int64))
+
+
+def _kernel_work(keys: Interner, kernels: DeviceRecords, rows: Ints, host_time: Ints) -> Work:
+    start, end = kernels.start, kernels.end
+    operators = Operators(start, end, kernels.name, rows, kernels.type, kernels.shapes, end - start)
+    return Work(list(keys), Pieces(start, end, rows, rows, host_time), operators)
+
+
+def _outermost_operators(host: Host) -> Ints:
+    rows = np.flatnonzero(host.named(_OPERATOR))
+    return rows[outermost(host.start[rows], host.end[rows])]
+
+
+def _as_texts(timeline: Timeline, names: Ints) -> Ints:
+    distinct, which = np.unique(names, return_inverse=True)
+    first = len(timeline.texts)
+    timeline.texts += [timeline.names[each] for each in distinct.tolist()]
+    return first + which

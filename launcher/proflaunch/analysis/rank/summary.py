@@ -1,0 +1,133 @@
+"""Reduces one Timeline to a rank summary."""
+
+from dataclasses import replace
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from proflaunch.analysis.intervals import cover, union
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, UNCLASSIFIED, Pass
+from proflaunch.analysis.rank.axes import classify
+from proflaunch.analysis.rank.calls import Call, find_device_calls
+from proflaunch.analysis.rank.coverage import (
+    device_blind_spots,
+    host_blind_spots,
+    notice_unseen_waits,
+    notice_unused_rules,
+)
+from proflaunch.analysis.rank.dimensions import rank_layout
+from proflaunch.analysis.rank.exchanges import add_exchanges, coordinates
+from proflaunch.analysis.rank.host import Host
+from proflaunch.analysis.rank.host_calls import find_host_calls
+from proflaunch.analysis.rank.passes import Passes, kernel_passes
+from proflaunch.analysis.rank.step_parts import Judged, Layer, communication_layer, split_steps
+from proflaunch.analysis.rank.step_spans import device_windows, host_windows
+from proflaunch.analysis.rank.structure.summary import find_structure
+from proflaunch.analysis.summaries import RankSummary, Step
+from proflaunch.errors import is_partial
+from proflaunch.runs.record import RankRecord
+from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark, Timeline
+
+_DATA_LOADER = r"^enumerate\(DataLoader\)#"
+_COMPILED_CODE = "^## Call CompiledFxGraph"  # Inductor's CPU kernels have no events of their own
+# Files from before 2022 call these operators.
+_ANNOTATIONS = r"^(ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|gloo:|nccl:)"
+
+
+class Examined(NamedTuple):
+    """A rank's summary, with the intervals that it was made from."""
+
+    summary: RankSummary
+    windows: list[StepMark]
+    judged: Judged
+    layers: list[Layer]  # in the order in which they claim an instant
+
+
+def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
+    return examine_rank(timeline, options).summary
+
+
+def examine_rank(timeline: Timeline, options: Options) -> Examined:
+    timeline = replace(timeline, warnings=list(timeline.warnings))  # the analysis adds its own
+    host = Host(timeline)
+    passes = Passes(host)
+    on_device = len(timeline.device) > 0
+    loading: Layer = {DATA_LOADING: host.times(host.cover(host.named(_DATA_LOADER)))}
+    if on_device:
+        windows = device_windows(timeline)
+        calls, compute = find_device_calls(host, passes), _device_compute(host, passes)
+    else:
+        windows = host_windows(timeline)
+        calls, compute = _host_work(host, passes, windows)
+    judged = _judge(calls, timeline, options, passes, windows)
+    notice_unused_rules(timeline, options, judged)
+    blind_spots = list(device_blind_spots(host, judged, windows) if on_device else host_blind_spots(host))
+    timeline.warnings += blind_spots
+    if host.has_hook_ranges and not on_device and not blind_spots:
+        notice_unseen_waits(timeline, judged, windows)
+    communication = communication_layer(judged)
+    if on_device:
+        copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
+        layers: list[Layer] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
+    else:
+        layers = [communication, loading, compute]
+    steps = split_steps(windows, layers, judged, communication if on_device else {})
+    add_exchanges(steps, windows, judged, timeline)
+    record = timeline.record
+    _add_starvation(steps, record)
+    summary = RankSummary(
+        rank=timeline.rank or 0,
+        steps=steps,
+        clock="device" if on_device else "host",
+        world_size=timeline.world_size,
+        device=record.device if record else None,
+        waits_are_visible=not is_partial(blind_spots),
+        layout=rank_layout(timeline, judged),
+        unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
+        warnings=timeline.warnings,
+        coordinates=coordinates(timeline, judged),
+    )
+    if timeline.detailed:
+        summary.structure = find_structure(host, passes, windows, judged, compute, loading, summary.layout)
+    elif timeline.apportioned:
+        summary.no_structure = "it has no kernel list"
+    return Examined(summary, windows, judged, layers)
+
+
+def _judge(calls: list[Call], timeline: Timeline, options: Options, passes: Passes, windows: list[StepMark]) -> Judged:
+    calls = [call for call in calls if call.time < windows[-1].end]  # not those of an unfinished step
+    verdicts = classify(calls, timeline, options, trains=len(passes.nodes.start) > 0)
+    # A query such as get_rank() is communication only where a rule claims it.
+    return [
+        (call, verdict)
+        for call, verdict in zip(calls, verdicts, strict=True)
+        if call.issued or call.waits or verdict.column != UNCLASSIFIED
+    ]
+
+
+def _add_starvation(steps: list[Step], record: RankRecord | None) -> None:
+    for capture in record.captures if record else ():
+        for step in steps:
+            if 0 <= (index := step.number - capture.first_step) < len(capture.starved_ms):
+                step.starved_ms = capture.starved_ms[index]
+
+
+def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[list[Call], Layer]:
+    spans = host.spans
+    threads = np.unique(
+        [*{step.thread for step in windows}, *np.unique(spans.thread[spans.autograd == Autograd.BACKWARD])]
+    )
+    on_thread = np.isin(spans.thread, threads)
+    is_operator = ((spans.kind == SpanKind.OPERATOR) & ~host.named(_ANNOTATIONS)) | host.named(_COMPILED_CODE)
+    operators = host.cover(is_operator & on_thread)
+    places = {which: operators.intersection(where) for which, where in passes.covers.items()}
+    places[Pass.OTHER] = operators.without(union(list(passes.covers.values())))
+    compute: Layer = {COMPUTE[which]: host.times(where) for which, where in places.items()}
+    return find_host_calls(host, passes, operators, on_thread), compute
+
+
+def _device_compute(host: Host, passes: Passes) -> Layer:
+    kernels, which = kernel_passes(host, passes)
+    return {COMPUTE[each]: cover(kernels.start[which == each], kernels.end[which == each]) for each in Pass}

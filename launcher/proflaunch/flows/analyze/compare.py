@@ -1,0 +1,54 @@
+"""Analyses several runs, one after another."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from proflaunch.analysis.job.comparison import ComparedRun, compare_jobs, comparison_doubts
+from proflaunch.analysis.options import Options
+from proflaunch.errors import Notice, ProflaunchError, printable
+from proflaunch.flows.analyze.paths import ProgressBar, analyse_paths, no_progress
+from proflaunch.runs.nodes import RUN_FILE
+from proflaunch.runs.stored_windows import is_on_demand, stored_windows
+from proflaunch.storage.location import Location
+
+
+def find_runs(paths: Sequence[str]) -> list[str]:
+    """A folder of runs, such as a sweep's, stands for them all in order of name; an on-demand run, for its windows."""
+    found = []
+    for path in paths:
+        folder = Location.of(path)
+        if folder.is_folder() and is_on_demand(folder):
+            found += [f"{path.rstrip('/')}/{window.folder.name}" for window in stored_windows(folder)] or [path]
+            continue
+        is_parent = folder.is_folder() and not (folder / RUN_FILE).exists()
+        inside = [name.split("/") for name in folder.files()] if is_parent else []
+        found += [f"{path.rstrip('/')}/{first}" for first, *rest in inside if rest == [RUN_FILE]] or [path]
+    return found
+
+
+def compare_paths(
+    paths: Sequence[str], options: Sequence[Options], progress: ProgressBar = no_progress, need_all: bool = False
+) -> tuple[list[ComparedRun], list[Notice]]:
+    """Each path has its own options. One that cannot be read costs a warning, unless all are needed."""
+    names, jobs, warnings = [], [], []
+    for path, name, its_options in zip(paths, _names(paths), options, strict=True):
+        try:
+            job = analyse_paths([path], its_options, progress)
+        except ProflaunchError as error:
+            if need_all:
+                raise ProflaunchError(f"{name} cannot be compared: {error}") from error
+            warnings.append(Notice("run_left_out", f"{name} is left out: {error}", partial=True))
+            continue
+        names.append(name)
+        jobs.append(job)
+        warnings += [replace(notice, message=f"{name}: {notice.message}") for notice in job.warnings]
+    if not jobs:
+        raise ProflaunchError("\n".join(notice.message for notice in warnings))
+    runs = compare_jobs(names, jobs)
+    return runs, [*warnings, *comparison_doubts(runs)]
+
+
+def _names(paths: Sequence[str]) -> list[str]:
+    locations = [Location.of(path) for path in paths]
+    are_distinct = len({each.name for each in locations}) == len(set(locations))
+    return [printable(each.name if are_distinct else str(each)) for each in locations]

@@ -1,0 +1,114 @@
+"""Joins each rank's profiling cycles, and refuses traces that come from different runs."""
+
+import gc
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.rank.summary import summarise_rank
+from proflaunch.analysis.summaries import RankSummary, Structure
+from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError
+from proflaunch.traces.sources import OnProgress, TraceSource, read_timeline
+from proflaunch.traces.timeline import WHOLE_TRACE
+
+_CLOCK_SKEW_NS = 60 * 10**9
+
+
+@dataclass
+class Reduced:
+    """One trace's summary, with what tells it from another run's."""
+
+    name: str
+    summary: RankSummary
+    rank: int | None
+    process: str | None
+    began_ns: int  # 0 if the trace does not say
+
+
+Outcome = Reduced | Notice | None  # a warning for an unreadable trace; None for a file that is no trace
+
+
+def gather(outcomes: Sequence[Outcome]) -> tuple[list[RankSummary], list[Notice]]:
+    warnings = [each for each in outcomes if isinstance(each, Notice)]
+    traces = sorted((each for each in outcomes if isinstance(each, Reduced)), key=lambda each: each.began_ns)
+    warnings += _number_unranked(traces)
+    by_rank = defaultdict(list)
+    for trace in traces:
+        by_rank[trace.summary.rank].append(trace)
+    for rank, cycles in by_rank.items():
+        marked = [step.number for each in cycles for step in each.summary.steps if step.label != WHOLE_TRACE]
+        if len({each.process for each in cycles}) > 1 or len(set(marked)) < len(marked):
+            _refuse(f"rank {rank} was recorded by different runs", cycles)
+    _check_ranks_agree([cycles[0] for cycles in by_rank.values()])
+    return [_join_cycles([each.summary for each in by_rank[rank]]) for rank in sorted(by_rank)], warnings
+
+
+def _number_unranked(traces: list[Reduced]) -> list[Notice]:
+    unranked = sorted((trace for trace in traces if trace.rank is None), key=lambda trace: trace.name)
+    numbers: dict[str | None, int] = {}
+    first_free = max((trace.rank + 1 for trace in traces if trace.rank is not None), default=0)
+    for trace in unranked:
+        trace.summary.rank = numbers.setdefault(trace.process, first_free + len(numbers))
+    if not numbers or (len(numbers) == 1 and not first_free):
+        return []
+    message = f"{len(unranked)} traces do not say their rank, and were numbered from {first_free} in order of name."
+    return [Notice("rank_unknown", message)]
+
+
+def _check_ranks_agree(firsts: list[Reduced]) -> None:
+    if len({trace.summary.world_size for trace in firsts} - {None}) > 1:
+        _refuse("the traces come from jobs of different sizes", firsts)
+    by_step = defaultdict(list)
+    for trace in firsts:
+        if trace.began_ns:
+            by_step[trace.summary.steps[0].number].append(trace)
+    for together in by_step.values():
+        longest_ns = max(step.time for trace in together for step in trace.summary.steps) * 1e6
+        is_own_run = all(trace.summary.device for trace in together)
+        if not is_own_run and together[-1].began_ns - together[0].began_ns > _CLOCK_SKEW_NS + 2 * longest_ns:
+            _refuse("the ranks began the same step minutes apart, so they come from different runs", together)
+
+
+def _refuse(reason: str, traces: list[Reduced]) -> None:
+    listing = "".join(f"\n  {trace.name}" for trace in traces)
+    raise ProflaunchError(f"{reason}. Name the traces of one run, or move the others away:{listing}")
+
+
+def _join_cycles(cycles: list[RankSummary]) -> RankSummary:
+    joined, *later = cycles
+    for cycle in later:
+        if cycle.steps[0].label == WHOLE_TRACE:
+            cycle.steps[0].number = joined.steps[-1].number + 1
+        if joined.structure and cycle.structure:
+            _join_structure(joined.structure, cycle.structure)
+        joined.steps += cycle.steps
+        joined.warnings += [notice for notice in cycle.warnings if notice not in joined.warnings]
+        joined.waits_are_visible &= cycle.waits_are_visible
+    return joined
+
+
+def _join_structure(joined: Structure, later: Structure) -> None:
+    joined.rows += later.rows
+    joined.operators += later.operators
+    joined.matmul_ms |= later.matmul_ms
+    joined.fused_matmul_ms |= later.fused_matmul_ms
+    for peak in ("peak_allocated_mib", "peak_reserved_mib"):
+        setattr(joined, peak, max(filter(None, (getattr(joined, peak), getattr(later, peak))), default=None))
+
+
+def reduce_source(source: TraceSource, options: Options, on_progress: OnProgress = lambda _bytes: None) -> Outcome:
+    collecting = gc.isenabled()
+    gc.disable()  # millions of short-lived objects, and no cycles among them
+    try:
+        timeline = read_timeline(source, on_progress)
+        summary = summarise_rank(timeline, options)
+    except TraceError as error:
+        if isinstance(error, NotATraceError) and not source.named:
+            return None
+        return Notice("unreadable", f"{source.location}: {error}.", partial=True)
+    finally:
+        if collecting:
+            gc.enable()
+    first = timeline.steps[0].start if timeline.steps else int((timeline.host or timeline.device).start.min())
+    return Reduced(str(source.location), summary, timeline.rank, timeline.process, timeline.epoch_ns + first)

@@ -1,0 +1,74 @@
+"""Reads the rank summaries that a run folder holds."""
+
+from collections.abc import Iterable, Mapping
+
+from proflaunch.analysis.parts import PARTS, UNCLASSIFIED, WAITS
+from proflaunch.analysis.rank.structure.work import LAYER
+from proflaunch.analysis.summaries import RankSummary, Step, Structure
+from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS
+from proflaunch.runs.manifest import StoredFile
+from proflaunch.runs.nodes import decode, describe_content, read_many
+from proflaunch.runs.validation import DamagedError, check_numbers
+from proflaunch.storage.location import Location
+
+_COLUMNS, _PARTS = {*WAITS, UNCLASSIFIED}, set(PARTS)
+_SMALLEST_FIGURE = 1e-30  # far below what rounding leaves of a nanosecond; dividing by less would overflow
+
+
+def read_summaries(run: Location, files: Mapping[str, StoredFile]) -> dict[str, RankSummary]:
+    """Leaves out those that are missing, or not as they were stored."""
+    summaries = {}
+    for name, content in read_many(run, list(files)):
+        if content is not None and describe_content(content) == files[name]:
+            summaries[name] = decode(content, RankSummary, name)
+            _check(name, summaries[name])
+    if len({summary.rank for summary in summaries.values()}) < len(summaries):
+        raise DamagedError(run, "two of its summaries are of one rank")
+    return summaries
+
+
+def _check(name: str, summary: RankSummary) -> None:
+    """A right hash shows only that whoever wrote the summary wrote the manifest too."""
+    layout, numbers = summary.layout, {step.number for step in summary.steps}
+    places = [summary.rank, layout.stage or 0, *layout.pipeline_peers, *summary.coordinates.values()]
+    check_numbers(name, [summary.world_size or 0, *places], highest=MOST_RANKS)
+    check_numbers(name, [*layout.stated.values(), *layout.inferred.values()], highest=MOST_RANKS)
+    if not (
+        summary.steps
+        and 0 not in (*layout.stated.values(), *layout.inferred.values())
+        and _are_figures([summary.unprofiled_step_ms])
+        and all(map(_is_sound_step, summary.steps))
+        and (summary.structure is None or _is_sound_structure(summary.structure, numbers))
+    ):
+        raise DamagedError(name, "its figures are not those of a profile")
+
+
+def _is_sound_step(step: Step) -> bool:
+    figures = [step.number, step.time, step.starved_ms, *step.parts.values(), *step.idle_causes.values()]
+    columns = [source.column for source in step.sources]
+    for source in step.sources:
+        figures += (source.ms, source.hidden_ms, source.calls, source.waits, source.shortest_ms or 0)
+        figures.append(min(source.nbytes, LARGEST_NUMBER))
+    for each in step.exchanges:
+        if not len(each.columns) == len(each.ms) == len(each.elapsed_ms) == len(each.nbytes) > 0:
+            return False
+        columns += each.columns
+        figures += [*each.ms, *map(abs, each.elapsed_ms), *(nbytes >> 10 for nbytes in each.nbytes)]
+    adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
+    return adds_up and _are_figures(figures) and _COLUMNS.issuperset(columns) and _PARTS.issuperset(step.parts)
+
+
+def _is_sound_structure(structure: Structure, steps: set[int]) -> bool:
+    rows = structure.rows
+    layers = {row.segment.removeprefix(LAYER) for row in rows if row.segment.startswith(LAYER)}
+    figures = [abs(each) for row in rows for each in (row.compute_ms, row.wall_ms, row.micro_batch or 0)]
+    figures += [abs(each) for row in rows for each in (row.start_mib, row.peak_mib, row.end_mib) if each]
+    figures += [*structure.matmul_ms.values(), *structure.fused_matmul_ms.values()]
+    figures += [each for use in structure.operators for each in (use.calls, use.ms)]
+    are_numbered = all(layer.isdecimal() and len(layer) < 16 for layer in layers)
+    return are_numbered and steps.issuperset(row.step for row in rows) and _are_figures(figures)
+
+
+def _are_figures(values: Iterable[float | None]) -> bool:
+    given = list(filter(None, values))
+    return min(given, default=1) >= _SMALLEST_FIGURE and max(given, default=1) <= LARGEST_NUMBER

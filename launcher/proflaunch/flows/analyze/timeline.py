@@ -1,0 +1,147 @@
+"""Reads the chosen ranks' traces, and aligns their clocks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from proflaunch.analysis.job.clocks import Alignment, RankClock, align
+from proflaunch.analysis.job.summary import merge_warnings
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.rank.step_parts import cover_of
+from proflaunch.analysis.rank.summary import examine_rank
+from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError, UsageError
+from proflaunch.flows.analyze.gather import Reduced, gather
+from proflaunch.flows.analyze.paths import ProgressBar, no_progress
+from proflaunch.flows.analyze.stored_options import over_stored
+from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
+from proflaunch.reports.perfetto import Cycle
+from proflaunch.traces.discovery import Inputs
+from proflaunch.traces.sources import TraceSource, rank_in_path, read_timeline
+
+_MOST_RANKS_UNASKED = 16
+
+
+@dataclass
+class AlignedRanks:
+    cycles: dict[int, list[Cycle]]
+    alignments: dict[int, Alignment]
+    warnings: list[Notice]
+
+
+def aligned_ranks(
+    inputs: Inputs, ranks: str | None, given: Options, progress: ProgressBar = no_progress
+) -> AlignedRanks:
+    options = over_stored(given, inputs.manifest)
+    reader = _Reader(options, parse_ranges(ranks) if ranks else None, progress)
+    cycles = reader.read(inputs.sources)
+    warnings = inputs.warnings + reader.warnings
+    if made_up := [rank for rank, its in cycles.items() if any(each.timeline.apportioned for each in its)]:
+        message = f"only totals were recorded for {name_numbers('rank', made_up)}, with no times to draw."
+        warnings.append(Notice("no_timeline", f"{message} Supply kernel_details.csv.", partial=True))
+    cycles = {rank: its for rank, its in cycles.items() if rank not in made_up}
+    if not cycles:
+        raise ProflaunchError(
+            "\n".join(notice.message for notice in warnings if notice.partial) or "no profiler trace was found."
+        )
+    clocks: dict[int, RankClock] = defaultdict(RankClock)
+    for rank, its in cycles.items():
+        for cycle in its:
+            clocks[rank].add(cycle.timeline, cycle.examined)
+    warnings += merge_warnings({rank: its[0].examined.summary.warnings for rank, its in cycles.items()})
+    shown = _only_steps(cycles, given.steps) if given.steps else cycles
+    alignments = align({rank: clocks[rank] for rank in shown})
+    return AlignedRanks(shown, alignments, [*warnings, *_unaligned(alignments)])
+
+
+class _Reader:
+    def __init__(self, options: Options, wanted: list[range] | None, progress: ProgressBar) -> None:
+        self._options, self._wanted, self._progress = options, wanted, progress
+        self._kept: list[tuple[Reduced, Cycle]] = []
+        self._seen: set[int] = set()
+        self.warnings: list[Notice] = []
+
+    def read(self, sources: Sequence[TraceSource]) -> dict[int, list[Cycle]]:
+        likely = {_likely_rank(source) for source in sources}
+        if self._wanted is None and len(likely if None not in likely else sources) > _MOST_RANKS_UNASKED:
+            raise UsageError("there are too many ranks for one timeline. Choose a few, as in --ranks 0,8-11.")
+        self._read_all([source for source in sources if self._is_wanted(_likely_rank(source))])
+        if self._absent():  # a file's name may not be its rank
+            self._read_all([each for each in sources if not (each.record or self._is_wanted(_likely_rank(each)))])
+        self.warnings += gather([reduced for reduced, _ in self._kept])[1]
+        cycles = defaultdict(list)
+        for reduced, cycle in sorted(self._kept, key=lambda pair: pair[0].began_ns):
+            self._seen.add(reduced.summary.rank)
+            if self._is_wanted(reduced.summary.rank):
+                cycles[reduced.summary.rank].append(cycle)
+        if absent := self._absent():
+            others = self._seen | {source.record.rank for source in sources if source.record}
+            choices = f" The input has {name_numbers('rank', others)}." if others else ""
+            self.warnings.append(Notice("ranks_absent", f"--ranks {absent}: no trace was read.{choices}", partial=True))
+        return cycles
+
+    def _read_all(self, sources: list[TraceSource]) -> None:
+        with self._progress("Reading traces", sum(source.size for source in sources)) as show:
+            done = 0
+
+            def count(nbytes: int) -> None:
+                nonlocal done
+                show(done := done + nbytes)
+
+            for source in sources:
+                try:
+                    self._read_one(source, count)
+                except TraceError as error:
+                    if source.named or not isinstance(error, NotATraceError):
+                        self.warnings.append(Notice("unreadable", f"{source.location}: {error}.", partial=True))
+
+    def _read_one(self, source: TraceSource, on_progress: Callable[[int], None]) -> None:
+        timeline = read_timeline(source, on_progress)
+        if timeline.rank is not None:
+            self._seen.add(timeline.rank)
+        if self._is_wanted(timeline.rank):
+            examined = examine_rank(timeline, self._options)
+            began = timeline.epoch_ns + examined.windows[0].start
+            reduced = Reduced(str(source.location), examined.summary, timeline.rank, timeline.process, began)
+            self._kept.append((reduced, Cycle(timeline, examined)))
+
+    def _is_wanted(self, rank: int | None) -> bool:
+        return self._wanted is None or rank is None or in_ranges(rank, self._wanted)
+
+    def _absent(self) -> str:
+        """The items of the user's list that name a rank with no trace."""
+        lacking = [each for each in self._wanted or () if sum(rank in each for rank in self._seen) < len(each)]
+        return ",".join(
+            str(each[0]) if len(each) == 1 else f"{each[0]}-{each[-1]} (in part or whole)" for each in lacking
+        )
+
+
+def _likely_rank(source: TraceSource) -> int | None:
+    if source.record:
+        return source.record.rank
+    return rank_in_path(source.location.path) if source.rank is None else source.rank
+
+
+def _only_steps(cycles: dict[int, list[Cycle]], steps: str) -> dict[int, list[Cycle]]:
+    wanted, kept = parse_ranges(steps), defaultdict(list)
+    for rank, its in cycles.items():
+        for cycle in its:
+            windows = cycle.examined.windows
+            chosen = cover_of([(each.start, each.end) for each in windows if in_ranges(each.number, wanted)])
+            if len(chosen.start):
+                kept[rank].append(cycle._replace(steps=chosen))
+    if not kept:
+        numbers = format_ranges(
+            step.number for its in cycles.values() for each in its for step in each.examined.windows
+        )
+        raise ProflaunchError(f"none of the steps {steps} was recorded. Choose from {numbers}.")
+    return kept
+
+
+def _unaligned(alignments: dict[int, Alignment]) -> Iterator[Notice]:
+    first = min(alignments)
+    if apart := [rank for rank, alignment in alignments.items() if alignment.anchor != first]:
+        yield Notice(
+            "clocks_not_aligned",
+            f"no matched collective ties {name_numbers('rank', apart)} to rank {first}, so their machines' wall clocks "
+            "are taken as they are, and may be milliseconds apart. Add a rank that shares a group with both.",
+        )

@@ -1,0 +1,79 @@
+"""Delivers a spool: this node's ranks first, then its receipt, and on one node the merge. Safe to repeat."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import groupby
+
+import msgspec
+
+from proflaunch.analysis.options import Options
+from proflaunch.errors import Notice, is_partial
+from proflaunch.flows.analyze.paths import ProgressBar
+from proflaunch.flows.collect.merge import Merged, merge
+from proflaunch.flows.collect.store_node import store_attempt, versions
+from proflaunch.ranges import name_numbers
+from proflaunch.runs.ending import JobEnd
+from proflaunch.runs.manifest import MANIFEST_FILE
+from proflaunch.runs.nodes import Receipt, collect_command, encode, node_states, started_file
+from proflaunch.runs.spool import Spool
+from proflaunch.storage.location import Location
+
+_LOOK_INTERVAL_S = 0.5
+_SIGN_OF_LIFE_S = 5.0
+_LAUNCHER_KILLED = JobEnd(137, "the launcher was killed", signalled=True)
+
+
+@dataclass
+class Delivered:
+    run: Location
+    receipt: Receipt
+    keep_spool: bool  # for another try at the Ascend parse, which needs the captures on a disk
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [notice for notices in self.receipt.warnings.values() for notice in notices]
+
+
+def deliver(spool: Spool, run: Location, progress: ProgressBar, end: JobEnd | None = None) -> Delivered:
+    meeting = spool.meeting()
+    options = msgspec.convert(spool.destination().info.analysis, Options)
+    ranks = spool.ranks()
+    node_rank, attempt = (ranks[-1].record.node_rank, ranks[-1].record.attempt) if ranks else (meeting.node_rank, 0)
+    receipt = Receipt(meeting.token, node_rank, attempt, end or spool.end() or _LAUNCHER_KILLED, versions())
+    parse_warnings = []
+    for _, of_attempt in groupby(ranks, lambda rank: rank.record.attempt):
+        parse_warnings += store_attempt(list(of_attempt), run, options, receipt, progress)
+    (run / receipt.name).publish(encode(receipt))
+    if run.is_local and started_file(run, node_rank).exists():
+        started_file(run, node_rank).remove()
+    return Delivered(run, receipt, is_partial(parse_warnings) and not run.is_local)
+
+
+def merge_if_ours(
+    delivered: Delivered, nodes: int, wait_s: Callable[[], float], say: Callable[[str], None]
+) -> Merged | None:
+    """The first node merges. So does one that comes after it has given up waiting."""
+    run = delivered.run
+    if delivered.receipt.node_rank == 0:
+        _wait_for_nodes(run, nodes, wait_s, say)
+    elif not (run / MANIFEST_FILE).exists():
+        ranks = name_numbers("rank", (record.rank for record in delivered.receipt.records))
+        say(f"stored {ranks} in {run}. Node 0 merges the run; should it not, use: {collect_command(run)}")
+        return None
+    return merge(run)
+
+
+def _wait_for_nodes(run: Location, nodes: int, wait_s: Callable[[], float], say: Callable[[str], None]) -> None:
+    began, has_said = time.monotonic(), False
+    while nodes > 1:
+        started, done = node_states(run)
+        waited_s, awaited = time.monotonic() - began, set(range(nodes)) - done
+        if run.is_local and waited_s > _SIGN_OF_LIFE_S:
+            awaited &= started  # the others write to a folder of this name on disks of their own
+        if not awaited or waited_s >= wait_s():
+            return
+        if waited_s > _SIGN_OF_LIFE_S and not has_said:
+            has_said = True
+            say(f"waiting up to {wait_s():g} s for {name_numbers('node', awaited)} (output.merge_wait_s)")
+        time.sleep(_LOOK_INTERVAL_S)

@@ -1,0 +1,145 @@
+"""Merges the nodes' summaries into the run's results, and writes the manifest last."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from proflaunch.analysis.job.summary import summarise_job
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.summaries import JobSummary, RankSummary
+from proflaunch.config.schema import ProfileConfig
+from proflaunch.errors import Notice, ProflaunchError, first_few, is_partial
+from proflaunch.flows.analyze.stored_summaries import read_summaries
+from proflaunch.flows.collect.missing_data import find_missing_ranks, find_shortfalls
+from proflaunch.flows.collect.restarts import choose_attempt, promote, restart_warnings
+from proflaunch.flows.collect.windows import window_results
+from proflaunch.reports.files import result_files
+from proflaunch.runs.ending import JobEnd, first_of_nodes
+from proflaunch.runs.manifest import CONFIG_FILE, FORMAT, MANIFEST_FILE, RANK_SUMMARY_FILE, Manifest, StoredFile
+from proflaunch.runs.nodes import (
+    RUN_FILE,
+    Receipt,
+    RunInfo,
+    collect_command,
+    describe_content,
+    encode,
+    publish,
+    receipt_sizes,
+    stored_folder,
+)
+from proflaunch.runs.record import RankRecord
+from proflaunch.runs.validation import read_receipts, read_run_info
+from proflaunch.storage.location import Location
+
+
+@dataclass
+class Merged:
+    job: JobSummary | None
+    warnings: list[Notice]
+    end: JobEnd  # the whole job's, as far as its nodes have said
+    files: list[str]  # the results' names
+
+    @property
+    def complete(self) -> bool:
+        return self.job is not None and not is_partial(self.warnings)
+
+
+def merge(run: Location) -> Merged:
+    """A node that arrives meanwhile finds no manifest and leaves the merging to us, so we look again afterwards."""
+    merged, seen = None, None
+    while (present := receipt_sizes(run)) != seen or merged is None:
+        merged, seen = _merge_once(run, list(present)), present
+    return merged
+
+
+def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
+    info = read_run_info(run)
+    files = {RUN_FILE: describe_content((run / RUN_FILE).read())}
+    publish(run, CONFIG_FILE, info.config_yaml.encode(), files)
+    receipts = read_receipts(run, receipt_names, info.token, files)
+    # A node's own word comes last, and replaces what was salvaged without it.
+    receipts.sort(key=lambda receipt: receipt.end is not None)
+    records = {(record.attempt, record.rank): record for receipt in receipts for record in receipt.records}
+    files |= {name: stored for receipt in receipts for name, stored in receipt.files.items()}
+    attempts = [records[key] for key in sorted(records)]
+    chosen = choose_attempt(attempts)
+    promote(run, chosen, files)
+
+    names = [f"{stored_folder(record)}/{RANK_SUMMARY_FILE}" for record in chosen]
+    windows = window_results(run) if info.has_windows else None
+    if windows:
+        files |= windows.files
+        names = windows.summaries
+    wanted = {name: files[name] for name in names if name in files}
+    summaries = read_summaries(run, wanted)
+    end = first_of_nodes(receipt.end for receipt in receipts if receipt.end)
+    of_nodes = _warnings_of_nodes(receipts, chosen)
+    unreadable = [notice for notice in of_nodes if notice.code == "unreadable"]
+    warnings = [notice for notice in of_nodes if notice.code != "unreadable"]
+    if windows and any(record.steps for record in chosen):
+        warnings += [notice for notice in windows.warnings if notice not in warnings]
+    else:
+        warnings += _shortfalls(run, info, chosen, end) + restart_warnings(attempts, chosen)
+    warnings += _damage(run, files, wanted.keys() - summaries.keys())
+
+    job = _summarise(list(summaries.values()), info, warnings + unreadable)
+    results = result_files(job, run.name, info.config_yaml) if job else {}
+    for name, content in results.items():
+        publish(run, name, content, files)
+    merged = Merged(job, job.warnings if job else warnings + unreadable, end, list(results))
+    manifest = Manifest(
+        format=FORMAT,
+        status="complete" if merged.complete else "partial" if job else "empty",
+        command=info.command,
+        job_status=end.status,
+        versions=_versions(receipts, chosen),
+        analysis=info.analysis,
+        warnings=warnings,
+        files=dict(sorted(files.items())),
+        summaries=list(summaries),
+        unreadable=unreadable,
+    )
+    (run / MANIFEST_FILE).publish(msgspec.json.format(encode(manifest)))
+    return merged
+
+
+def _warnings_of_nodes(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]) -> list[Notice]:
+    attempt = chosen[0].attempt if chosen else 0
+    of_ranks = [notice for record in chosen for notice in record.warnings]
+    return list(dict.fromkeys(of_ranks + [notice for each in receipts for notice in each.warnings.get(attempt, ())]))
+
+
+def _shortfalls(run: Location, info: RunInfo, chosen: Sequence[RankRecord], end: JobEnd) -> list[Notice]:
+    profile = msgspec.convert(info.profile, ProfileConfig)
+    missing = find_missing_ranks(chosen, profile, collect_command(run))
+    if missing and all(record.selected is False for record in chosen):
+        return missing  # the selected ranks are among them
+    return missing + find_shortfalls(chosen, profile, end.status != 0, info.wrap_command)
+
+
+def _damage(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]) -> list[Notice]:
+    present = run.files()
+    differing = sorted({name for name, stored in files.items() if present.get(name) != stored.size} | bad_summaries)
+    if not differing:
+        return []
+    message = f"files that a node stored are missing or changed: {first_few(differing)}."
+    return [Notice("run_incomplete", message, partial=True)]
+
+
+def _summarise(summaries: list[RankSummary], info: RunInfo, warnings: list[Notice]) -> JobSummary | None:
+    if not summaries:
+        return None
+    options = msgspec.convert(info.analysis, Options)
+    try:
+        return summarise_job(summaries, options, warnings)
+    except ProflaunchError as error:
+        if options.steps is None:
+            raise
+        missed = Notice("steps_missing", f"analysis.steps: {error} All of those were averaged.", partial=True)
+        return summarise_job(summaries, msgspec.structs.replace(options, steps=None), [*warnings, missed])
+
+
+def _versions(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]) -> dict[str, str]:
+    torch = next((record.torch_version for record in chosen if record.torch_version), None)
+    return (receipts[-1].versions if receipts else {}) | ({"torch": torch} if torch else {})

@@ -1,0 +1,81 @@
+"""One node's share of a run: it parses, compresses, uploads and summarises its own ranks."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.summaries import RankSummary
+from proflaunch.errors import Notice
+from proflaunch.flows.analyze.paths import ProgressBar
+from proflaunch.flows.analyze.summarize import summarise_sources
+from proflaunch.flows.collect.ascend_parse import parse_ascend_captures
+from proflaunch.flows.collect.upload import compress_traces, describe_file, rank_files, upload, upload_finished
+from proflaunch.runs.manifest import RANK_SUMMARY_FILE
+from proflaunch.runs.nodes import Receipt, encode, publish, stored_folder
+from proflaunch.runs.record import RECORD_FILE
+from proflaunch.runs.spool import SpooledRank
+from proflaunch.storage.location import Location
+from proflaunch.traces.sources import TraceSource, trace_size
+
+
+def versions() -> dict[str, str]:
+    return {"proflaunch": version("proflaunch"), "python": platform.python_version()}
+
+
+def store_attempt(
+    ranks: Sequence[SpooledRank], run: Location, options: Options, receipt: Receipt, progress: ProgressBar
+) -> list[Notice]:
+    """Stores ranks of one attempt, which may lie in the run folder already, and enters them in the receipt.
+
+    Returns the warnings of the Ascend parse.
+    """
+    for rank in ranks:
+        if rank.record.device == "npu":  # parsing takes minutes, and SIGKILL may be near
+            upload_finished(rank, run / stored_folder(rank.record))
+    parse_warnings = parse_ascend_captures(ranks, progress)
+    for rank in ranks:
+        compress_traces(rank)
+    _upload_files(ranks, run, receipt, progress)  # before the summaries: SIGKILL may be near
+    summaries, unreadable = _summarise(ranks, run, options, progress)
+    for rank in ranks:
+        if summary := summaries.get(rank.record.rank):
+            publish(run, f"{stored_folder(rank.record)}/{RANK_SUMMARY_FILE}", encode(summary), receipt.files)
+        receipt.records.append(replace(rank.record, groups=[], call_sites=[], unprofiled_step_ms=[]))
+    receipt.warnings[ranks[0].record.attempt] = parse_warnings + unreadable
+    return parse_warnings
+
+
+def _upload_files(ranks: Sequence[SpooledRank], run: Location, receipt: Receipt, progress: ProgressBar) -> None:
+    sizes = [{path: path.stat().st_size for path in rank_files(rank)} for rank in ranks]
+    done = 0
+    with progress("Storing traces", sum(sum(each.values()) for each in sizes)) as show:
+
+        def show_sent(sent: int) -> None:
+            show(done + sent)
+
+        for rank, files in zip(ranks, sizes, strict=True):
+            for path, size in files.items():
+                name = f"{stored_folder(rank.record)}/{path.relative_to(rank.folder)}"
+                upload(path, run / name, show_sent)
+                receipt.files[name] = describe_file(path)
+                done += size
+            publish(run, f"{stored_folder(rank.record)}/{RECORD_FILE}", encode(rank.record), receipt.files)
+
+
+def _summarise(
+    ranks: Sequence[SpooledRank], run: Location, options: Options, progress: ProgressBar
+) -> tuple[dict[int, RankSummary], list[Notice]]:
+    sources = [source for rank in ranks for source in _sources(rank)]
+    with progress("Reading traces", sum(source.size for source in sources)) as show:
+        summaries, warnings = summarise_sources(sources, options, show)
+    for rank in ranks:  # the spool will be gone when these are read
+        here, stored = f"{Location.of(rank.folder)}/", f"{run / stored_folder(rank.record)}/"
+        warnings = [replace(notice, message=notice.message.replace(here, stored)) for notice in warnings]
+    return {summary.rank: summary for summary in summaries}, warnings
+
+
+def _sources(rank: SpooledRank) -> list[TraceSource]:
+    traces = [(Location.of(rank.folder / each.path), each) for each in rank.record.captures if each.path]
+    return [TraceSource(file, trace_size(file), record=rank.record, capture=each) for file, each in traces]

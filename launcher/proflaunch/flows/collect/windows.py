@@ -1,0 +1,48 @@
+"""What the folder of an on-demand run takes from its windows: their files, and the latest one's results."""
+
+from dataclasses import dataclass, replace
+
+from proflaunch.errors import Notice
+from proflaunch.runs.manifest import MANIFEST_FILE, StoredFile
+from proflaunch.runs.nodes import describe_content
+from proflaunch.runs.record import write_json
+from proflaunch.runs.spool import DESTINATION_FILE, Spool
+from proflaunch.runs.spool_files import MEETING_FILE, TRIGGERS_FOLDER
+from proflaunch.runs.stored_windows import latest_with_results, stored_windows
+from proflaunch.storage.drafts import DRAFT_SUFFIX
+from proflaunch.storage.location import Location
+
+
+@dataclass
+class WindowResults:
+    files: dict[str, StoredFile]  # all names are from the run folder
+    summaries: list[str]
+    warnings: list[Notice]
+
+
+def window_results(run: Location) -> WindowResults:
+    triggers = [name for name in (run / TRIGGERS_FOLDER).files() if not name.endswith(DRAFT_SUFFIX)]
+    files = {f"{TRIGGERS_FOLDER}/{name}": describe_content(b"") for name in triggers}
+    windows = stored_windows(run)
+    for window in windows:
+        if window.manifest:
+            own = window.manifest.files | {MANIFEST_FILE: describe_content((window.folder / MANIFEST_FILE).read())}
+            files |= {f"{window.folder.name}/{name}": stored for name, stored in own.items()}
+    latest, warnings = latest_with_results(windows)
+    if not windows:
+        warnings.append(Notice("not_triggered", "the job ended without a trigger, so nothing was profiled."))
+    if not (latest and latest.manifest):
+        return WindowResults(files, [], warnings)
+    summaries = [f"{latest.folder.name}/{name}" for name in latest.manifest.summaries]
+    return WindowResults(files, summaries, warnings + latest.manifest.warnings + latest.manifest.unreadable)
+
+
+def address_window(spool: Spool, number: int, run: Location) -> Spool:
+    """Tells a window's spool where it belongs. The ranks that made it know nothing of storage."""
+    window, meeting, destination = spool.windows()[number], spool.meeting(), spool.destination()
+    token = f"{meeting.token}-{number}"
+    parent = f"{destination.output_dir.rstrip('/')}/{run.name}"
+    info = replace(destination.info, token=token, window=number)
+    write_json(window.path / MEETING_FILE, replace(meeting, name=window.path.name, token=token, attempt=0))
+    write_json(window.path / DESTINATION_FILE, replace(destination, output_dir=parent, info=info))
+    return window

@@ -1,0 +1,1 @@
+"""One launch: the checks, the job, and storing its run."""

@@ -1,0 +1,62 @@
+"""The process that stores a run whose ranks go on after the wrapped command, and the launcher, have ended."""
+
+import subprocess
+import time
+from pathlib import Path
+
+from proflaunch.cli.console import Warner
+from proflaunch.flows.collect.upload import Uploader
+from proflaunch.flows.run import store_window
+from proflaunch.flows.run.on_demand import WindowKeeper
+from proflaunch.flows.run.store import HURRYING_SIGNALS, Hurry, store_run, store_unless_frozen
+from proflaunch.launch.children import python_command
+from proflaunch.launch.signals import handling
+from proflaunch.launch.spool_watcher import SpoolWatcher
+from proflaunch.launch.wrapped import goes_on, has_processes
+from proflaunch.runs.ending import JobEnd
+from proflaunch.runs.spool import Spool
+from proflaunch.storage.frozen import leave_blocked_work
+
+_POLL_INTERVAL_S = 0.25
+_RESTART_S = 30.0  # for which a launcher with no ranks may yet start new ones
+
+
+def start(spool: Spool) -> None:
+    """It has none of our descriptors, so that whoever reads the command's output sees its end."""
+    command = python_command(f"import {__name__} as storer; storer.main(sys.argv[1])")
+    quiet = subprocess.DEVNULL
+    subprocess.Popen([*command, spool.path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+
+
+def main(path: str) -> None:
+    spool, warn = Spool(Path(path)), Warner()
+    destination = spool.destination()
+    hurry = Hurry(destination.merge_wait_s)
+    keeper, watcher = WindowKeeper(spool, store_window.COMMAND), SpoolWatcher(spool, warn)
+    uploader = Uploader(spool, keeper.look if destination.info.has_windows else lambda _folder: None)
+
+    def store() -> None:
+        watcher.finish()
+        uploader.finish()
+        store_run(spool, keeper, spool.end() or JobEnd(0), hurry, warn)
+
+    with handling(HURRYING_SIGNALS, hurry.on_signal), spool.held(wait=True):
+        watcher.start()
+        uploader.start()
+        _wait_for_ranks(spool, hurry)
+        watcher.stop()
+        uploader.stop()
+        try:
+            store_unless_frozen(store, spool, destination, hurry)
+        finally:
+            leave_blocked_work(1)
+
+
+def _wait_for_ranks(spool: Spool, hurry: Hurry) -> None:
+    seen_at = time.monotonic()
+    while True:
+        if goes_on(spool):
+            seen_at = time.monotonic()
+        elif hurry.signalled or not has_processes(spool) or time.monotonic() - seen_at > _RESTART_S:
+            return
+        time.sleep(_POLL_INTERVAL_S)

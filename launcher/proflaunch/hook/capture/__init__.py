@@ -1,0 +1,1 @@
+"""What the hook does only while the profiler records."""

@@ -1,0 +1,206 @@
+"""Ranges that tie each collective, and each wait for it, to its group and call site. For the window only."""
+
+import functools
+import sys
+import weakref
+from collections import Counter
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from proflaunch import hook
+from proflaunch.hook.patches import FAILED, Patches, close_range, open_range
+from proflaunch.hook.torch_compat import CALL_KERNEL, HAS_KERNEL, WORK
+from proflaunch.hook.watch.layout import group_name
+from proflaunch.runs import marks
+
+# Classes are patched, not torch.distributed's functions, which frameworks bind to their own names at import.
+# Releases differ in which of these methods exist.
+_GROUP_METHODS = {
+    "all_reduce": ("allreduce", "allreduce_coalesced"),
+    "all_gather": (
+        "allgather",
+        "_allgather_base",
+        "allgather_coalesced",
+        "allgather_into_tensor_coalesced",
+        "all_gather_single",
+        "all_gather_single_coalesced",
+    ),
+    "reduce_scatter": (
+        "reduce_scatter",
+        "_reduce_scatter_base",
+        "reduce_scatter_tensor_coalesced",
+        "reduce_scatter_single",
+        "reduce_scatter_single_coalesced",
+    ),
+    "all_to_all": ("alltoall", "alltoall_base", "all_to_all_single"),
+    "broadcast": ("broadcast",),
+    "reduce": ("reduce",),
+    "gather": ("gather",),
+    "scatter": ("scatter",),
+    "barrier": ("barrier", "monitored_barrier"),
+    "send": ("send",),
+    "recv": ("recv", "recv_anysource"),
+}
+# Functional collectives (DTensor, compiled code) reach the group in C++, past those methods.
+_FUNCTIONAL_OPERATORS = {
+    "all_reduce": ("all_reduce", "all_reduce_", "all_reduce_coalesced", "all_reduce_coalesced_"),
+    "all_gather": (
+        "all_gather_into_tensor",
+        "all_gather_into_tensor_out",
+        "all_gather_into_tensor_coalesced",
+    ),
+    "reduce_scatter": (
+        "reduce_scatter_tensor",
+        "reduce_scatter_tensor_out",
+        "reduce_scatter_tensor_coalesced",
+    ),
+    "all_to_all": ("all_to_all_single",),
+    "broadcast": ("broadcast", "broadcast_"),
+    "send_recv": ("isend", "irecv", "batch_p2p_ops"),
+}
+_FUNCTIONAL_NAMESPACE = "_c10d_functional"
+_DISPATCH_KEYS = ("CPU", "CUDA", "PrivateUse1")
+_HOOK_FOLDER = f"{hook.__path__[0]}/"
+
+_Open = tuple[Any, str]  # an open range and its collective's text
+
+
+class CollectiveRanges:
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._call_sites = patches.guest.record.call_sites
+        self._site_numbers: dict[tuple[CodeType, ...], int] = {}
+        self._calls: Counter[str] = Counter()
+        self._last_call: dict[str, str] = {}
+        # Weak, because a Work keeps its tensors alive.
+        self._awaited: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self._awaited_storage: dict[int, str] = {}
+        self._watch_groups()
+        if CALL_KERNEL.find() and HAS_KERNEL.find():
+            patches.guest.attempt("watching functional collectives", self._watch_functional)
+
+    def _watch_groups(self) -> None:
+        around = self._patches.around
+        for kind, methods in _GROUP_METHODS.items():
+            for method in methods:
+                enter = functools.partial(self._enter_method, kind)
+                around(dist.ProcessGroup, method, enter, self._leave_method, optional=True)
+        # NCCL and HCCL launch batched sends and receives only here.
+        around(dist.ProcessGroup, "_end_coalescing", self._enter_batch, self._leave_method, optional=True)
+        around(
+            dist,
+            "_broadcast_coalesced",
+            functools.partial(self._enter_method, "broadcast"),
+            self._leave_method,
+        )
+        if work := WORK.find():
+            around(work, "wait", functools.partial(self._enter_wait, "unknown"), close_range)
+            around(work, "get_future", lambda args, _: self._awaited.get(args[0]), self._note_awaitable)
+        around(torch._C.Future, "then", lambda args, _: self._awaited.get(args[0]), self._note_awaitable)
+        around(torch._C, "_collect_all", self._last_awaited, self._note_awaitable)  # under futures.wait_all
+        around(torch._C.Future, "wait", functools.partial(self._enter_wait, None), close_range)
+
+    def _watch_functional(self) -> None:
+        library = torch.library.Library(_FUNCTIONAL_NAMESPACE, "IMPL")
+        # Before torch 2.2 a library has no _destroy, and unregisters its kernels once it is let go.
+        self._patches.on_removal(getattr(library, "_destroy", lambda: library))
+        for kind, names in _FUNCTIONAL_OPERATORS.items():
+            for name in names:
+                enter = functools.partial(self._enter_functional, kind)
+                self._override(library, name, enter, self._leave_functional)
+        self._override(library, "wait_tensor", self._enter_tensor_wait, close_range)
+
+    def _override(self, library: Any, name: str, before: Any, after: Any) -> None:
+        """Puts a kernel of ours in front of the operator's own, which serves every device."""
+        operator = getattr(getattr(torch.ops, _FUNCTIONAL_NAMESPACE), name, None)
+        if operator is None:
+            return
+        own_kernel = functools.partial(operator.default._op_dk, torch._C.DispatchKey.CompositeExplicitAutograd)
+        kernel = self._patches.observed(f"watching {name}", own_kernel, before, after)
+        for key in _DISPATCH_KEYS:
+            if not HAS_KERNEL.find()(f"{_FUNCTIONAL_NAMESPACE}::{name}", key):
+                library.impl(name, kernel, key)
+
+    def _enter_method(self, kind: str, args: tuple[Any, ...], _kwargs: Any) -> _Open:
+        has_peer = kind in ("send", "recv") and len(args) == 4
+        return self._open_call(kind, args[0], _largest_bytes(args[1:3]), args[2] if has_peer else marks.NO_PEER)
+
+    def _enter_batch(self, args: tuple[Any, ...], _kwargs: Any) -> _Open | None:
+        text = self._last_call.get(group_name(args[0]))
+        return (open_range(marks.CALL + text), text) if text else None
+
+    def _leave_method(self, opened: _Open, work: Any) -> None:
+        close_range(opened[0])
+        self._note_awaitable(opened[1], work)
+
+    def _note_awaitable(self, text: str, awaitable: Any) -> None:
+        if awaitable is not None and awaitable is not FAILED:
+            self._awaited[awaitable] = text
+
+    def _last_awaited(self, args: tuple[Any, ...], _kwargs: Any) -> str | None:
+        return next(filter(None, map(self._awaited.get, reversed(args[0]))), None)
+
+    def _enter_wait(self, if_unknown: str | None, args: tuple[Any, ...], _kwargs: Any) -> Any:
+        text = self._awaited.get(args[0], if_unknown)
+        return open_range(marks.WAIT + text) if text else None
+
+    def _enter_functional(self, kind: str, args: tuple[Any, ...], _kwargs: Any) -> _Open:
+        group = args[-1]
+        if isinstance(group, torch.ScriptObject):
+            group = dist.ProcessGroup.unbox(group)
+        gathered_copies = args[1] if kind == "all_gather" else 1
+        return self._open_call(kind, group, _largest_bytes(args) * gathered_copies, marks.NO_PEER)
+
+    def _leave_functional(self, opened: _Open, result: Any) -> None:
+        close_range(opened[0])
+        for tensor in result if isinstance(result, list) else [result]:
+            if isinstance(tensor, torch.Tensor):
+                self._awaited_storage[_storage_id(tensor)] = opened[1]
+
+    def _enter_tensor_wait(self, args: tuple[Any, ...], _kwargs: Any) -> Any:
+        text = self._awaited_storage.pop(_storage_id(args[0]), None)
+        return open_range(marks.WAIT + text) if text else None
+
+    def _open_call(self, kind: str, group: Any, nbytes: int, peer: int) -> _Open:
+        name = group_name(group)
+        text = marks.CollectiveMark(kind, name, self._calls[name], nbytes, self._call_site(), peer).text()
+        self._calls[name] += 1
+        self._last_call[name] = text
+        return open_range(marks.CALL + text), text
+
+    def _call_site(self) -> int:
+        codes = []
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            codes.append(frame.f_code)
+            frame = frame.f_back
+        key = tuple(codes)
+        if key not in self._site_numbers:
+            # Spelled as the profiler spells frames, so that one table of rules serves both.
+            frames = [
+                f"{code.co_filename}({code.co_firstlineno}): {code.co_name}"
+                for code in codes
+                if not code.co_filename.startswith(_HOOK_FOLDER)
+            ]
+            if frames not in self._call_sites:
+                self._call_sites.append(frames)
+            self._site_numbers[key] = self._call_sites.index(frames)
+        return self._site_numbers[key]
+
+
+def _largest_bytes(arguments: tuple[Any, ...]) -> int:
+    return max(map(_bytes, arguments), default=0)
+
+
+def _bytes(value: Any) -> int:
+    if isinstance(value, torch.Tensor):
+        return int(value.numel() * value.element_size())
+    return sum(map(_bytes, value)) if isinstance(value, list | tuple) else 0
+
+
+def _storage_id(tensor: Any) -> int:
+    """torch itself files a functional collective's Work under its output's storage."""
+    return int(tensor.untyped_storage()._cdata)

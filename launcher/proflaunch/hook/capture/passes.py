@@ -1,0 +1,129 @@
+"""Ranges that tie each operator to its pass, and the micro-batches seen on the way. For the window only."""
+
+import sys
+import threading
+from collections.abc import Mapping
+from statistics import mode
+from typing import Any
+
+import torch
+
+from proflaunch.hook.capture.layers import Blocks
+from proflaunch.hook.patches import Patches, close_range, open_range
+from proflaunch.hook.session import Guest
+from proflaunch.hook.watch.frameworks import OPTIMIZER_WORK, UPDATES, watch_if_imported
+from proflaunch.runs import marks
+
+
+class PassRanges:
+    def __init__(self, patches: Patches, engine_type: type | None) -> None:
+        self._record = patches.guest.record
+        self._guest = patches.guest
+        watches_modules = _may_watch_modules(self._guest)
+        pattern = self._guest.plan.profile.layers if watches_modules else None
+        self._blocks = Blocks(pattern) if pattern else None
+        self._record.marks_layers = bool(pattern)
+        self._marked_a_layer = False
+        self._thread = threading.local()
+        self._micro_batch_size: int | None = None
+        self._backward_ranges: list[Any] = []
+        self._optimizer_ranges: list[Any] = []
+        self._backward_passes = 0
+        self._backward_passes_per_step: list[int] = []
+        if watches_modules:
+            patches.around(torch.nn.Module, "__call__", self._enter_module, self._leave_module)
+        if engine_type:
+            patches.around(engine_type, "run_backward", self._enter_backward, self._leave_backward)
+        for place in (*UPDATES, *OPTIMIZER_WORK):
+            watch_if_imported(patches, place, self._enter_optimizer, self._leave_optimizer)
+
+    def note_step_end(self) -> None:
+        # A step ends as an update or a backward pass returns, and torch_npu loses steps that a range straddles.
+        self._leave_backward()
+        while self._optimizer_ranges:
+            self._leave_optimizer()
+        self._backward_passes_per_step.append(self._backward_passes)
+        self._backward_passes = 0
+        found = {"MB": mode(self._backward_passes_per_step), "MBS": self._micro_batch_size}
+        self._record.inferred_dims = {name: value for name, value in found.items() if value}
+        if self._blocks and (self._blocks.in_compiled_model or not self._marked_a_layer):
+            cause = (
+                "a model is compiled as a whole, so its layers cannot be marked. Compile it block by block"
+                if self._blocks.in_compiled_model
+                else "no repeated blocks were trained outside compiled code. Name them, as in profile.layers='blocks.*'"
+            )
+            self._guest.warn("layers_unmarked", f"{cause}.")
+
+    def _enter_module(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        module, *inputs = args
+        if getattr(self._thread, "in_module", False):
+            return (ranges, False) if (ranges := self._open_block(module)) else None
+        # Evaluation and sampling keep no activations, and are no micro-batch.
+        self._thread.marks_blocks = torch.is_grad_enabled() and bool(
+            self._blocks and (id(module) in self._blocks.numbers or self._blocks.is_trained(module))
+        )
+        if self._micro_batch_size is None and torch.is_grad_enabled() and _has_parameters(module):
+            self._micro_batch_size = _leading_size([inputs, kwargs])
+        self._thread.in_module = True
+        # In recomputation a block is itself the outermost call.
+        return [open_range(marks.FORWARD), *self._open_block(module)], True
+
+    def _open_block(self, module: Any) -> list[Any]:
+        number = self._blocks.numbers.get(id(module)) if self._blocks and self._thread.marks_blocks else None
+        if number is None:
+            return []
+        self._marked_a_layer = True
+        return [open_range(f"{marks.LAYER}{number}")]
+
+    def _leave_module(self, entered: tuple[list[Any], bool], _result: Any) -> None:
+        ranges, is_outermost = entered
+        self._thread.in_module = not is_outermost
+        for handle in reversed(ranges):
+            close_range(handle)
+
+    def _enter_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # With create_graph, its operators would look like recomputation.
+        builds_graph = args[4] if len(args) > 4 else kwargs.get("create_graph")
+        # autograd.grad serves penalties and diagnostics, not micro-batches.
+        self._backward_passes += bool(kwargs.get("accumulate_grad", True)) and not self._backward_ranges
+        self._backward_ranges.append(open_range(marks.GRAPH_BUILDING_BACKWARD if builds_graph else marks.BACKWARD))
+        return True
+
+    def _leave_backward(self, *_: Any) -> None:
+        if self._backward_ranges:
+            close_range(self._backward_ranges.pop())
+
+    def _enter_optimizer(self, _args: Any, _kwargs: Any) -> bool:
+        self._optimizer_ranges.append(open_range(marks.OPTIMIZER))
+        return True
+
+    def _leave_optimizer(self, *_: Any) -> None:
+        if self._optimizer_ranges:
+            close_range(self._optimizer_ranges.pop())
+
+
+def _may_watch_modules(guest: Guest) -> bool:
+    """After torch 2.14, compiled code is guarded by Module.__call__'s own, and a patch would have it compiled again."""
+    has_compiled = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0) > 0
+    if not has_compiled or torch.__version__ < "2.15.0.dev0":
+        return True
+    guest.warn(
+        "patch_missing",
+        f"watching module calls would make torch {torch.__version__} compile the model again. So MBS and layers are "
+        "not found, and forward work that builds no graph counts as other compute.",
+    )
+    return False
+
+
+def _has_parameters(module: Any) -> bool:
+    return next(module.parameters(), None) is not None
+
+
+def _leading_size(value: Any, depth: int = 4) -> int | None:
+    """The first dimension of the first tensor in nested lists and mappings."""
+    if isinstance(value, torch.Tensor):
+        return int(value.shape[0]) if value.dim() else None
+    if depth and isinstance(value, Mapping | list | tuple):
+        items = value.values() if isinstance(value, Mapping) else value
+        return next(filter(None, (_leading_size(item, depth - 1) for item in items)), None)
+    return None

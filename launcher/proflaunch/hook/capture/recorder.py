@@ -1,0 +1,268 @@
+"""Opens, closes and exports the rank's windows, at moments at which that is safe for the job."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from proflaunch.config.schedule import Cycle
+from proflaunch.errors import Notice
+from proflaunch.hook.background import SPOOL_TIMEOUT_S
+from proflaunch.hook.capture.devices import DeviceWaiter
+from proflaunch.hook.capture.forks import protect_forked_children, skip_native_destructors
+from proflaunch.hook.capture.profilers import resolve_device
+from proflaunch.hook.capture.selection import is_selected
+from proflaunch.hook.capture.window import Window
+from proflaunch.hook.patches import Patches
+from proflaunch.hook.session import print_error
+from proflaunch.hook.threads import MainThreadCall, call_at_thread_end
+from proflaunch.hook.torch_compat import ENABLE_RECORDING
+from proflaunch.hook.watch.graphs import Graphs
+from proflaunch.hook.watch.layout import Layout
+from proflaunch.hook.watch.other_profilers import OtherProfilers
+from proflaunch.hook.watch.step_times import StepTimes
+from proflaunch.hook.watch.termination import Termination
+
+# Exporting takes about as long as stopping did; the rest is a margin for a slow disk.
+_EXPORT_PER_STOP_TIME = 10
+_DEVICE_WAIT_S, _DEVICE_WAIT_STEPS, _DEVICE_WAIT_AT_EXIT_S = 20.0, 3, 5.0
+_SHARE_OF_GROUP_TIMEOUT = 0.25  # which our wait for the device may use up
+_LOCK_TIMEOUT_S = 10.0
+
+_MOVE_WINDOW = "Move the window with profile.skip_first."
+_OWN_PROFILER = Notice(
+    "own_profiler",
+    "the script runs a profiler of its own during our window, so ours gave way. "
+    "Turn that one off, or move our window past it with profile.skip_first.",
+)
+_GRAPH_CAPTURE = Notice(
+    "graph_capture", f"a step that captures a graph was not profiled, as that could spoil the capture. {_MOVE_WINDOW}"
+)
+_THREAD_CHANGED = Notice(
+    "thread_changed",
+    f"training moved to another thread during the window, and the profiler records only one. {_MOVE_WINDOW}",
+)
+_FORKED = Notice(
+    "forked_in_window",
+    f"a step that forks was not profiled, as the child would have recorded for as long as it lives. {_MOVE_WINDOW}",
+)
+_SPOOL_FROZEN = Notice(
+    "spool_unresponsive",
+    f"the spool gave no answer in {SPOOL_TIMEOUT_S:g} s, so steps were not profiled. "
+    "Name a local disk with output.spool_dir.",
+)
+
+
+class Recorder:
+    """A window that is interrupted keeps its whole steps, and another is opened for the rest of the cycle."""
+
+    def __init__(self, patches: Patches, layout: Layout, times: StepTimes, finish: Callable[[], None]) -> None:
+        """`finish` is called when a signal ends the process."""
+        self._guest = guest = patches.guest
+        self._layout = layout
+        self._times = times
+        self._window: Window | None = None
+        self._unexported: list[Window] = []
+        self._interruption: Notice | None = None  # why the current step is not being recorded
+        self._first_kept = 0
+        self._steps_before_retry = self._retry_gap = 0
+        self._lock = threading.Lock()
+        self._termination = Termination(lambda: guest.attempt("saving on SIGTERM", finish))
+        self._device = DeviceWaiter(guest, lambda: self._termination.is_ending)
+        self._has_protected_children = False
+        self._other_profilers = OtherProfilers(patches, self._give_way)
+        self.graphs = Graphs(patches, lambda: self._interrupt(_GRAPH_CAPTURE))
+        self._leave_thread = lambda: patches.run("closing the window", self._close_on_this_thread)
+        self._leave_main_thread = MainThreadCall(self._leave_thread)
+
+    @property
+    def is_open(self) -> bool:
+        return self._window is not None
+
+    @property
+    def holds_traces(self) -> bool:
+        return bool(self._unexported)
+
+    @contextmanager
+    def exclusive(self, wait: bool = False) -> Iterator[bool]:
+        """Keeps other threads and ending signals out. Yields False if another thread is at work here."""
+        is_free = self._lock.acquire(timeout=_LOCK_TIMEOUT_S if wait else 0)
+        with self._termination.postponed() if is_free else nullcontext():
+            try:
+                yield is_free
+            finally:
+                if is_free:
+                    self._lock.release()
+
+    def begin_step(self, step: int, cycle: Cycle, is_first: bool, engine_type: type | None) -> None:
+        self._first_kept = cycle.first_kept
+        if not self._window and (is_first or self._interruption):
+            self._interruption = None
+            rest = Cycle(step, max(step, cycle.first_kept), cycle.end)
+            self._guest.attempt("starting the profiler", self._open, rest, engine_type)
+        if self._window and not self._interruption:
+            self._window.begin_step(step)
+
+    def end_step(self, step: int, cycle: Cycle) -> None:
+        """Called as `step` begins, and so ends the one before it."""
+        window = self._window
+        if window and not self._interruption:
+            if self.graphs.is_capturing():
+                self._interruption = _GRAPH_CAPTURE
+            elif not window.is_on_this_thread or step != window.step + 1:
+                self._interruption = _THREAD_CHANGED
+            else:
+                window.end_step()
+        if self._interruption and step > cycle.first_kept and not (window and window.has_ended):
+            self._guest.warn(self._interruption.code, self._interruption.message, partial=True)
+        if not window or not (self._interruption or step >= cycle.end):
+            return
+        if self._steps_before_retry:
+            self._steps_before_retry -= 1
+        elif window.is_on_this_thread:
+            self._close()
+        elif window.is_on_main_thread:
+            self._leave_main_thread.request()
+
+    def finish(self) -> None:
+        """Saves what can be saved, as the process ends."""
+        if self._window:
+            self._close(at_exit=True)
+        if self._window:
+            skip_native_destructors()  # which crash while a profiler runs
+        while self._unexported and self._guest.save_and_wait():
+            self._export(self._unexported[0])
+        if self._unexported:
+            self._unexported.clear()
+            print_error(f"rank {self._guest.record.rank}: a trace is lost, as {self._guest.spool} gives no answer")
+
+    def _open(self, cycle: Cycle, engine_type: type | None) -> None:
+        guest, record = self._guest, self._guest.record
+        guest.attempt("listing the process groups", self._layout.record_groups)
+        if record.selected is None:
+            record.selected = is_selected(guest, self._layout.pipeline_ranks())
+        if record.selected:
+            record.device = record.device or resolve_device(guest)
+            self._interruption = self._obstacle()
+        if record.selected and not self._interruption:
+            if device := self._profiled_device():
+                self._times.note_device_profiler(device)
+                # Kineto drops kernels that began before it started, so a backlog would look like idle time.
+                if cycle.start == cycle.first_kept:
+                    self._device.wait(device, self._device_wait_s())
+            self._protect_children()
+            guest.finish_first()
+            call_at_thread_end(self._leave_thread)
+            with self._other_profilers.starting_ours():
+                self._window = Window(guest, cycle, engine_type)
+            self._termination.arm()
+        guest.save()
+
+    def _obstacle(self) -> Notice | None:
+        if self._other_profilers.any_runs():
+            return _OWN_PROFILER
+        if self.graphs.is_capturing():
+            return _GRAPH_CAPTURE
+        # torch_npu writes as it records. torch keeps its trace in memory, where one may wait for the disk.
+        if (self._profiled_device() == "npu" or self._unexported) and not self._guest.save_and_wait():
+            return _SPOOL_FROZEN
+        return None
+
+    def _close(self, at_exit: bool = False) -> None:
+        """Leaves the window open where stopping the profiler would crash, block or spoil a graph capture."""
+        window = self._window
+        if not window or not window.is_on_this_thread or (self.graphs.is_capturing() and not at_exit):
+            return
+        self._guest.attempt("listing the process groups", self._layout.record_groups)
+        self._guest.attempt("ending the window", window.end)
+        if self._guest.attempt("waiting for the device", self._may_stop, window, at_exit) is False:
+            # Each try stalls a step, so they become rarer.
+            self._steps_before_retry = self._retry_gap = 2 * self._retry_gap or 1
+            return
+        self._window, self._steps_before_retry, self._retry_gap = None, 0, 0
+        self._guest.attempt("stopping the profiler", window.stop)
+        if window.capture.stopped and window.capture.whole_steps:
+            self._unexported.append(window)
+            if not at_exit and not self._postpones_export(window):
+                self._export(window)
+        self._guest.save()
+        if not self._unexported:
+            self._termination.disarm()
+
+    def _may_stop(self, window: Window, at_exit: bool) -> bool:
+        if not (device := self._profiled_device()):
+            return True
+        limit_s = self._device_wait_s()
+        if at_exit and not window.needs_idle_device:
+            limit_s = min(limit_s, _DEVICE_WAIT_AT_EXIT_S)
+        began = time.monotonic()
+        is_idle = self._device.wait(device, limit_s)
+        self._times.note_backlog(time.monotonic() - began)
+        if not is_idle:
+            effect = "the profiler could not be stopped then" if window.needs_idle_device else "kernels may be missing"
+            self._guest.warn(
+                "device_unresponsive",
+                f"the device did not finish its work in time, as when a collective waits for a peer, so {effect}.",
+                partial=True,
+            )
+        return is_idle or not window.needs_idle_device
+
+    def _postpones_export(self, window: Window) -> bool:
+        timeout_s = self._group_timeout_s()
+        if window.stopping_took_s * _EXPORT_PER_STOP_TIME > timeout_s:
+            cause = f"writing the trace now could outlast the process group's timeout of {timeout_s:g} s"
+        elif not self._guest.save_and_wait():
+            cause = f"the spool gave no answer in {SPOOL_TIMEOUT_S:g} s when the trace was due"
+        else:
+            return False
+        self._guest.warn("export_postponed", f"{cause}, so it is kept in memory and written when the job ends.")
+        return True
+
+    def _export(self, window: Window) -> None:
+        try:
+            self._guest.attempt("saving the trace", window.export)
+        finally:
+            self._unexported.remove(window)  # Kineto can write a trace only once
+        self._guest.save_and_wait()
+
+    def _interrupt(self, cause: Notice) -> None:
+        """Gives up the current step. The warning waits for the step's end, which shows that training went on."""
+        if self._window:
+            self._interruption = self._interruption or cause
+            with self.exclusive() as is_free:
+                if is_free:
+                    self._close()
+
+    def _give_way(self) -> None:
+        if self._window and self._guest.record.steps >= self._first_kept:
+            self._guest.warn(_OWN_PROFILER.code, _OWN_PROFILER.message, partial=True)
+        self._interrupt(_OWN_PROFILER)
+
+    def _close_on_this_thread(self) -> None:
+        if self._window and self._window.is_on_this_thread:
+            self._interrupt(_THREAD_CHANGED)
+
+    def _protect_children(self) -> None:
+        if self._has_protected_children:
+            return
+        self._has_protected_children = True
+        protect_forked_children(lambda: self.is_open)
+        # A child cannot turn off the recording of memory.
+        if self._guest.plan.profile.profile_memory or not ENABLE_RECORDING.find():
+            os.register_at_fork(before=lambda: self._guest.attempt("closing the window", self._close_before_fork))
+
+    def _close_before_fork(self) -> None:
+        if self._window and self._window.is_on_this_thread:
+            self._interrupt(_FORKED)
+
+    def _profiled_device(self) -> str | None:
+        device = self._guest.record.device
+        return None if device == "cpu" or self._guest.plan.profile.activities == "cpu" else device
+
+    def _device_wait_s(self) -> float:
+        wanted_s = max(_DEVICE_WAIT_S, _DEVICE_WAIT_STEPS * max(self._times.recent_s, default=0))
+        return min(wanted_s, _SHARE_OF_GROUP_TIMEOUT * self._group_timeout_s())
+
+    def _group_timeout_s(self) -> float:
+        return self._guest.attempt("reading the groups' timeouts", self._layout.shortest_timeout_s) or float("inf")

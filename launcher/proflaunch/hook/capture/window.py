@@ -1,0 +1,99 @@
+"""One profiling cycle on one rank: the profiler and the patches that live only as long as it does."""
+
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+
+from proflaunch.config.schedule import Cycle
+from proflaunch.hook.capture.collectives import CollectiveRanges
+from proflaunch.hook.capture.passes import PassRanges
+from proflaunch.hook.capture.profilers import start_profiler
+from proflaunch.hook.patches import CAN_MARK, Patches, close_range, open_range
+from proflaunch.hook.session import Guest
+from proflaunch.hook.threads import is_main_thread
+from proflaunch.runs import marks
+from proflaunch.runs.record import Capture
+
+
+class Window:
+    def __init__(self, guest: Guest, cycle: Cycle, engine_type: type | None) -> None:
+        self._guest = guest
+        self._cycle = cycle
+        self._step_range: Any = None
+        self._starved_before_ns = 0
+        self._thread = threading.get_native_id()
+        self.is_on_main_thread = is_main_thread()
+        self.step = cycle.start
+        self.has_ended = False
+        self.stopping_took_s = 0.0
+        self._profiler = start_profiler(guest, cycle)
+        self.needs_idle_device = self._profiler.needs_idle_device
+        self.capture = Capture(cycle.first_kept)
+        guest.record.captures.append(self.capture)
+        self._patches = Patches(guest)
+        self._engine_type = engine_type
+        self._passes: PassRanges | None = None
+        if dist.is_available() and CAN_MARK:
+            guest.attempt("marking collectives", CollectiveRanges, self._patches)
+
+    @property
+    def is_on_this_thread(self) -> bool:
+        return threading.get_native_id() == self._thread
+
+    def begin_step(self, step: int) -> None:
+        self.step = step
+        self._profiler.begin_step(step)
+        if step == self._cycle.first_kept and CAN_MARK:
+            # Not before recording starts: the stack tracer remembers Module.__call__'s code at that moment,
+            # and crashes the process if that is a wrapper of ours.
+            self._passes = self._guest.attempt("marking passes", PassRanges, self._patches, self._engine_type)
+        if step >= self._cycle.first_kept:
+            # A mark of our own, since a script's idle profiler also emits ProfilerStep ranges.
+            self._starved_before_ns = _starved_ns()
+            self._step_range = open_range(f"{marks.STEP}{step}") if CAN_MARK else None
+
+    def end_step(self) -> None:
+        if self._passes:
+            self._guest.attempt("counting micro-batches", self._passes.note_step_end)
+        self._close_step_range()
+        if self.step >= self._cycle.first_kept:
+            self.capture.whole_steps += 1
+            self.capture.starved_ms.append((_starved_ns() - self._starved_before_ns) / 1e6)
+
+    def end(self) -> None:
+        """Removes the patches and ends the ranges, so that the wait for the device is in no step."""
+        if not self.has_ended:
+            self.has_ended = True
+            self._patches.remove()
+            self._close_step_range()
+            self._profiler.end_steps()
+
+    def stop(self) -> None:
+        started = time.monotonic()
+        self._profiler.stop()
+        self.capture.stopped = True
+        self.stopping_took_s = time.monotonic() - started
+
+    def export(self) -> None:
+        self._guest.has_traces = True
+        try:
+            self._profiler.export()
+        finally:  # a KeyboardInterrupt that came during the export is raised after it
+            if path := self._profiler.exported():
+                self.capture.path = str(path.relative_to(self._guest.folder))
+
+    def _close_step_range(self) -> None:
+        step_range, self._step_range = self._step_range, None
+        if step_range is not None:
+            close_range(step_range)
+
+
+def _starved_ns() -> int:
+    """How long this thread has waited for a core, which tells a crowded machine from a slow rank."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+    except OSError:
+        return 0

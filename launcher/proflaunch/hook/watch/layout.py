@@ -1,0 +1,129 @@
+"""Learns the rank's process groups, what they are called, and the dimensions that the job states."""
+
+import functools
+import re
+import traceback
+from collections.abc import Callable
+from statistics import mode
+from typing import Any
+
+import torch.distributed as dist
+
+from proflaunch.hook.patches import FAILED, Patches
+from proflaunch.hook.torch_compat import GROUP_NAMES
+from proflaunch.hook.watch.frameworks import STATEMENTS, Statement, watch
+from proflaunch.runs.record import PIPELINE_LABEL, Group
+
+_MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
+_is_pipeline_label = re.compile(PIPELINE_LABEL).fullmatch
+
+
+class Layout:
+    """Watches from the start: meshes and wrappers are built long before the window."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._record = patches.guest.record
+        self._labels: dict[str, set[str]] = {}
+        self._unfinished_meshes: list[Any] = []
+        self._pipeline_ranks: list[int] | None = None
+        self._stated_dims: dict[str, int] = {}
+        self._micro_batches: dict[int, int] = {}  # of the latest steps, by step
+        self._micro_batch_reader: object = None
+        patches.when_imported("torch.distributed.device_mesh", self._watch_meshes)
+        patches.when_imported("torch.nn.parallel.distributed", self._watch_ddp)
+        for place, read in STATEMENTS.items():
+            watch(patches, place, functools.partial(self._note_statement, read))
+
+    def record_groups(self) -> None:
+        """Adds the groups that exist now to the record. The script may destroy them before it exits."""
+        self._record.stated_dims = dict(self._stated_dims)  # those of the window: a job may grow its batch later
+        if of_whole_steps := [count for step, count in self._micro_batches.items() if step < self._record.steps]:
+            self._record.stated_dims["MB"] = mode(of_whole_steps)  # an epoch's last step may be short
+        if not is_distributed():
+            return
+        while self._unfinished_meshes:
+            self._note_mesh(self._unfinished_meshes.pop())
+        self._record.backend = str(dist.get_backend())
+        if dist.get_world_size() > self._record.world_size and (wrap := self._patches.guest.plan.wrap_command):
+            message = f"the script starts ranks of its own, which are not profiled. To profile all, use: {wrap}"
+            self._patches.guest.warn("rank_missing", message, partial=True)
+        groups = {group.name: group for group in self._record.groups}
+        for group, name in process_groups().items():
+            labels = self._labels.get(name, set()) | {getattr(group, "group_desc", "")}
+            groups[name] = Group(name, dist.get_process_group_ranks(group), sorted(labels - {"", "undefined"}))
+        self._record.groups = list(groups.values())
+
+    def pipeline_ranks(self) -> list[int] | None:
+        """The ranks of this rank's pipeline, one for each stage."""
+        named = (group.ranks for group in self._record.groups if any(map(_is_pipeline_label, group.labels)))
+        return self._pipeline_ranks or next(named, None)
+
+    def shortest_timeout_s(self) -> float:
+        """Returns the shortest timeout of this rank's process groups."""
+        timeouts = [1800.0]
+        for group in process_groups():
+            for device in group._device_types:
+                options = getattr(group._get_backend(device), "options", None)
+                if hasattr(options, "_timeout"):
+                    timeouts.append(options._timeout.total_seconds())  # type: ignore[union-attr]
+        return min(timeouts)
+
+    def _watch_meshes(self, module: Any) -> None:
+        # A dimension that spans the world reuses the default group, so its name is only on the mesh.
+        self._patches.around(module.DeviceMesh, "__init__", after=lambda args, _: self._note_mesh(args[0]))
+        for name in _MESH_FACTORIES:
+            self._patches.around(module.DeviceMesh, name, after=lambda _, mesh: self._note_mesh(mesh), optional=True)
+        # A latecomer becomes a rank as it joins its group, which may be in the middle of building its mesh.
+        callers = (frame for frame, _ in traceback.walk_stack(None) if frame.f_globals is vars(module))
+        owners = (frame.f_locals.get("self") for frame in callers)
+        self._unfinished_meshes = [owner for owner in owners if isinstance(owner, module.DeviceMesh)]
+
+    def _note_mesh(self, mesh: Any) -> None:
+        groups = getattr(mesh, "_dim_group_names", None) or [info[-1] for info in getattr(mesh, "_dim_group_infos", ())]
+        for group, dimension in zip(groups, getattr(mesh, "mesh_dim_names", None) or (), strict=False):
+            self._labels.setdefault(group, set()).add(f"mesh_{dimension}")
+
+    def _watch_ddp(self, module: Any) -> None:
+        self._patches.around(module.DistributedDataParallel, "__init__", after=self._note_ddp)
+
+    def _note_ddp(self, args: tuple[Any, ...], result: Any) -> None:
+        if result is not FAILED and (name := group_name(args[0].process_group)) not in self._record.ddp_groups:
+            self._record.ddp_groups.append(name)
+
+    def _note_statement(self, read: Callable[..., Statement | None], args: tuple[Any, ...], kwargs: Any) -> None:
+        if not (statement := read(*args, **kwargs)):
+            return
+        for label, group in statement.groups:
+            if isinstance(group, dist.ProcessGroup):
+                self._labels.setdefault(group_name(group), set()).add(label)
+        if self._pipeline_ranks is None and statement.pipeline is not None:
+            self._pipeline_ranks = dist.get_process_group_ranks(statement.pipeline)
+        self._stated_dims |= {name: value for name, value in statement.dims.items() if name != "MB"}
+        if "MB" in statement.dims:
+            self._add_micro_batches(read, statement.dims["MB"])
+
+    def _add_micro_batches(self, reader: object, count: int) -> None:
+        """Only the first to speak in a step counts: Megatron's schedule may drive DeepSpeed's backward."""
+        step = self._record.steps
+        if step not in self._micro_batches:
+            self._micro_batches[step], self._micro_batch_reader = 0, reader
+            if len(self._micro_batches) > self._patches.guest.plan.profile.active + 1:
+                del self._micro_batches[next(iter(self._micro_batches))]
+        if reader is self._micro_batch_reader:
+            self._micro_batches[step] += count
+
+
+def is_distributed() -> bool:
+    return bool(dist.is_available() and dist.is_initialized())
+
+
+def process_groups() -> dict[Any, str]:
+    """Returns the name of each group that this rank is in."""
+    return dict(GROUP_NAMES.find() or {}) if is_distributed() else {}
+
+
+def group_name(group: Any) -> str:
+    if isinstance(group, str):
+        return group
+    return str((GROUP_NAMES.find() or {}).get(group) or getattr(group, "group_name", ""))

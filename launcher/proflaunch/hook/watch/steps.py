@@ -1,0 +1,185 @@
+"""Finds where one training step ends and the next begins."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from proflaunch.hook.late_attach import missed
+from proflaunch.hook.patches import FAILED, Patches
+from proflaunch.hook.torch_compat import ENGINE, TRACING_CONTEXT
+from proflaunch.hook.watch.frameworks import UPDATES, find_owner, watch
+from proflaunch.hook.watch.graphs import Graphs
+
+_tracing_context = TRACING_CONTEXT.find() or (lambda: None)
+
+
+class StepFinder:
+    """Calls `on_step(n)` as step n begins.
+
+    An optimizer step counts only if a backward pass has ended since the last one counted. So chained and
+    sharded optimizers, which step several times an iteration, count once. Where a framework has an update of
+    its own round torch's, that counts instead. What a graph captures counts at each replay.
+    """
+
+    def __init__(self, patches: Patches, graphs: Graphs, on_step: Callable[[int], None]) -> None:
+        self._patches = patches
+        self._guest = patches.guest
+        self._record = self._guest.record
+        self._config = self._guest.plan.profile.step
+        self._on_step = on_step
+        self._run_or_capture = graphs.run_or_capture
+        self._source = "function" if self._config.function else self._config.source
+        self._has_optimizer = False
+        self._function_found = False
+        self._backward_depth = 0
+        self._gate_open = missed.backward
+        self._stepped_in_backward = False
+        self._in_update = False
+        self._last_update: tuple[int, ...] = ()
+        self._events = 0
+        self.counted_backward_passes = False
+
+        self.engine_type = _replace_engine()
+        if self.engine_type:
+            patches.around(self.engine_type, "run_backward", self._enter_backward, self._leave_backward)
+        patches.around(torch.optim.Optimizer, "__init__", after=self._optimizer_built)
+        if self._source in ("auto", "optimizer"):
+            for place in UPDATES:
+                watch(patches, place, self._enter_update, self._leave_update)
+        if missed.optimizer:
+            self._watch_optimizers()
+        if self._config.function:
+            patches.when_imported(self._function_place()[0], lambda _module: self._find_function())
+
+    def explain(self) -> None:
+        """Warns about what the job's end has shown of the way its steps were counted."""
+        if self._source == "function" and not self._function_found:
+            self._guest.warn(
+                "step_function_not_found",
+                f"profile.step.function={self._config.function} was never found. "
+                "Give a function of the script by name, and any other as package.module:name.",
+            )
+        if self.counted_backward_passes:
+            self._guest.warn(
+                "no_optimizer",
+                "the script has no torch optimizer, so each backward pass was counted as a step. "
+                "If it accumulates gradients over N passes, set profile.step.every=N.",
+            )
+
+    def _count(self) -> None:
+        self._events += 1
+        if self._events % self._config.every == 0:
+            self._record.steps += 1
+            self._on_step(self._record.steps)
+
+    def _optimizer_built(self, _args: Any, _result: Any) -> None:
+        self._find_function()
+        if self._has_optimizer:
+            return
+        self._watch_optimizers()
+        if self.counted_backward_passes and not self._record.captures:
+            # Those passes were a trial before training, such as a search for the batch size.
+            self._events = self._record.steps = 0
+            self.counted_backward_passes = False
+        if self._record.steps == 0:
+            self._on_step(0)
+
+    def _watch_optimizers(self) -> None:
+        self._has_optimizer = True
+        if self._source in ("auto", "optimizer"):
+            # A compiled optimizer step would otherwise trace the callback anew at every step. Asking for
+            # that imports Dynamo, which takes seconds, but building an optimizer has already done so.
+            register_optimizer_step_post_hook(torch.compiler.disable(self._after_optimizer))
+
+    def _after_optimizer(self, *_: Any) -> None:
+        self._guest.attempt("counting a step", self._optimizer_stepped)
+
+    def _optimizer_stepped(self) -> None:
+        if self._backward_depth:
+            self._stepped_in_backward = True
+        elif not self._in_update:
+            self._run_or_capture(self._count_optimizer_step)
+
+    def _count_optimizer_step(self) -> None:
+        if (self._gate_open or not self.engine_type) and not self._in_update:
+            self._gate_open, self._last_update = False, ()
+            self._count()
+
+    def _enter_update(self, args: tuple[Any, ...], kwargs: Any) -> tuple[int, ...] | None:
+        if self._in_update or self._backward_depth:
+            return None
+        if not self._has_optimizer:
+            self._optimizer_built(None, None)  # a pipeline stage whose weights are all frozen has none of torch's
+        self._in_update = True
+        # One scaler may update several optimizers in turn.
+        return id(args[0]), *(id(each) for each in (*args[1:], *kwargs.values()) if hasattr(each, "param_groups"))
+
+    def _leave_update(self, update: tuple[int, ...], result: Any) -> None:
+        self._in_update = False
+        if result is not FAILED:
+            self._run_or_capture(lambda: self._count_update(update))
+
+    def _count_update(self, update: tuple[int, ...]) -> None:
+        # The same update again is a new step even with no backward pass seen: another library's graph may replay it.
+        if not self._in_update and (self._gate_open or update == self._last_update or not self.engine_type):
+            self._gate_open, self._last_update = False, update
+            self._count()
+
+    def _enter_backward(self, _args: Any, _kwargs: Any) -> bool | None:
+        if _tracing_context():
+            return None  # torch.compile is tracing a backward graph, not running one
+        self._backward_depth += 1
+        return True
+
+    def _leave_backward(self, _state: Any, result: Any) -> None:
+        self._backward_depth -= 1
+        if not self._backward_depth and result is not FAILED:
+            stepped, self._stepped_in_backward = self._stepped_in_backward, False
+            self._run_or_capture(lambda: self._count_backward(stepped))
+
+    def _count_backward(self, has_stepped: bool) -> None:
+        if self._backward_depth:
+            return  # a graph replayed within the script's own backward pass
+        self._record.backward_passes += 1
+        if self._source == "function":
+            if self._find_function():
+                self._count()  # the call under way began before it could be wrapped
+        elif self._source == "auto" and not self._has_optimizer:
+            self.counted_backward_passes = True
+            self._count()
+        elif self._source == "backward" or has_stepped:
+            self._last_update = ()
+            self._count()
+        else:
+            self._gate_open = True
+
+    def _function_place(self) -> tuple[str, str]:
+        module, _, name = (self._config.function or "").rpartition(":")
+        return "__main__" if module in ("", Path(sys.argv[0]).stem) else module, name
+
+    def _find_function(self) -> bool:
+        """Wraps the named function once it exists: the script's own are defined only as it runs."""
+        if self._source != "function" or self._function_found:
+            return False
+        owner, name = find_owner(*self._function_place())
+        self._function_found = hasattr(owner, name)
+        if self._function_found:
+            self._patches.around(owner, name, after=self._leave_function)
+        return self._function_found
+
+    def _leave_function(self, _args: Any, result: Any) -> None:
+        if result is not FAILED:
+            self._run_or_capture(self._count)
+
+
+def _replace_engine() -> type | None:
+    """Puts in an engine whose `run_backward` can be patched. Megatron calls that directly."""
+    if (engine := ENGINE.find()) is None:
+        return None
+    engine_type = type("Engine", (type(engine),), {})
+    torch.autograd.Variable._execution_engine = engine_type()
+    return engine_type

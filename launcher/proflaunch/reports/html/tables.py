@@ -1,0 +1,117 @@
+"""The rows of the page's tables. None is a figure that was not recorded."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from proflaunch.analysis.parts import IDLE
+from proflaunch.analysis.rank.axes import INFERRED
+from proflaunch.analysis.summaries import AxisTransfer, JobSummary, Source, StageFigures
+from proflaunch.reports.part_names import PART_NAMES
+
+_OPERATORS_SHOWN = 12
+
+
+class PartRow(NamedTuple):
+    part: str
+    ms: float
+    least: float  # of any rank
+    most: float
+    note: str
+
+
+class AxisRow(NamedTuple):
+    column: str
+    sources: list[Source]
+    transfer: AxisTransfer | None
+
+
+class StageRow(NamedTuple):
+    name: str
+    unit: str
+    values: list[float | None]  # by stage
+
+
+class OperatorRow(NamedTuple):
+    name: str
+    phase: str
+    ms_per_call: float
+    share: float
+
+
+def part_rows(job: JobSummary) -> list[PartRow]:
+    means = job.rank_means().values()
+    rows = []
+    for part in PART_NAMES:
+        of_ranks = [mean[part] for mean in means]
+        if round(max(of_ranks), 3):
+            rows.append(PartRow(part, job.mean[part], min(of_ranks), max(of_ranks), _note(job, part)))
+    return rows
+
+
+def axis_rows(job: JobSummary) -> list[AxisRow]:
+    transfers = {each.column: each for each in job.transfers}
+    return [
+        AxisRow(column, [source for source in job.sources if source.column == column], transfers.get(column))
+        for column in dict.fromkeys(source.column for source in job.sources)
+    ]
+
+
+def stage_rows(stages: list[StageFigures]) -> dict[str, list[StageRow]]:
+    """By heading."""
+    rows: dict[str, dict[tuple[str, str], list[float | None]]] = defaultdict(dict)
+    for index, stage in enumerate(stages):
+        for heading, name, unit, value in _stage_cells(stage):
+            rows[heading].setdefault((name, unit), [None] * len(stages))[index] = value
+    return {heading: [StageRow(*key, values) for key, values in each.items()] for heading, each in rows.items()}
+
+
+def missing_figures(stages: list[StageFigures]) -> dict[str, list[str]]:
+    """By reason."""
+    figures = defaultdict(list)
+    for figure, reason in dict.fromkeys(pair for stage in stages for pair in stage.missing.items()):
+        figures[reason].append(figure.replace("_", " "))
+    return figures
+
+
+def costliest_operators(job: JobSummary) -> list[OperatorRow]:
+    """Over the ranks that stand for their stages."""
+    standing = {stage.rank for stage in job.stage_figures}
+    ms: dict[tuple[str, str], float] = defaultdict(float)
+    calls: dict[tuple[str, str], int] = defaultdict(int)
+    for rank in job.ranks:
+        for use in rank.structure.operators if rank.structure and rank.rank in standing else ():
+            if use.step in job.averaged_steps:
+                ms[use.name, use.phase] += use.ms
+                calls[use.name, use.phase] += use.calls
+    total = sum(ms.values())
+    costliest = sorted((key for key in ms if ms[key] and calls[key]), key=lambda key: -ms[key])[:_OPERATORS_SHOWN]
+    return [OperatorRow(*key, ms[key] / calls[key], ms[key] / total) for key in costliest]
+
+
+def _note(job: JobSummary, part: str) -> str:
+    if part == IDLE:
+        return ", ".join(f"{cause.replace('_', ' ')} {ms:,.3f}" for cause, ms in job.idle_causes.items() if ms >= 5e-4)
+    inferred = sum(source.ms for source in job.sources if source.column == part and source.evidence == INFERRED)
+    if not inferred:
+        return ""
+    return "axis inferred" if inferred > 0.999 * job.mean[part] else f"axis inferred for {inferred:,.3f}"
+
+
+def _stage_cells(stage: StageFigures) -> Iterator[tuple[str, str, str, float | None]]:
+    for name, segment in stage.segments.items():
+        yield "Time in a step", name, "ms", segment.ms
+    yield "Time in a step", "matrix products", "ms", stage.matmul_ms
+    yield "Time in a step", "products fused with other work", "ms", stage.fused_matmul_ms
+    layer, heading = stage.layer, "The median layer, for one micro-batch"
+    yield heading, "forward", "ms", layer.forward_ms if layer else None
+    yield heading, "recomputation", "ms", layer.recompute_ms if layer else None
+    yield heading, "backward", "ms", layer.backward_ms if layer else None
+    yield heading, "kept for backward", "MiB", layer.kept_mib if layer else None
+    yield heading, "added by recomputation", "MiB", layer.recompute_mib if layer else None
+    yield "Memory", "peak allocated", "MiB", stage.peak_allocated_mib
+    yield "Memory", "peak reserved", "MiB", stage.peak_reserved_mib
+    yield "Memory", "outside the allocator", "MiB", stage.outside_allocator_mib
+    for name, segment in stage.segments.items():
+        yield "Memory", f"{name}: at its start", "MiB", segment.start_mib
+        yield "Memory", f"{name}: peak", "MiB", segment.peak_mib

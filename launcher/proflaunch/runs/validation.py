@@ -1,0 +1,149 @@
+"""Reads a run folder's own files, which may have been edited or come from anyone, and refuses unsound ones."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from proflaunch.errors import ProflaunchError, TraceError
+from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS, check_document_size
+from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest, StoredFile
+from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, decode, describe_content, read_many
+from proflaunch.runs.record import RankRecord
+from proflaunch.storage.location import Location, stays_inside
+
+T = TypeVar("T")
+
+_SET_ASIDE = "attempt_0"  # its record names traces in the folder above
+
+
+class NewerFormatError(ProflaunchError):
+    pass
+
+
+class DamagedError(ProflaunchError):
+    def __init__(self, file: object, cause: str) -> None:
+        super().__init__(f"{file} is damaged ({cause}). Copy it again.")
+
+
+@dataclass
+class _Versioned:
+    format: int = FORMAT
+
+
+def _read_whole(file: Location) -> bytes:
+    try:
+        check_document_size(file.size() if file.is_local else 0)  # on a store, asking would double the requests
+        return file.read()
+    except TraceError as error:
+        raise DamagedError(file, str(error)) from error
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise ProflaunchError(f"{file} cannot be read ({error.strerror or 'it is missing'}).") from error
+
+
+def read_manifest(run: Location) -> Manifest | None:
+    file = run / MANIFEST_FILE
+    if not file.exists():
+        return None
+    try:
+        manifest = _load_versioned(file, Manifest)
+        _check_names(file, manifest.files)
+        if manifest.format < 1 or not set(manifest.summaries) <= manifest.files.keys():
+            raise DamagedError(file, "its format or its list of summaries is wrong")
+    except NewerFormatError:
+        raise
+    except ProflaunchError as error:
+        raise ProflaunchError(f"{error} `proflaunch collect` writes a new one.") from error
+    return manifest
+
+
+def manifest_or_damage(run: Location) -> tuple[Manifest | None, str]:
+    """A newer format is still refused."""
+    try:
+        return read_manifest(run), ""
+    except NewerFormatError:
+        raise
+    except ProflaunchError as error:
+        return None, str(error)
+
+
+def read_run_info(run: Location) -> RunInfo:
+    return _load_versioned(run / RUN_FILE, RunInfo)
+
+
+def _load_versioned(file: Location, kind: type[T]) -> T:
+    """The format comes first, since a newer one may differ in all else."""
+    content = _read_whole(file)
+    stated = decode(content, _Versioned, file).format
+    if stated > FORMAT:
+        raise NewerFormatError(
+            f"{file.parent} has format {stated}, and this proflaunch reads up to {FORMAT}. Upgrade it."
+        )
+    return decode(content, kind, file)
+
+
+def read_record(file: Location) -> RankRecord:
+    record = decode(_read_whole(file), RankRecord, file)
+    check_record(file, record, above="../" if file.parent.name == _SET_ASIDE else "")
+    return record
+
+
+def check_record(file: Location, record: RankRecord, above: str = "") -> None:
+    _check_names(file, (each.path.removeprefix(above) for each in record.captures if each.path))
+    members = [end(group.ranks) for group in record.groups if group.ranks for end in (min, max)]
+    check_numbers(file, [record.rank, record.node_rank, record.attempt, *members], highest=MOST_RANKS)
+    check_numbers(file, [record.world_size], 1, MOST_RANKS)
+    check_numbers(file, [*record.stated_dims.values(), *record.inferred_dims.values()], 1, MOST_RANKS)
+    check_numbers(file, [record.steps, *record.unprofiled_step_ms])
+    for capture in record.captures:
+        check_numbers(file, [capture.first_step, capture.whole_steps, *capture.starved_ms])
+
+
+def read_receipts(run: Location, names: Sequence[str], token: str, files: dict[str, StoredFile]) -> list[Receipt]:
+    """Also enters them in `files`."""
+    receipts = []
+    for name, content in read_many(run, names):
+        receipt = decode(content or b"", Receipt, run / name)
+        if receipt.token != token:
+            raise ProflaunchError(f"{run / name} is from another job than {RUN_FILE}. Copy only one job's nodes here.")
+        _check_receipt(run / name, receipt)
+        receipts.append(receipt)
+        files[name] = describe_content(content or b"")
+    return receipts
+
+
+def _check_receipt(file: Location, receipt: Receipt) -> None:
+    _check_names(file, receipt.files)
+    check_numbers(file, [receipt.node_rank, receipt.attempt], highest=MOST_RANKS)
+    for record in receipt.records:
+        check_record(file, record)
+
+
+def check_numbers(file: object, numbers: Iterable[float], lowest: int = 0, highest: int = LARGEST_NUMBER) -> None:
+    for number in numbers:
+        if not lowest <= number <= highest:
+            raise DamagedError(file, f"{str(number)[:20]} is not within the limits of {lowest:,} and {highest:,}")
+
+
+def check_links(run: Location) -> None:
+    """Following a link, we would read or write another's files. A pipe or a device would never end."""
+    pending, root = [run.path] if run.is_local and run.is_folder() else [], os.path.realpath(run.path)
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    if os.path.commonpath((root, os.path.realpath(entry))) != root:
+                        raise ProflaunchError(
+                            f"{Location.of(entry.path)} is a link that leads out of the run. "
+                            "Put the file itself there, as `cp -rL` does."
+                        )
+                elif entry.is_dir():
+                    pending += [entry.path] * os.access(entry, os.R_OK)
+                elif not entry.is_file():
+                    raise ProflaunchError(f"{Location.of(entry.path)} is not an ordinary file. Remove it.")
+
+
+def _check_names(file: Location, names: Iterable[str]) -> None:
+    for name in names:
+        if not stays_inside(name):
+            raise DamagedError(file, f"it names {name[:80]!r}, which is not a file within the run")

@@ -1,0 +1,1 @@
+"""Files on a disk or an object store. Knows nothing of runs."""

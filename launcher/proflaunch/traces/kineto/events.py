@@ -1,0 +1,103 @@
+"""The events that torch.profiler writes, reduced to the fields that we use. All else is skipped unparsed."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from proflaunch.traces.times import ABSENT
+
+_NO_VALUE = msgspec.Raw(b"null")
+
+# Below this many microseconds a float64 still resolves nanoseconds.
+_EXACT_FLOAT_US = 2.0**43
+_EPOCH_TIME_WITH_DECIMALS = re.compile(rb'"ts"\s*:\s*"?\d{13,}\.')
+
+
+_WIDTHS = {
+    8: ("double", "long int", "long", "c10::complex<float>"),
+    4: ("float", "int"),
+    2: ("c10::bfloat16", "c10::half", "short int", "bfloat16", "half", "short"),
+    1: ("bool", "unsigned char", "signed char", "byte", "char"),
+}
+_WIDTH_OF_TYPE = {name: width for width, names in _WIDTHS.items() for name in names}
+
+
+class Arguments(msgspec.Struct, gc=False, frozen=True):
+    sequence: int = msgspec.field(name="Sequence number", default=ABSENT)
+    forward_thread: int = msgspec.field(name="Fwd thread id", default=0)
+    input_types: msgspec.Raw = msgspec.field(name="Input type", default=_NO_VALUE)
+    input_dims: msgspec.Raw = msgspec.field(name="Input Dims", default=_NO_VALUE)
+    correlation: int = ABSENT
+    collective: str | None = msgspec.field(name="Collective name", default=None)
+    elements_in: int = msgspec.field(name="In msg nelems", default=0)
+    elements_out: int = msgspec.field(name="Out msg nelems", default=0)
+    dtype: Any = None
+    group: str | int | None = msgspec.field(name="Process Group Name", default=None)
+    group_description: str | None = msgspec.field(name="Process Group Description", default=None)
+
+
+class DetailedArguments(Arguments, gc=False, frozen=True):
+    """With those of `[memory]` events. Each field slows the decoding of every event, so these are apart."""
+
+    allocated: int = msgspec.field(name="Total Allocated", default=0)
+    reserved: int = msgspec.field(name="Total Reserved", default=0)
+    change: int = msgspec.field(name="Bytes", default=0)
+    device_type: int = msgspec.field(name="Device Type", default=0)
+
+
+class Event(msgspec.Struct, gc=False):
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float = 0.0
+    dur: float = ABSENT  # only complete ("X") events have one
+    args: Arguments = Arguments()
+
+
+class DetailedEvent(Event, gc=False):
+    args: DetailedArguments = DetailedArguments()
+
+
+class _ExactTime(msgspec.Struct, gc=False):
+    ts: Decimal = Decimal(0)
+
+
+_decode_events = msgspec.json.Decoder(list[Event], strict=False).decode
+_decode_detailed = msgspec.json.Decoder(list[DetailedEvent], strict=False).decode
+_decode_exact_times = msgspec.json.Decoder(list[_ExactTime]).decode
+
+
+def decode_events(piece: bytes, detailed: bool = False) -> list[Event]:
+    events: list[Any] = (_decode_detailed if detailed else _decode_events)(piece)
+    if any(event.ts >= _EXACT_FLOAT_US for event in events[:8] + events[-8:]) and (
+        _EPOCH_TIME_WITH_DECIMALS.search(piece)
+    ):
+        # Files of April and May 2024 have epoch times with decimals, which only a Decimal holds.
+        for event, exact in zip(events, _decode_exact_times(piece), strict=True):
+            event.ts = exact.ts
+    return events
+
+
+def type_width(name: object) -> int | None:
+    text = str(name).lower()
+    return 1 if "float8" in text else _WIDTH_OF_TYPE.get(text)
+
+
+def largest_input(arguments: Arguments) -> tuple[int, int | None]:
+    """Elements and element width of an operator's largest input. A list of tensors has no recorded type."""
+    try:
+        shapes, types = msgspec.json.decode(arguments.input_dims), msgspec.json.decode(arguments.input_types)
+        inputs = [(_elements(shape), type_width(name)) for shape, name in zip(shapes, types, strict=False)]
+    except (TypeError, ValueError, LookupError, OverflowError, RecursionError):
+        return 0, None
+    return max(inputs, key=lambda each: each[0], default=(0, None))
+
+
+def _elements(shape: list[Any]) -> int:
+    if shape and isinstance(shape[0], list):
+        return sum(map(_elements, shape))
+    return int(math.prod(map(float, shape))) if shape else 0

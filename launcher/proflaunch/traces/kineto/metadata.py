@@ -1,0 +1,69 @@
+"""The keys round a trace's events: rank, process groups and the clock's base."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from proflaunch.limits import check_ranks
+from proflaunch.runs.record import Group
+from proflaunch.traces.repair import fill_missing_values
+from proflaunch.traces.timeline import EpochNs, Timeline
+
+
+class _GroupConfig(msgspec.Struct):
+    pg_name: str | int = ""
+    pg_desc: str | None = None
+    ranks: list[int] | str = []  # Kineto's own fallback writes text
+
+
+class _DistributedInfo(msgspec.Struct):
+    backend: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    pg_config: Any = None  # read apart, so that an old release's form of it does not cost the rest
+
+
+def read_metadata(envelope: bytes, timeline: Timeline) -> bool:
+    """Fills in the timeline, and tells whether the metadata was sound."""
+    text = envelope.decode("utf-8-sig", "replace")
+    with suppress(ValueError):
+        timeline.epoch_ns = msgspec.convert(_value_of("baseTimeNanoseconds", text), EpochNs, strict=False)
+    with suppress(ValueError):
+        info = msgspec.convert(_value_of("distributedInfo", text), _DistributedInfo, strict=False)
+        timeline.rank = info.rank if info.rank is not None and info.rank >= 0 else None
+        timeline.world_size, timeline.backend = max(info.world_size or 0, 0) or None, info.backend
+        check_ranks(timeline.world_size or 0)
+        everyone = list(range(timeline.world_size or 0))
+        for config in msgspec.convert(info.pg_config, list[_GroupConfig], strict=False):
+            ranks = _listed_ranks(config.ranks) or (everyone if config.pg_desc == "default_pg" else [])
+            add_group(timeline, str(config.pg_name), config.pg_desc).ranks = ranks
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def add_group(timeline: Timeline, name: str, description: str | None) -> Group:
+    group = timeline.groups.setdefault(name, Group(name))
+    if description and description not in (*group.labels, "undefined"):
+        group.labels.append(description)
+    return group
+
+
+def _listed_ranks(ranks: list[int] | str) -> list[int]:
+    if isinstance(ranks, list):
+        return ranks
+    return [] if "..." in ranks else [int(rank) for rank in re.findall(r"\d+", ranks)]
+
+
+def _value_of(key: str, text: str) -> Any:
+    """One key on its own, so that damage to another, such as the INFO log, does not cost it."""
+    found = re.search(rf'"{key}"\s*:\s*', text)
+    if not found:
+        return None
+    value = json.JSONDecoder().raw_decode(fill_missing_values(text[found.end() :]))[0]
+    return msgspec.json.decode(msgspec.json.encode(value))  # which refuses half a surrogate pair, as output would

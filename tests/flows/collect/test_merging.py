@@ -1,0 +1,143 @@
+"""Nodes that are late, lost, restarted or of another job."""
+
+import json
+import shutil
+
+import pytest
+
+from proflaunch.analysis.options import Options
+from proflaunch.cli.main import main
+from proflaunch.flows.analyze.paths import analyse_paths, no_progress
+from proflaunch.flows.collect.deliver import deliver, merge_if_ours
+from proflaunch.flows.collect.upload import claim_run_folder
+
+from support.nodes import add_rank, checked_manifest, made_up_spool, read_folder
+
+
+def node(tmp_path, number, nodes=2, output=None, **settings):
+    """With one rank, whose step takes 10 ms on node 0 and 20 ms on node 1."""
+    spool = made_up_spool(tmp_path / "spools", output or tmp_path, number, nodes, **settings)
+    add_rank(spool, number, nodes, 10 * (number + 1))
+    return spool
+
+
+def finish(spool):
+    """As the launcher does, but with no wait."""
+    delivered = deliver(spool, claim_run_folder(spool), no_progress)
+    merged = merge_if_ours(delivered, spool.meeting().nodes, lambda: 0, print)
+    spool.remove()
+    return merged
+
+
+def status(run):
+    return checked_manifest(read_folder(run))["status"]
+
+
+def test_a_node_that_comes_after_the_wait_merges_again(tmp_path):
+    early = finish(node(tmp_path, 0))
+    assert (early.job.mean["time"], status(tmp_path / "run")) == (10, "partial")
+    assert [notice.code for notice in early.warnings if "rank 1" in notice.message] == ["rank_missing"]
+
+    late = finish(node(tmp_path, 1))
+
+    assert (late.job.mean["time"], status(tmp_path / "run")) == (15, "complete")
+
+
+def test_collect_stands_in_for_a_first_node_that_never_came(tmp_path, capsys):
+    assert finish(node(tmp_path, 1)) is None
+    assert main(["analyze", str(tmp_path / "run"), "--strict"]) == 3
+
+    assert main(["collect", str(tmp_path / "run"), "--strict"]) == 3
+    assert "nothing final has arrived from rank 0" in capsys.readouterr().err
+
+
+def test_a_missing_rank_that_was_not_selected_is_not_missed(tmp_path):
+    assert finish(node(tmp_path, 0, ranks="rank0")).complete
+
+
+def test_two_jobs_of_one_name_get_a_folder_each(tmp_path):
+    for number, token in [(1, "job-a"), (1, "job-b"), (0, "job-b"), (0, "job-a")]:
+        finish(node(tmp_path, number, token=token))
+
+    for folder, token in (("run", "job-a"), ("run-job-b", "job-b")):
+        assert status(tmp_path / folder) == "complete"
+        assert {json.loads(path.read_text())["token"] for path in (tmp_path / folder).glob("nodes/*")} == {token}
+
+
+def test_folders_of_two_jobs_copied_together_are_refused(tmp_path, capsys):
+    for number, token in enumerate(("job-a", "job-b")):
+        finish(node(tmp_path, number, output=tmp_path / token, token=token))
+        shutil.copytree(tmp_path / token / "run", tmp_path / "run", dirs_exist_ok=True)
+
+    assert main(["collect", str(tmp_path / "run")]) == 1
+    assert "is from another job" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["trace.json.gz", "summary.json"])
+def test_a_file_that_did_not_survive_makes_the_run_partial(tmp_path, name):
+    finish(node(tmp_path, 1))
+    (tmp_path / "run" / "rank_1" / name).write_bytes(b"")
+
+    merged = finish(node(tmp_path, 0))
+
+    assert not merged.complete
+    assert any(f"rank_1/{name}" in notice.message for notice in merged.warnings)
+
+
+@pytest.mark.parametrize(("second_attempt_ms", "ranks", "time"), [(40, [0], 40), (None, [0, 1], 15)])
+def test_a_job_that_restarts_with_fewer_nodes(tmp_path, second_attempt_ms, ranks, time):
+    finish(node(tmp_path, 1))
+    survivor = node(tmp_path, 0)
+    add_rank(survivor, 0, 1, second_attempt_ms, attempt=1)
+
+    job = finish(survivor).job
+
+    assert ([rank.rank for rank in job.ranks], job.mean["time"]) == (ranks, time)
+    assert analyse_paths([str(tmp_path / "run")], Options()).mean == job.mean
+    before = read_folder(tmp_path / "run")
+    assert main(["collect", str(tmp_path / "run"), "--strict"]) == 0
+    assert (read_folder(tmp_path / "run"), status(tmp_path / "run")) == (before, "complete")
+
+
+def test_an_output_disk_that_fails_leaves_the_spool_for_another_try(tmp_path, capsys):
+    spool = node(tmp_path, 0, nodes=1)
+    claim_run_folder(spool)
+    (tmp_path / "run" / "rank_0").touch()
+
+    assert main(["collect", str(spool.path)]) == 1
+    assert "Nothing is lost" in capsys.readouterr().err
+
+    (tmp_path / "run" / "rank_0").unlink()
+    assert main(["collect", str(spool.path), "--strict"]) == 0
+    assert (status(tmp_path / "run"), spool.path.exists()) == ("complete", False)
+
+
+def test_collect_refuses_what_is_no_run(tmp_path, capsys):
+    assert main(["collect", str(tmp_path)]) == 1
+    assert "neither a run folder" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("option", "path"),
+    [("--json", "copy.json.gz"), ("--csv", "run/detail.csv"), ("--csv", "run/manifest.json"), ("--out", "run/rank_0")],
+)
+def test_analyze_overwrites_no_trace_and_no_stored_file(tmp_path, capsys, option, path):
+    finish(node(tmp_path, 0, nodes=1))
+    shutil.copy(tmp_path / "run" / "rank_0" / "trace.json.gz", tmp_path / "copy.json.gz")
+    before = read_folder(tmp_path)
+
+    assert main(["analyze", option, str(tmp_path / path), str(tmp_path / "run")]) == 2
+    assert ("would overwrite" in capsys.readouterr().err, read_folder(tmp_path)) == (True, before)
+    for _ in range(2):
+        assert main(["analyze", "--csv", str(tmp_path / "run" / "mine.csv"), str(tmp_path / "run")]) == 0
+
+
+def test_collect_makes_a_lost_summary_again(tmp_path):
+    finish(node(tmp_path, 1))
+    finish(node(tmp_path, 0))
+    whole = (tmp_path / "run" / "detail.csv").read_bytes()
+    (tmp_path / "run" / "rank_1" / "summary.json").unlink()
+
+    assert main(["collect", str(tmp_path / "run"), "--strict"]) == 0
+    assert (tmp_path / "run" / "detail.csv").read_bytes() == whole
