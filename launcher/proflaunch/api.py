@@ -11,7 +11,7 @@ from proflaunch.analysis.summaries import Finding, JobSummary
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import Notice, ProflaunchError, UsageError
 from proflaunch.flows.analyze.outputs import check_results_folder, save_results
-from proflaunch.flows.analyze.paths import analyse_paths
+from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.analyze.rules_file import with_rules_file
 from proflaunch.reports.nd_csv import detail_csv
 from proflaunch.reports.structure_csv import structure_files
@@ -42,7 +42,7 @@ def analyze(
     if rules is not None:
         options = with_rules_file(options, os.fspath(rules))
     named = [os.fspath(path) for path in paths]
-    return Analysis(analyse_paths(named, options), named)
+    return Analysis(analyze_paths(named, options), named)
 
 
 class Analysis:

@@ -16,7 +16,7 @@ from gpu_check import Failure, ascend, bundle, examples, faults, require
 from gpu_check.archive import pack
 from gpu_check.install import install
 from gpu_check.machine import Machine, examine
-from gpu_check.running import Job, Verdict, judge, launch
+from gpu_check.running import Attribution, Job, judge, launch
 
 PASSED, FAILED, NOT_STARTED, REHEARSED = 0, 1, 2, 3
 _REHEARSAL = "REHEARSAL on the CPU with a stand-in. It says nothing about a real device."
@@ -95,16 +95,16 @@ def _choose(jobs: list[Job], names: list[str] | None) -> list[Job]:
 
 def _run_all(
     jobs: list[Job], machine: Machine, proflaunch: Path, logs: Path, deadline: float
-) -> Iterator[tuple[str, Verdict]]:
+) -> Iterator[tuple[str, Attribution]]:
     good = "REHEARSED" if machine.stand_in else "PASS"
     for job in jobs:
         if (left_s := deadline - time.monotonic()) <= 0:
-            yield from (("SKIP", Verdict(name, False, "the time ran out; see --limit")) for name in job.checks)
+            yield from (("SKIP", Attribution(name, False, "the time ran out; see --limit")) for name in job.checks)
             continue
         try:
             verdicts = list(judge(job, launch(job, machine, proflaunch, logs / job.name, min(job.limit_s, left_s))))
         except Failure as failure:
-            verdicts = [Verdict(name, False, f"{failure}; see {job.name}/output.log") for name in job.checks]
+            verdicts = [Attribution(name, False, f"{failure}; see {job.name}/output.log") for name in job.checks]
         yield from ((good if verdict.has_passed else "FAIL", verdict) for verdict in verdicts)
 
 

@@ -4,9 +4,9 @@ import io
 
 import pytest
 
-from proflaunch.analysis.job.summary import summarise_job
+from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.rank.summary import summarise_rank
+from proflaunch.analysis.rank.summary import summarize_rank
 from proflaunch.flows.analyze.rules_file import with_rules_file
 from proflaunch.runs import marks
 from proflaunch.runs.record import Group, RankRecord
@@ -107,7 +107,7 @@ def test_what_cannot_be_known_is_unclassified(kind):
 def test_unclassified_traffic_leaves_its_degrees_unknown_until_they_are_given():
     trace, given = one_step("undefined", "_allgather_base"), Options(dims={"DP": 2, "CP": 2, "OP": 1})
 
-    assert summarise_job([summarise(trace)], Options()).dims == {"PP": 1, "EP": 1}
+    assert summarize_job([summarise(trace)], Options()).dims == {"PP": 1, "EP": 1}
     assert columns(trace, given) == {"cp_wait": "inferred"}
 
 
@@ -154,4 +154,4 @@ def test_the_hooks_range_names_a_batched_send_that_carries_no_group():
     groups = [Group("0", [0, 1, 2, 3]), Group("7", [0, 2], ["mesh_pp"])]
     timeline.attach(RankRecord(rank=0, world_size=4, groups=groups), range(9, 10))
 
-    assert parts_us(summarise_rank(timeline, Options()).steps[0]) == {"pp_wait": 40, "idle": 50}
+    assert parts_us(summarize_rank(timeline, Options()).steps[0]) == {"pp_wait": 40, "idle": 50}

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import pytest
 
-from proflaunch.analysis.job.summary import summarise_job
+from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankLayout, RankSummary, Step
-from proflaunch.flows.analyze.paths import analyse_paths
+from proflaunch.flows.analyze.paths import analyze_paths
 
 from support.commands import read_csv, shared_data
 from support.kineto import Trace, summarise
@@ -22,7 +22,7 @@ def production_job(name):
         steps[int(row["rank"])].append(Step(int(row["step"]), row["step"], float(row["time"]), parts))
         stages[int(row["rank"])] = int(row["stage"])
     ranks = [RankSummary(rank, steps[rank], layout=RankLayout(stage=stages[rank])) for rank in steps]
-    return summarise_job(ranks, Options())
+    return summarize_job(ranks, Options())
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_production_jobs_get_their_authors_cause(name, kind, ranks, within, slow
 
 
 def test_eight_real_ranks_give_the_known_transfer_time():
-    job = analyse_paths([str(shared_data("gpu/dlrm_v100_8ranks"))], Options())
+    job = analyze_paths([str(shared_data("gpu/dlrm_v100_8ranks"))], Options())
 
     assert sum(axis.transfer_ms for axis in job.transfers) == pytest.approx(0.217, abs=0.001)
     assert not any(axis.is_lower_bound for axis in job.transfers)
@@ -51,7 +51,7 @@ def test_eight_real_ranks_give_the_known_transfer_time():
 
 
 def test_a_real_pipelines_heavier_last_stage_is_named():
-    job = analyse_paths([str(shared_data("ascend/pp2_dp2_cann83"))], Options())
+    job = analyze_paths([str(shared_data("ascend/pp2_dp2_cann83"))], Options())
 
     (found,) = (finding for finding in job.findings if finding.kind == "stage_imbalance")
     assert (found.ranks, "stage 1, the last" in found.message) == ([2, 3], True)
@@ -73,7 +73,7 @@ def dp_x_tp(rank, late_rank, delay_us):
 
 @pytest.mark.parametrize("late", range(4))
 def test_the_late_rank_is_followed_through_the_groups(late):
-    job = summarise_job([dp_x_tp(rank, late, 8000) for rank in range(4)], Options())
+    job = summarize_job([dp_x_tp(rank, late, 8000) for rank in range(4)], Options())
 
     first = job.findings[0]
     assert (first.kind, first.ranks, first.cost_ms) == ("slow_rank", [late], pytest.approx(8))
@@ -88,7 +88,7 @@ def test_the_late_rank_is_followed_through_the_groups(late):
 
 
 def test_a_healthy_job_has_only_its_communication_to_answer_for():
-    job = summarise_job([dp_x_tp(rank, 0, 0) for rank in range(4)], Options())
+    job = summarize_job([dp_x_tp(rank, 0, 0) for rank in range(4)], Options())
 
     assert [(each.kind, each.cost_ms) for each in job.findings] == [("exposed_communication", pytest.approx(2))]
     assert job.slowdown == 1
@@ -97,7 +97,7 @@ def test_a_healthy_job_has_only_its_communication_to_answer_for():
 def test_a_subset_of_ranks_makes_waiting_a_lower_bound():
     paths = [str(shared_data(f"gpu/dlrm_v100_8ranks/rank{rank}.json.gz")) for rank in (0, 1)]
 
-    assert {axis.is_lower_bound for axis in analyse_paths(paths, Options()).transfers} == {True}
+    assert {axis.is_lower_bound for axis in analyze_paths(paths, Options()).transfers} == {True}
 
 
 def test_a_rank_that_was_only_kept_from_a_core_is_not_blamed():
@@ -106,7 +106,7 @@ def test_a_rank_that_was_only_kept_from_a_core_is_not_blamed():
         return RankSummary(number, [Step(n, "", 400, parts, starved_ms=starved) for n in range(3)], "host")
 
     def kinds(starved):
-        return [each.kind for each in summarise_job([rank(0, 200, 0), rank(1, 390, starved)], Options()).findings]
+        return [each.kind for each in summarize_job([rank(0, 200, 0), rank(1, 390, starved)], Options()).findings]
 
     assert (kinds(starved=0), kinds(starved=190)) == (["slow_rank"], [])
 
@@ -114,7 +114,7 @@ def test_a_rank_that_was_only_kept_from_a_core_is_not_blamed():
 def test_an_idle_device_and_a_costly_profiler_are_named():
     steps = [Step(0, "", 100, {"comp_fw": 40, "idle": 60}, {"data_loading": 15})]
 
-    job = summarise_job([RankSummary(0, steps, unprofiled_step_ms=80)], Options())
+    job = summarize_job([RankSummary(0, steps, unprofiled_step_ms=80)], Options())
 
     assert {each.kind: each.cost_ms for each in job.findings} == {
         "host_bound": 45,

@@ -6,7 +6,7 @@ import pytest
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import COMPUTE
-from proflaunch.flows.analyze.paths import analyse_paths
+from proflaunch.flows.analyze.paths import analyze_paths
 
 from support.commands import analyze, proflaunch, read_csv, shared_data
 
@@ -28,7 +28,7 @@ GPU_CASES = {
 
 
 def job_of(case):
-    return analyse_paths([str(shared_data(case))], Options())
+    return analyze_paths([str(shared_data(case))], Options())
 
 
 def test_hybrid_gives_trace_classifys_figures_and_files(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proflaunch.analysis.job.summary import summarise_job
+from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.errors import TraceError
 from proflaunch.traces.sources import rank_in_path
@@ -13,7 +13,7 @@ PAIR = {"0": ("mesh_dp", [0, 1])}
 
 
 def job_of(*traces):
-    return summarise_job([summarise(trace) for trace in traces], Options())
+    return summarize_job([summarise(trace) for trace in traces], Options())
 
 
 def codes(summary):
@@ -158,4 +158,4 @@ def test_each_odd_step_is_given_with_its_own_time():
 
 @pytest.mark.parametrize(("wanted", "expected"), [("1", set()), ("1-2", {"steps_unrecorded"})])
 def test_chosen_steps_that_were_not_recorded(wanted, expected):
-    assert codes(summarise_job([summarise(computing(Trace()))], Options(steps=wanted))) == expected
+    assert codes(summarize_job([summarise(computing(Trace()))], Options(steps=wanted))) == expected

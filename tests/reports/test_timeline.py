@@ -8,7 +8,7 @@ import pytest
 
 from proflaunch.analysis.options import Options
 from proflaunch.cli.main import main
-from proflaunch.flows.analyze.paths import analyse_paths
+from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.reports.part_names import PART_NAMES
 
 from support.commands import shared_data
@@ -61,19 +61,19 @@ def test_ranks_that_share_no_collective_are_said_to_be_unaligned(tmp_path, dp_x_
 
 
 def test_it_replaces_an_earlier_timeline_but_no_trace_and_is_not_taken_for_one(dp_x_tp):
-    before = analyse_paths([str(dp_x_tp)], Options())
+    before = analyze_paths([str(dp_x_tp)], Options())
 
     statuses = [
         main(["timeline", str(dp_x_tp), f"--out={dp_x_tp / name}"]) for name in ("t.json", "t.json", "rank0.json")
     ]
 
     assert statuses == [0, 0, 2]
-    assert analyse_paths([str(dp_x_tp)], Options()) == before
+    assert analyze_paths([str(dp_x_tp)], Options()) == before
 
 
 @pytest.mark.parametrize("case", ["nd/hybrid-async-p2p", "gpu/dlrm_v100_8ranks", "ascend/pp2_dp2_cann83"])
 def test_real_waits_add_up_to_the_analysis_and_slices_nest(tmp_path, case):
-    job = analyse_paths([str(shared_data(case))], Options())
+    job = analyze_paths([str(shared_data(case))], Options())
     steps = ",".join(map(str, job.averaged_steps))
 
     slices = timeline(tmp_path, shared_data(case), "--ranks=0,2", f"--steps={steps}")["rank 0"]

@@ -8,14 +8,14 @@ import torch_npu
 from proflaunch.config.npu import NPU_CHOICES, NpuConfig
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.hook.capture.npu_options import NpuOptions
-from proflaunch.hook.settings import Plan
+from proflaunch.hook.settings import HookSettings
 
 
 def handed_on(choice):
-    plan = Plan(ProfileConfig(npu=NpuConfig(*choice.split())), {})
+    settings = HookSettings(ProfileConfig(npu=NpuConfig(*choice.split())), {})
     codes = []
-    guest = SimpleNamespace(plan=plan, warn=lambda code, _message: codes.append(code))
-    compiled = NpuOptions(guest, torch_npu.profiler).experimental_config()()
+    session = SimpleNamespace(settings=settings, warn=lambda code, _message: codes.append(code))
+    compiled = NpuOptions(session, torch_npu.profiler).experimental_config()()
     return compiled["trace_level"], compiled["metrics"].removeprefix("ACL_AICORE_"), *codes
 
 

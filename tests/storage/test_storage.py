@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from proflaunch.errors import UsageError
 from proflaunch.storage.credentials import scrub, scrub_command
 from proflaunch.storage.location import Location
-from proflaunch.storage.retry import Deadline, StorageError, patiently
+from proflaunch.storage.retry import Deadline, StorageError, with_retries
 
 from support.servers import BUCKET
 
@@ -32,10 +32,10 @@ def failing(*errors):
 
 
 def test_a_passing_fault_is_retried_and_a_refusal_is_not():
-    assert patiently(failing(ConnectionError()), "there", Deadline(30)) == "done"
+    assert with_retries(failing(ConnectionError()), "there", Deadline(30)) == "done"
     refusal = r"^there: Access Denied\. Check the credentials, and what they may access\.$"
     with pytest.raises(StorageError, match=refusal):
-        patiently(failing(PermissionError("Access Denied")), "there", Deadline(30))
+        with_retries(failing(PermissionError("Access Denied")), "there", Deadline(30))
 
 
 def sdk_error(cause=None, **attributes):
@@ -58,26 +58,26 @@ def test_a_refusal_is_known_in_the_form_that_each_sdk_gives_it(monkeypatch, sdk,
     }[sdk]
 
     if status == 429:
-        assert patiently(failing(error), "there", Deadline(30)) == "done"
+        assert with_retries(failing(error), "there", Deadline(30)) == "done"
     else:
         with pytest.raises(StorageError, match="Check the credentials"):
-            patiently(failing(error), "there", Deadline(30))
+            with_retries(failing(error), "there", Deadline(30))
 
 
 def test_credentials_that_cannot_be_used_get_the_advice_too():
     signing_error = type("AzureSigningError", (type("ClientAuthenticationError", (Exception,), {}),), {})
     with pytest.raises(StorageError, match="Check the credentials"):
-        patiently(failing(signing_error("Incorrect padding")), "there", Deadline(30))
+        with_retries(failing(signing_error("Incorrect padding")), "there", Deadline(30))
 
 
 def test_the_deadline_is_for_silence_not_for_the_whole_transfer():
     never = threading.Event()
     with pytest.raises(StorageError, match="no answer"):
-        patiently(never.wait, "there", Deadline(0.05))
+        with_retries(never.wait, "there", Deadline(0.05))
     never.set()
 
     deadline = Deadline(0.5)
-    assert len(patiently(lambda: [(time.sleep(0.02), deadline.renew()) for _ in range(40)], "there", deadline)) == 40
+    assert len(with_retries(lambda: [(time.sleep(0.02), deadline.renew()) for _ in range(40)], "there", deadline)) == 40
 
 
 @pytest.mark.parametrize(("error", "is_logged"), [(ConnectionResetError, False), (KeyError, True)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import mean_parts
-from proflaunch.flows.analyze.paths import analyse_paths
+from proflaunch.flows.analyze.paths import analyze_paths
 
 EPOCH_US = 1_764_246_877_000_000
 TOTALS_HEADER = "Device_id,Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,Bubble"
@@ -73,7 +73,7 @@ def write_capture(folder, kernels, groups=None, degrees=None, rank=0, level="Lev
 
 
 def analysed(*paths, **options):
-    return analyse_paths(list(map(str, paths)), Options(**options))
+    return analyze_paths(list(map(str, paths)), Options(**options))
 
 
 def parts_us(job, rank=None, step=None):

@@ -3,9 +3,9 @@
 import random
 from itertools import product
 
-from proflaunch.analysis.job.summary import summarise_job
+from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.summaries import RankLayout, RankSummary, Source, Step
+from proflaunch.analysis.summaries import CommunicationRow, RankLayout, RankSummary, Step
 
 
 def step(number, **parts):
@@ -14,7 +14,7 @@ def step(number, **parts):
 
 def one_rank_job(dims=None, unprofiled=None, **parts):
     rank = RankSummary(0, [step(1, **(parts or {"comp_fw": 10.0, "dp_wait": 2.0}))], unprofiled_step_ms=unprofiled)
-    return summarise_job([rank], Options(dims=dims or {}), exact_dims=True)
+    return summarize_job([rank], Options(dims=dims or {}), exact_dims=True)
 
 
 def large_job(steps=3, slow_rank=517, pp=8, dp=16, mp=8):
@@ -30,8 +30,10 @@ def large_job(steps=3, slow_rank=517, pp=8, dp=16, mp=8):
             shares = (0.7, 0.2, 0.1) if rank // mp == slow_rank // mp else (0.2, 0.5, 0.3)
             waits = {f"{axis}_wait": rest * share for axis, share in zip(("mp", "pp", "dp"), shares, strict=True)}
             made.append(step(number, **parts, **waits))
-            made[-1].sources = [Source(column, "planted", "group name", ms, calls=8) for column, ms in waits.items()]
+            made[-1].sources = [
+                CommunicationRow(column, "planted", "group name", ms, calls=8) for column, ms in waits.items()
+            ]
         layout = RankLayout({"PP": pp, "MP": mp}, stage=stage)
         coordinates = {"dp": replica, "mp": shard, "sp": shard, "ep": replica % 4}
         ranks.append(RankSummary(rank, made, world_size=pp * dp * mp, layout=layout, coordinates=coordinates))
-    return summarise_job(ranks, Options())
+    return summarize_job(ranks, Options())

@@ -4,7 +4,7 @@ import io
 import json
 
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.rank.summary import summarise_rank
+from proflaunch.analysis.rank.summary import summarize_rank
 from proflaunch.traces.kineto.reader import read_kineto
 
 NCCL = "ncclDevKernel_Generic(ncclDevKernelArgsStorage<4096ul>)"
@@ -58,7 +58,7 @@ class Trace:
 
 def summarise(trace, options=None, **reading):
     text = trace if isinstance(trace, bytes) else trace.text()
-    return summarise_rank(read_kineto(io.BytesIO(text), **reading), options or Options())
+    return summarize_rank(read_kineto(io.BytesIO(text), **reading), options or Options())
 
 
 def parts_us(step):

@@ -14,7 +14,7 @@ from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.nodes import RunInfo
 from proflaunch.runs.record import Capture, RankRecord, write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Destination, Spool
-from proflaunch.runs.spool_files import MEETING_FILE, Meeting
+from proflaunch.runs.spool_files import RENDEZVOUS_FILE, RendezvousInfo
 
 from support.commands import PROFLAUNCH, SCRIPTS, Result, environment, free_port, wait_until
 from support.kineto import Trace
@@ -68,8 +68,8 @@ class Node:
 
 
 def static_nodes(folder, *arguments, env=None):
-    meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return [Node(folder / f"node{n}", *meeting, f"--node-rank={n}", *arguments, env=env) for n in range(2)]
+    rendezvous = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return [Node(folder / f"node{n}", *rendezvous, f"--node-rank={n}", *arguments, env=env) for n in range(2)]
 
 
 def advised_command(log):
@@ -108,7 +108,7 @@ def made_up_spool(parent, output_dir, node=0, nodes=1, token="job-a", status=0, 
     settings = asdict(ProfileConfig(active=1, **profile))
     info = RunInfo(token, ["proflaunch"], "profile: {}\n", settings, {}, str(parent))
     write_json(spool.path / DESTINATION_FILE, Destination(str(output_dir), 60, info))
-    write_json(spool.path / MEETING_FILE, Meeting("run", token, node, nodes, 0))
+    write_json(spool.path / RENDEZVOUS_FILE, RendezvousInfo("run", token, node, nodes, 0))
     spool.note_end(JobEnd(status))
     return spool
 
@@ -117,7 +117,7 @@ def add_rank(spool, rank, world_size, step_ms=10, attempt=0):
     """With one step of `step_ms`, or no trace for None."""
     folder = spool.path / f"attempt_{attempt}" / f"rank_{rank}"
     folder.mkdir(parents=True)
-    place = {"node_rank": spool.meeting().node_rank, "world_size": world_size, "attempt": attempt}
+    place = {"node_rank": spool.rendezvous().node_rank, "world_size": world_size, "attempt": attempt}
     record = RankRecord(rank, **place, device="cpu", steps=10, exit_status=0)
     if step_ms:
         trace = Trace(rank, world_size, backend="gloo").annotation("proflaunch::step#9", 0, step_ms * 1000)

@@ -8,7 +8,7 @@ import numpy as np
 from proflaunch.traces.timeline import Ints, Mask
 
 
-class Cover(NamedTuple):
+class IntervalSet(NamedTuple):
     """Intervals that are sorted, apart from each other and not empty."""
 
     start: Ints
@@ -24,27 +24,27 @@ class Cover(NamedTuple):
         index = np.searchsorted(self.start, points, side="right") - 1
         return np.where(points < self.end[index], index, -1)
 
-    def intersection(self, other: "Cover") -> "Cover":
+    def intersection(self, other: "IntervalSet") -> "IntervalSet":
         start, end, _, _ = overlaps(self.start, self.end, other.start, other.end)
-        return Cover(start, end)
+        return IntervalSet(start, end)
 
-    def without(self, other: "Cover") -> "Cover":
+    def without(self, other: "IntervalSet") -> "IntervalSet":
         limits = np.iinfo(np.int64)
-        return self.intersection(Cover(np.r_[limits.min, other.end], np.r_[other.start, limits.max]))
+        return self.intersection(IntervalSet(np.r_[limits.min, other.end], np.r_[other.start, limits.max]))
 
 
-def cover(start: Ints, end: Ints) -> Cover:
+def cover(start: Ints, end: Ints) -> IntervalSet:
     """The union of any intervals."""
     real = end > start
     # Sorting the two ends apart is quicker than sorting pairs, and the union is the same.
     start, end = np.sort(start[real], kind="stable"), np.sort(end[real], kind="stable")
     if not len(start):
-        return Cover(start, end)
+        return IntervalSet(start, end)
     gap = start[1:] > end[:-1]
-    return Cover(start[np.r_[True, gap]], end[np.r_[gap, True]])
+    return IntervalSet(start[np.r_[True, gap]], end[np.r_[gap, True]])
 
 
-def union(covers: Sequence[Cover]) -> Cover:
+def union(covers: Sequence[IntervalSet]) -> IntervalSet:
     return cover(joined([each.start for each in covers]), joined([each.end for each in covers]))
 
 
@@ -78,7 +78,7 @@ def count_within(sorted_points: Ints, start: Ints, end: Ints) -> Ints:
     return np.searchsorted(sorted_points, end) - np.searchsorted(sorted_points, start)
 
 
-def length_within(covered: Cover, start: Ints, end: Ints) -> Ints:
+def length_within(covered: IntervalSet, start: Ints, end: Ints) -> Ints:
     """How much of each interval the cover holds."""
     piece_start, piece_end, interval, _ = overlaps(start, end, *covered)
     return np.bincount(interval, piece_end - piece_start, len(start)).astype(np.int64)

@@ -10,7 +10,7 @@ from proflaunch.analysis.parts import COMPUTE, PARTS
 from proflaunch.errors import Notice
 
 
-class Source(msgspec.Struct):
+class CommunicationRow(msgspec.Struct):
     """The communication of one step that shares a column and a label."""
 
     column: str
@@ -41,7 +41,7 @@ class Step(msgspec.Struct):
     time: float
     parts: dict[str, float]
     idle_causes: dict[str, float] = {}
-    sources: list[Source] = []
+    sources: list[CommunicationRow] = []
     exchanges: list[Exchanges] = []
     starved_ms: float = 0.0  # ready to run, with no core free
 
@@ -202,7 +202,7 @@ class JobSummary(msgspec.Struct):
     averaged_steps: list[int]
     mean: dict[str, float]
     idle_causes: dict[str, float]
-    sources: list[Source]
+    sources: list[CommunicationRow]
     unprofiled_step_ms: float | None
     waits_are_visible: bool
     warnings: list[Notice]

@@ -8,7 +8,7 @@ from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, is_partial, printable
 from proflaunch.flows.analyze.outputs import check_results_folder, save_results
-from proflaunch.flows.analyze.paths import analyse_paths
+from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.summary_json import summary_json
@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> int:
     outputs = OutputFiles({flag: getattr(parsed, flag[2:].replace("-", "_")) for flag in _WRITERS}, parsed.paths)
     if parsed.out:
         check_results_folder("--out", Location.of(parsed.out))
-    job = analyse_paths(parsed.paths, options, progress_bar, parsed.dask, parsed.from_traces)
+    job = analyze_paths(parsed.paths, options, progress_bar, parsed.dask, parsed.from_traces)
     Warner()(job.warnings)
     for flag in outputs.paths:
         outputs.write(flag, _WRITERS[flag](job))

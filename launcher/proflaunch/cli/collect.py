@@ -5,7 +5,7 @@ import sys
 from proflaunch.cli.console import Warner, progress_bar, show_summary
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, ProflaunchError
-from proflaunch.flows.collect.recover import mend
+from proflaunch.flows.collect.recover import recover
 from proflaunch.storage.location import Location
 
 _EXAMPLES = """\
@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("run", metavar="RUN", help="a run folder, or the spool that a warning named")
     parser.add_argument("--strict", action="store_true", help="exit with 3 if the run is still partial")
     parsed = parser.read(arguments)
-    run, merged = mend(Location.of(parsed.run), progress_bar)
+    run, merged = recover(Location.of(parsed.run), progress_bar)
     Warner()(merged.warnings)
     if merged.job is None:
         raise ProflaunchError(f"{run} holds no trace that can be analysed.")

@@ -84,5 +84,6 @@ def _how_aligned(rank: int, alignment: Alignment) -> str:
         return f"rank {rank} read the same clock as rank {alignment.anchor}."
     return (
         f"rank {rank} is moved by {alignment.shift_ns / 1e6:+,.3f} ms onto rank {alignment.anchor}'s clock; "
-        f"the ends of {alignment.collectives} collectives are then typically {alignment.doubt_ns / 1e6:.3f} ms apart."
+        f"the ends of {alignment.collectives} collectives are then typically "
+        f"{alignment.residual_ns / 1e6:.3f} ms apart."
     )

@@ -13,7 +13,7 @@ from proflaunch.runs.spool_files import window_folder
 from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_file
 from proflaunch.runs.validation import read_run_info
 from proflaunch.storage.location import Location
-from proflaunch.storage.retry import describe
+from proflaunch.storage.retry import error_text
 
 _LOOK_INTERVAL_S = 0.5
 _ANSWER_S = 60.0
@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> int:
         else:
             print(window)
     except OSError as error:
-        raise ProflaunchError(f"{run}: {describe(error)}. A trigger needs to read and write there.") from error
+        raise ProflaunchError(f"{run}: {error_text(error)}. A trigger needs to read and write there.") from error
     return 0
 
 
@@ -79,14 +79,14 @@ def _check_is_listening(run: Location) -> None:
 
 def _show_results(run: Location, window: Location, timeout_s: float) -> None:
     from proflaunch.analysis.options import Options
-    from proflaunch.flows.analyze.paths import analyse_paths
+    from proflaunch.flows.analyze.paths import analyze_paths
 
     profile = read_run_info(run).profile
     steps = f"{profile.get('warmup')} + {profile.get('active')} steps, none before step {profile.get('skip_first')}"
     say(f"waiting up to {timeout_s:g} s for it to profile {steps}. Ctrl-C ends only the waiting.")
     if not _await(window / MANIFEST_FILE, run, timeout_s):
         raise ProflaunchError(f"{window} has no results after {timeout_s:g} s. The job's log says if it is running.")
-    job = analyse_paths([str(window)], Options())
+    job = analyze_paths([str(window)], Options())
     Warner()(job.warnings)
     show_summary(job, f"{window}/", sys.stdout)
 

@@ -41,9 +41,9 @@ def _arm_hook(spool: str) -> Callable[[BaseException | None], None]:
             import proflaunch  # noqa: F401
         finally:
             del sys.path[0]
-        from proflaunch.hook.session import Guest
+        from proflaunch.hook.session import RankSession
 
-        return Guest(spool).note_exit
+        return RankSession(spool).note_exit
     except Exception as error:
         with suppress(OSError):
             os.write(2, f"proflaunch: this rank runs without profiling: {error!r}\n".encode())

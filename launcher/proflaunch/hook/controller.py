@@ -5,7 +5,7 @@ import time
 from proflaunch.config.schedule import Cycle, upcoming_cycle
 from proflaunch.hook.capture.recorder import Recorder
 from proflaunch.hook.patches import Patches
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 from proflaunch.hook.torch_compat import warn_of_missing
 from proflaunch.hook.watch.job_store import wait_for_all_ranks
 from proflaunch.hook.watch.layout import Layout
@@ -16,19 +16,19 @@ from proflaunch.hook.watch.triggers import Triggers
 _SAVE_INTERVAL_S = 5.0
 
 
-class Conductor:
+class ProfileController:
     """Has each cycle of the schedule recorded, and times the steps outside them."""
 
-    def __init__(self, guest: Guest) -> None:
-        self._guest = guest
-        self._profile = guest.plan.profile
+    def __init__(self, session: RankSession) -> None:
+        self._session = session
+        self._profile = session.settings.profile
         self._cycle = upcoming_cycle(self._profile, 0)
         self._cycle_begun = False
-        self._saved_at = self._next_chores = time.monotonic()
-        self._triggers = Triggers(guest) if self._profile.on_demand else None
-        self._times = StepTimes(guest)
-        warn_of_missing(guest)
-        patches = Patches(guest)
+        self._saved_at = self._next_periodic = time.monotonic()
+        self._triggers = Triggers(session) if self._profile.on_demand else None
+        self._times = StepTimes(session)
+        warn_of_missing(session)
+        patches = Patches(session)
         self._recorder = Recorder(patches, Layout(patches), self._times, self.finish)
         self._steps = StepFinder(patches, self._recorder.graphs, self._on_step)
 
@@ -38,13 +38,13 @@ class Conductor:
             self._steps.explain()
             self._times.warn_if_slower()
             self._note_step_times()
-            self._guest.save_and_wait()
+            self._session.save_and_wait()
 
     def _on_step(self, step: int) -> None:
         now = time.monotonic()
         self._times.note_step(step, now, self._cycle_begun)
-        if now >= self._next_chores:
-            self._do_chores(step, now)
+        if now >= self._next_periodic:
+            self._run_periodic_tasks(step, now)
         if self._cycle and step >= self._cycle.start:
             with self._recorder.exclusive() as is_free:
                 if is_free and self._cycle:
@@ -53,14 +53,16 @@ class Conductor:
             wait_for_all_ranks()
             raise SystemExit(0)
 
-    def _do_chores(self, step: int, now: float) -> None:
-        self._next_chores = now + (self._triggers.interval_s if self._triggers else _SAVE_INTERVAL_S)
+    def _run_periodic_tasks(self, step: int, now: float) -> None:
+        self._next_periodic = now + (self._triggers.interval_s if self._triggers else _SAVE_INTERVAL_S)
         if self._triggers and not self._cycle and not self._triggers.store_has_failed:
-            self._cycle = self._guest.attempt("looking for a trigger", self._triggers.look, step, self._times.recent_s)
-        if now - self._saved_at > _SAVE_INTERVAL_S and not self._cycle_begun and not self._guest.is_saving:
+            self._cycle = self._session.guarded(
+                "looking for a trigger", self._triggers.look, step, self._times.recent_s
+            )
+        if now - self._saved_at > _SAVE_INTERVAL_S and not self._cycle_begun and not self._session.is_saving:
             self._saved_at = now
             self._note_step_times()
-            self._guest.save()  # so that a killed rank leaves its step count
+            self._session.save()  # so that a killed rank leaves its step count
 
     def _advance(self, cycle: Cycle, step: int) -> None:
         if self._cycle_begun:
@@ -85,7 +87,7 @@ class Conductor:
             return
         self._steps.explain()
         self._note_step_times()
-        self._guest.attempt("finishing the window", self._guest.leave_window)
+        self._session.guarded("finishing the window", self._session.leave_window)
 
     def _note_step_times(self) -> None:
-        self._guest.record.unprofiled_step_ms = self._times.baseline_ms()
+        self._session.record.unprofiled_step_ms = self._times.baseline_ms()

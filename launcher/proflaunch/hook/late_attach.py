@@ -78,14 +78,14 @@ def _become_a_rank() -> None:
     if not (spool := os.environ.pop(SPOOL_VARIABLE, None)):
         return
     try:
-        from proflaunch.hook.session import Guest
+        from proflaunch.hook.session import RankSession
 
         dist = sys.modules["torch.distributed"]
         rank, size = (
             (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
         )
         local_rank = next((os.environ[name] for name in _LOCAL_RANK_VARIABLES if name in os.environ), str(rank))
-        Guest(spool, {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": local_rank})
+        RankSession(spool, {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": local_rank})
     except Exception as error:
         with suppress(OSError):
             os.write(2, f"proflaunch: this process runs without profiling: {error!r}\n".encode())

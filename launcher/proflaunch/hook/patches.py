@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 from proflaunch.hook.torch_compat import (
     CLOSE_RANGE,
     FRAME_ACTION,
@@ -34,8 +34,8 @@ _is_compiling = IS_COMPILING.find() or (lambda: False)
 class Patches:
     """A set of patches that are removed together."""
 
-    def __init__(self, guest: Guest) -> None:
-        self.guest = guest
+    def __init__(self, session: RankSession) -> None:
+        self.session = session
         self._undo: list[Callable[[], object]] = []
 
     def around(
@@ -50,9 +50,9 @@ class Patches:
         purpose = f"watching {getattr(owner, '__name__', owner)}.{name}"
         if not hasattr(owner, name):
             if not optional:
-                self.guest.warn("patch_missing", f"{purpose} is not possible in torch {torch.__version__}.")
+                self.session.warn("patch_missing", f"{purpose} is not possible in torch {torch.__version__}.")
             return
-        self.guest.attempt(purpose, self._replace, owner, name, lambda f: self.observed(purpose, f, before, after))
+        self.session.guarded(purpose, self._replace, owner, name, lambda f: self.observed(purpose, f, before, after))
 
     def observed(
         self, purpose: str, original: Callable[..., T], before: Before | None, after: After | None
@@ -81,13 +81,13 @@ class Patches:
         """Runs our code with torch.compile's frame evaluation off."""
         previous = _set_eval_frame(None)
         try:
-            return self.guest.attempt(purpose, action, *arguments)
+            return self.session.guarded(purpose, action, *arguments)
         finally:
             _set_eval_frame(previous)
 
     def when_imported(self, module: str, patch: Callable[[Any], object]) -> None:
-        self.guest.imports.when_imported(
-            module, lambda: self.guest.attempt(f"watching {module}", patch, sys.modules[module])
+        self.session.imports.when_imported(
+            module, lambda: self.session.guarded(f"watching {module}", patch, sys.modules[module])
         )
 
     def on_removal(self, undo: Callable[[], object]) -> None:
@@ -95,7 +95,7 @@ class Patches:
 
     def remove(self) -> None:
         while self._undo:
-            self.guest.attempt("removing a patch", self._undo.pop())
+            self.session.guarded("removing a patch", self._undo.pop())
 
     def _replace(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
         declared = inspect.getattr_static(owner, name)

@@ -18,10 +18,10 @@ from proflaunch.errors import Notice
 from proflaunch.hook.background import SPOOL_TIMEOUT_S, Task, Worker
 from proflaunch.hook.imports import ImportWatcher
 from proflaunch.hook.reexec import follow_exec
-from proflaunch.hook.settings import read_plan
+from proflaunch.hook.settings import read_settings
 from proflaunch.runs.processes import is_alive, start_time
 from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder, to_json, write_whole
-from proflaunch.runs.spool_files import done_marker, read_meeting, window_folder
+from proflaunch.runs.spool_files import done_marker, read_rendezvous, window_folder
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ _START_TIMEOUT_S = 10.0
 _RESERVE_BYTES = 256 << 10  # freed when the disk is full, so that the record can still say what was lost
 
 
-class Guest:
+class RankSession:
     """Keeps the rank's record, and turns every fault of ours into a warning in it.
 
     The spool is read and written on the `disk` thread, so a frozen disk does not stall training.
@@ -55,11 +55,11 @@ class Guest:
         atexit.register(lambda: self._finish())  # an object of its own, which finish_first does not unregister
         if multiprocessing := sys.modules.get("multiprocessing.util"):
             multiprocessing.Finalize(None, self._finish, exitpriority=0)  # its forked processes skip atexit
-        if self.plan.profile.enabled:
-            follow_exec(lambda: self.attempt("saving before exec", self._before_exec))
-            self.imports.when_imported("torch", lambda: self.attempt("starting the hook", self._start))
+        if self.settings.profile.enabled:
+            follow_exec(lambda: self.guarded("saving before exec", self._before_exec))
+            self.imports.when_imported("torch", lambda: self.guarded("starting the hook", self._start))
 
-    def attempt(self, purpose: str, action: Callable[..., T], *arguments: Any) -> T | None:
+    def guarded(self, purpose: str, action: Callable[..., T], *arguments: Any) -> T | None:
         """Runs our code so that its failure is never the job's. In a forked child, does nothing."""
         if self.forked:
             return None
@@ -128,10 +128,10 @@ class Guest:
         """Saves the script's status at once: torchrun may kill this rank before it has shut down."""
         self.record.exit_status = _exit_status(error)
         self.record.exit_time_ns = time.time_ns()
-        self.attempt("saving the exit status", self.save_and_wait)
+        self.guarded("saving the exit status", self.save_and_wait)
 
     def _join_spool(self, variables: Mapping[str, str]) -> None:
-        self.plan = read_plan(self.spool)
+        self.settings = read_settings(self.spool)
         self.record = _identify_rank(self.spool, variables)
         self.restarts = self.record.attempt  # the same on every node
         self.record.attempt = _free_attempt(self.spool, self.record)
@@ -153,12 +153,12 @@ class Guest:
     def _start(self) -> None:
         self.record.torch_version = str(getattr(sys.modules["torch"], "__version__", ""))
         self.save()
-        from proflaunch.hook.controller import Conductor
+        from proflaunch.hook.controller import ProfileController
 
-        self.at_exit = Conductor(self).finish
+        self.at_exit = ProfileController(self).finish
 
     def _finish(self) -> None:
-        self.attempt("saving at exit", self.at_exit)
+        self.guarded("saving at exit", self.at_exit)
 
     def _before_exec(self) -> Path | None:
         """Returns the spool if the new program is to be profiled, which would replace this record."""
@@ -194,13 +194,13 @@ def _identify_rank(spool: Path, variables: Mapping[str, str]) -> RankRecord:
         return int(variables.get(variable, default))
 
     # torchrun's own count leaves out restarts that another node caused.
-    meeting = read_meeting(spool)
+    rendezvous = read_rendezvous(spool)
     return RankRecord(
         rank=number("RANK"),
         local_rank=number("LOCAL_RANK"),
-        node_rank=number("GROUP_RANK", meeting.node_rank),
+        node_rank=number("GROUP_RANK", rendezvous.node_rank),
         world_size=number("WORLD_SIZE", 1),
-        attempt=number("TORCHELASTIC_RESTART_COUNT") if meeting.attempt is None else meeting.attempt,
+        attempt=number("TORCHELASTIC_RESTART_COUNT") if rendezvous.attempt is None else rendezvous.attempt,
         host=os.uname().nodename,
         pid=os.getpid(),
         process_start=start_time(os.getpid()),
@@ -209,7 +209,7 @@ def _identify_rank(spool: Path, variables: Mapping[str, str]) -> RankRecord:
 
 def _free_attempt(spool: Path, own: RankRecord) -> int:
     """A wrapped command may launch several jobs in turn, and a later one must not take an earlier one's folders."""
-    if read_meeting(spool).attempt is not None:
+    if read_rendezvous(spool).attempt is not None:
         return own.attempt  # our agent has numbered it
     latest = max((int(path.name.removeprefix("attempt_")) for path in spool.glob("attempt_*")), default=0)
     records = [json.loads(path.read_bytes()) for path in spool.glob(f"attempt_{latest}/*/{RECORD_FILE}")]

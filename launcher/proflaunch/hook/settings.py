@@ -8,23 +8,23 @@ from pathlib import Path
 from proflaunch.config.npu import NpuConfig
 from proflaunch.config.schema import ProfileConfig, StepConfig
 
-PLAN_FILE = "plan.json"
+SETTINGS_FILE = "plan.json"
 SPOOL_VARIABLE = "PROFLAUNCH_SPOOL"
 SITE_FOLDER = Path(os.path.abspath(__file__)).with_name("site")
 
 
 @dataclass
-class Plan:
+class HookSettings:
     profile: ProfileConfig
     dims: dict[str, int]
     wrap_command: str | None = None  # under `run`: the line that also profiles ranks that the script starts
 
 
-def read_plan(spool: Path) -> Plan:
-    plan = json.loads((spool / PLAN_FILE).read_text(encoding="utf-8"))
-    profile = plan["profile"]
+def read_settings(spool: Path) -> HookSettings:
+    settings = json.loads((spool / SETTINGS_FILE).read_text(encoding="utf-8"))
+    profile = settings["profile"]
     profile.update(step=StepConfig(**profile["step"]), npu=NpuConfig(**profile["npu"]))
-    return Plan(**plan | {"profile": ProfileConfig(**profile)})
+    return HookSettings(**settings | {"profile": ProfileConfig(**profile)})
 
 
 def site_variables(spool: Path, python_path: str | None) -> dict[str, str]:

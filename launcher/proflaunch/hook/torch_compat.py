@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 
 
 class Private(NamedTuple):
@@ -55,11 +55,11 @@ HAS_KERNEL = Private("_C._dispatch_has_kernel_for_dispatch_key", _FUNCTIONAL)
 _DISTRIBUTED = (GROUP_NAMES, DEFAULT_STORE, SET_DEFAULT_GROUP, ABORT_GROUPS, WORK, CALL_KERNEL, HAS_KERNEL)
 
 
-def warn_of_missing(guest: Guest) -> None:
+def warn_of_missing(session: RankSession) -> None:
     for private in (*_CORE, *_COMPILER, *(_DISTRIBUTED if torch.distributed.is_available() else ())):
         if private.find() is None and _release(torch.__version__) >= _release(private.since):
             name = private.names.split()[0]
-            guest.warn("patch_missing", f"torch {torch.__version__} has no torch.{name}, so {private.lost}.")
+            session.warn("patch_missing", f"torch {torch.__version__} has no torch.{name}, so {private.lost}.")
 
 
 def _release(version: str) -> list[int]:

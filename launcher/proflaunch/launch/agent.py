@@ -24,7 +24,7 @@ from proflaunch.hook.background import SPOOL_TIMEOUT_S, Worker
 from proflaunch.launch.signals import WARNING_SIGNALS, scheduler_signals_everyone
 from proflaunch.runs.ending import process_end
 from proflaunch.runs.record import write_json
-from proflaunch.runs.spool_files import FAILURES_FILE, MEETING_FILE, Meeting, read_meeting
+from proflaunch.runs.spool_files import FAILURES_FILE, RENDEZVOUS_FILE, RendezvousInfo, read_rendezvous
 
 _STORE_KEY = "proflaunch/meeting"
 _SHUTDOWN_S = 35  # torchrun gives its ranks 30
@@ -46,7 +46,7 @@ def main() -> int:
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     disk = Worker()  # a spool that is full or frozen must not stop torchrun
-    _meet_at_each_rendezvous(spool, agents, disk)
+    _agree_at_each_rendezvous(spool, agents, disk)
     try:
         run.main()
     except ChildFailedError as error:
@@ -58,19 +58,19 @@ def main() -> int:
     return 0
 
 
-def _meet_at_each_rendezvous(spool: Path, agents: list[Any], disk: Worker) -> None:
+def _agree_at_each_rendezvous(spool: Path, agents: list[Any], disk: Worker) -> None:
     from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
 
     assign_ranks = getattr(SimpleElasticAgent, "_assign_worker_ranks", None)
     if assign_ranks is None:
         return  # the scheduler's job id or output.name must then do
 
-    reading = disk.submit(lambda: read_meeting(spool))  # once: a restart must not depend on our files
+    reading = disk.submit(lambda: read_rendezvous(spool))  # once: a restart must not depend on our files
     if not reading.wait(SPOOL_TIMEOUT_S) or reading.error:
         return
-    known: Meeting = reading.result
+    known: RendezvousInfo = reading.result
 
-    def assign_and_meet(agent: Any, store: Any, node_rank: int, nodes: int, *rest: Any, **options: Any) -> Any:
+    def assign_and_agree(agent: Any, store: Any, node_rank: int, nodes: int, *rest: Any, **options: Any) -> Any:
         nonlocal known
         agents[:] = [agent]
         attempt = 0 if known.attempt is None else known.attempt + 1
@@ -83,11 +83,11 @@ def _meet_at_each_rendezvous(spool: Path, agents: list[Any], disk: Worker) -> No
         workers = assign_ranks(agent, store, node_rank, nodes, *rest, **options)
         name, token, agreed_attempt = json.loads(store.compare_set(_STORE_KEY, "", proposal))
         # A static rendezvous keeps its store through a restart, and with it the first attempt's number.
-        known = Meeting(name, token, node_rank, nodes, max(attempt, agreed_attempt))
-        disk.submit(partial(write_json, spool / MEETING_FILE, known)).wait(SPOOL_TIMEOUT_S)
+        known = RendezvousInfo(name, token, node_rank, nodes, max(attempt, agreed_attempt))
+        disk.submit(partial(write_json, spool / RENDEZVOUS_FILE, known)).wait(SPOOL_TIMEOUT_S)
         return workers
 
-    SimpleElasticAgent._assign_worker_ranks = assign_and_meet
+    SimpleElasticAgent._assign_worker_ranks = assign_and_agree
 
 
 def _warn_ranks(agents: list[Any], number: int) -> None:

@@ -34,7 +34,7 @@ def choose_name(given: str | None, topology: Topology, parent: Location, script:
     return fresh_name(script), secrets.token_hex(8)
 
 
-def name_without_meeting(given: str | None, topology: Topology, parent: Location, script: str) -> tuple[str, str]:
+def name_without_rendezvous(given: str | None, topology: Topology, parent: Location, script: str) -> tuple[str, str]:
     """Returns what each wrapped node arrives at alone, although it may start after another has begun the folder."""
     name = given or (topology.job_id and name_of_job(script, topology.job_id))
     if not name or topology.get("node_rank") is None:

@@ -15,7 +15,7 @@ from proflaunch.errors import Notice, UsageError
 from proflaunch.runs.spool import spool_parent
 from proflaunch.storage.frozen import FrozenError, unless_frozen
 from proflaunch.storage.location import Location
-from proflaunch.storage.retry import StorageError, describe
+from proflaunch.storage.retry import StorageError, error_text
 from proflaunch.storage.stores import S3
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ def check_storage(output: OutputConfig, may_write: bool = True) -> None:
             probe.write(b"?")
     except OSError as error:
         cause = error.__cause__ if isinstance(error, StorageError) else error
-        reason = describe(cause) if cause else f"no answer in {folder.timeout_s:g} s"
+        reason = error_text(cause) if cause else f"no answer in {folder.timeout_s:g} s"
         advice = f"Check {folder.store.credentials}." if folder.store else "Choose another."
         raise UsageError(f"output.dir={folder} cannot be written to: {reason}. {advice}") from error
     if may_write:
@@ -82,5 +82,5 @@ def _check_local(folder: Path, key: str) -> int:
         with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
             probe.write(b"?")
     except OSError as error:
-        raise UsageError(f"cannot write to {folder}: {describe(error)}. Choose another {key}.") from error
+        raise UsageError(f"cannot write to {folder}: {error_text(error)}. Choose another {key}.") from error
     return shutil.disk_usage(nearest).free // 10**6

@@ -50,7 +50,7 @@ class Topology:
         return self.get("rdzv_backend") in (None, "static") and not self.launch.standalone
 
     @property
-    def meeting_point(self) -> str:
+    def rendezvous_address(self) -> str:
         return self.get("rdzv_endpoint") or f"{self.get('master_addr')}:{self.get('master_port') or _TORCHRUN_PORT}"
 
     def describe(self) -> list[str]:
@@ -77,7 +77,7 @@ def find_topology(launch: LaunchConfig) -> Topology:
         _fill(topology, "master_addr")
         _fill(topology, "master_port")
         if not topology.is_static and topology.get("master_addr"):
-            topology.launch.rdzv_endpoint = topology.meeting_point
+            topology.launch.rdzv_endpoint = topology.rendezvous_address
             topology.origins["rdzv_endpoint"] = "the master's address and port"
     if not topology.is_static and not topology.get("rdzv_id") and topology.job_id:
         topology.launch.rdzv_id, topology.origins["rdzv_id"] = topology.job_id, topology.origins["job_id"]

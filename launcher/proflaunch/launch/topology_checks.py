@@ -22,7 +22,7 @@ def check_topology(topology: Topology) -> None:
     if most > 1:
         _check_rendezvous(topology, nodes)
     if topology.is_static and topology.node_rank == 0 and (most > 1 or topology.get("master_port")):
-        _check_port(topology.meeting_point.rpartition(":")[2])
+        _check_port(topology.rendezvous_address.rpartition(":")[2])
 
 
 def _check_rendezvous(topology: Topology, nodes: str) -> None:

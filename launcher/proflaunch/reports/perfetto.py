@@ -5,9 +5,9 @@ from typing import IO, NamedTuple
 
 import msgspec
 
-from proflaunch.analysis.intervals import Cover
+from proflaunch.analysis.intervals import IntervalSet
 from proflaunch.analysis.job.clocks import Alignment
-from proflaunch.analysis.rank.summary import Examined
+from proflaunch.analysis.rank.summary import RankAnalysis
 from proflaunch.errors import Notice
 from proflaunch.reports.tracks import Slice, Track, rank_tracks
 from proflaunch.traces.timeline import Timeline
@@ -17,12 +17,12 @@ _NS_PER_US = 1000
 _IDS_PER_RANK = 1000  # a viewer takes one thread id in two processes for one thread that moved
 
 
-class Cycle(NamedTuple):
+class RankTrace(NamedTuple):
     """One trace of one rank."""
 
     timeline: Timeline
-    examined: Examined
-    steps: Cover | None = None  # the stretches to show, if not all
+    analysis: RankAnalysis
+    steps: IntervalSet | None = None  # the stretches to show, if not all
 
 
 class _Event(msgspec.Struct, omit_defaults=True):
@@ -37,7 +37,7 @@ class _Event(msgspec.Struct, omit_defaults=True):
 
 
 def write_timeline(
-    file: IO[bytes], cycles: dict[int, list[Cycle]], alignments: dict[int, Alignment], warnings: list[Notice]
+    file: IO[bytes], cycles: dict[int, list[RankTrace]], alignments: dict[int, Alignment], warnings: list[Notice]
 ) -> None:
     # A double holds the microseconds since 1970 only to a quarter of one, so time starts with the first event.
     origin = min(
@@ -65,25 +65,25 @@ def opens_as_timeline(file: IO[bytes]) -> bool:
     return file.read(len(_OPENING)) == _OPENING
 
 
-def _first_time(cycle: Cycle) -> int:
+def _first_time(cycle: RankTrace) -> int:
     if cycle.steps is not None:
         return int(cycle.steps.start[0])
-    first = cycle.examined.windows[0].start
+    first = cycle.analysis.windows[0].start
     return int(min(cycle.timeline.host.start.min(initial=first), cycle.timeline.device.start.min(initial=first)))
 
 
-def _joined_tracks(cycles: list[Cycle], shift_ns: int) -> list[Track]:
+def _joined_tracks(cycles: list[RankTrace], shift_ns: int) -> list[Track]:
     joined: dict[str, Track] = {}
     for cycle in cycles:
         shift = cycle.timeline.epoch_ns + shift_ns
-        for track in rank_tracks(cycle.timeline, cycle.examined):
+        for track in rank_tracks(cycle.timeline, cycle.analysis):
             shown = track.slices if cycle.steps is None else _cut(track.slices, cycle.steps)
             slices = joined.setdefault(track.name, track._replace(slices=[])).slices
             slices += [Slice(start + shift, end + shift, name, args) for start, end, name, args in shown]
     return list(joined.values())
 
 
-def _cut(slices: list[Slice], steps: Cover) -> list[Slice]:
+def _cut(slices: list[Slice], steps: IntervalSet) -> list[Slice]:
     return [
         each._replace(start=max(each.start, start), end=min(each.end, end))
         for start, end in zip(steps.start.tolist(), steps.end.tolist(), strict=True)

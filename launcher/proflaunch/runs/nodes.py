@@ -102,10 +102,10 @@ def read_many(run: Location, names: Sequence[str]) -> Iterator[tuple[str, bytes 
 
 def publish(run: Location, name: str, content: bytes, files: dict[str, StoredFile]) -> None:
     (run / name).publish(content)
-    files[name] = describe_content(content)
+    files[name] = checksum(content)
 
 
-def describe_content(content: bytes) -> StoredFile:
+def checksum(content: bytes) -> StoredFile:
     return StoredFile(len(content), hashlib.sha256(content).hexdigest())
 
 

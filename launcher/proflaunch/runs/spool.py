@@ -18,7 +18,14 @@ from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.nodes import RunInfo, decode
 from proflaunch.runs.processes import is_alive, is_rank_of, start_time
 from proflaunch.runs.record import RECORD_FILE, RankRecord, write_json
-from proflaunch.runs.spool_files import FAILURES_FILE, Meeting, done_marker, read_meeting, window_folder, window_numbers
+from proflaunch.runs.spool_files import (
+    FAILURES_FILE,
+    RendezvousInfo,
+    done_marker,
+    read_rendezvous,
+    window_folder,
+    window_numbers,
+)
 
 DESTINATION_FILE = "destination.json"
 _END_FILE = "end.json"
@@ -61,7 +68,7 @@ class Spool:
         for path in sorted([*parent.glob(f"{_PREFIX}*"), *parent.glob(f"{_PREFIX}*/window_*")]):
             with suppress(OSError, ValueError, TypeError):
                 is_ours = path.stat().st_uid == os.getuid() and (path / DESTINATION_FILE).exists()
-                if is_ours and read_meeting(path).token == token:
+                if is_ours and read_rendezvous(path).token == token:
                     yield cls(path)
 
     def ranks(self) -> list[SpooledRank]:
@@ -102,8 +109,8 @@ class Spool:
         path = self.path / FAILURES_FILE
         return [(rank, code) for rank, code in json.loads(path.read_bytes())] if path.exists() else []
 
-    def meeting(self) -> Meeting:
-        return read_meeting(self.path)
+    def rendezvous(self) -> RendezvousInfo:
+        return read_rendezvous(self.path)
 
     def destination(self) -> Destination:
         path = self.path / DESTINATION_FILE

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-MEETING_FILE = "meeting.json"
+RENDEZVOUS_FILE = "meeting.json"
 FAILURES_FILE = "failures.json"  # the agent's other file
 TRIGGERS_FOLDER = "triggers"  # in the run folder and in the spool: an empty file named for each window's number
 _WINDOW = re.compile(r"window_([1-9][0-9]*)")
 
 
 @dataclass
-class Meeting:
+class RendezvousInfo:
     """In the spool. It starts as this node's proposal, and the agent rewrites it at each rendezvous."""
 
     name: str
@@ -26,8 +26,8 @@ class Meeting:
     attempt: int | None = None  # None until the first rendezvous
 
 
-def read_meeting(spool: Path) -> Meeting:
-    return Meeting(**json.loads((spool / MEETING_FILE).read_bytes()))
+def read_rendezvous(spool: Path) -> RendezvousInfo:
+    return RendezvousInfo(**json.loads((spool / RENDEZVOUS_FILE).read_bytes()))
 
 
 def window_folder(number: int) -> str:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from proflaunch.errors import ProflaunchError, TraceError
 from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS, check_document_size
 from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest, StoredFile
-from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, decode, describe_content, read_many
+from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, checksum, decode, read_many
 from proflaunch.runs.record import RankRecord
 from proflaunch.storage.location import Location, stays_inside
 
@@ -108,7 +108,7 @@ def read_receipts(run: Location, names: Sequence[str], token: str, files: dict[s
             raise ProflaunchError(f"{run / name} is from another job than {RUN_FILE}. Copy only one job's nodes here.")
         _check_receipt(run / name, receipt)
         receipts.append(receipt)
-        files[name] = describe_content(content or b"")
+        files[name] = checksum(content or b"")
     return receipts
 
 

@@ -14,7 +14,7 @@ from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.storage.credentials import scrub
 from proflaunch.storage.drafts import draft_name
 from proflaunch.storage.local_files import LocalFiles
-from proflaunch.storage.retry import Deadline, StorageError, patiently
+from proflaunch.storage.retry import Deadline, StorageError, with_retries
 from proflaunch.storage.stores import AZURE, Store, azure_container_exists, open_url, store_of, upload_to_azure
 
 T = TypeVar("T")
@@ -114,7 +114,7 @@ class Location:
             self.ask(self.fs.pipe_file, content)
         else:
             deadline = self._deadline()
-            patiently(lambda: self._pipe(content, deadline), self, deadline)
+            with_retries(lambda: self._pipe(content, deadline), self, deadline)
 
     def publish(self, content: bytes) -> None:
         """Writes so that a reader sees all of the content or none."""
@@ -131,7 +131,7 @@ class Location:
                     draft.write(content)
             else:
                 deadline = self._deadline()
-                patiently(lambda: self._pipe(content, deadline, mode="create"), self, deadline, tries=1)
+                with_retries(lambda: self._pipe(content, deadline, mode="create"), self, deadline, tries=1)
         except OSError:  # it exists after all, or hard links or conditional writes are not supported
             if not self.exists():
                 self.publish(content)
@@ -153,7 +153,7 @@ class Location:
 
         with self._draft() as draft:
             draft._make_parent()
-            patiently(lambda: send(draft), self, deadline, **({"tries": 1} if self.is_local else {}))
+            with_retries(lambda: send(draft), self, deadline, **({"tries": 1} if self.is_local else {}))
         if (arrived := self.size()) != (sent := source.stat().st_size):
             raise StorageError(f"{self}: {arrived} bytes arrived of {sent}.")
 
@@ -164,7 +164,7 @@ class Location:
         """Calls one of the file system's methods on this path."""
         if self.is_local:
             return call(self.path, *arguments, **options)
-        return patiently(lambda: call(self.path, *arguments, **options), self, self._deadline())
+        return with_retries(lambda: call(self.path, *arguments, **options), self, self._deadline())
 
     def _way_to(self, path: str) -> str:
         below = path.removeprefix(f"{self.path}/")  # relpath is slow, and a large run has many files

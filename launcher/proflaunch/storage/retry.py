@@ -39,7 +39,7 @@ class Deadline:
         return self._at - time.monotonic()
 
 
-def patiently(action: Callable[[], T], where: object, deadline: Deadline, tries: int = _MOST_TRIES) -> T:
+def with_retries(action: Callable[[], T], where: object, deadline: Deadline, tries: int = _MOST_TRIES) -> T:
     """Repeats `action` until the deadline. Missing and existing files are answers, and are raised as they are."""
     pause_s = _FIRST_PAUSE_S
     while True:
@@ -52,12 +52,12 @@ def patiently(action: Callable[[], T], where: object, deadline: Deadline, tries:
         tries -= 1
         if not tries or _is_lasting(error) or deadline.left_s < 2 * pause_s:
             advice = " Check the credentials, and what they may access." * is_refusal(error)
-            raise StorageError(f"{where}: {describe(error)}.{advice}") from error
+            raise StorageError(f"{where}: {error_text(error)}.{advice}") from error
         time.sleep(pause_s)
         pause_s *= 2
 
 
-def describe(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     if hasattr(error, "error_code"):  # Azure's SDK adds the answer's XML, which says the same again
         text = text.partition("\nContent: ")[0]

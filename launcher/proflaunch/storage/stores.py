@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from proflaunch.errors import UsageError
 from proflaunch.storage.credentials import scrub
-from proflaunch.storage.retry import describe, is_refusal
+from proflaunch.storage.retry import error_text, is_refusal
 
 _PART_BYTES = 16 << 20
 _AZURE_BLOCK_BYTES = 1 << 20
@@ -72,7 +72,7 @@ def open_url(url: str) -> tuple[Any, str]:
     try:
         fs, path = fsspec.core.url_to_fs(url, **options)
     except Exception as error:  # each back end has errors of its own
-        raise UsageError(f"{scrub(url)}: {describe(error)}.") from error
+        raise UsageError(f"{scrub(url)}: {error_text(error)}.") from error
     # The loop is fsspec's, shared with any program that calls us, so a handler of theirs stays.
     if (loop := getattr(fs, "loop", None)) and loop.get_exception_handler() is None:
         loop.set_exception_handler(_pass_over_lost_connections)

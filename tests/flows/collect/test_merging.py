@@ -7,7 +7,7 @@ import pytest
 
 from proflaunch.analysis.options import Options
 from proflaunch.cli.main import main
-from proflaunch.flows.analyze.paths import analyse_paths, no_progress
+from proflaunch.flows.analyze.paths import analyze_paths, no_progress
 from proflaunch.flows.collect.deliver import deliver, merge_if_ours
 from proflaunch.flows.collect.upload import claim_run_folder
 
@@ -24,7 +24,7 @@ def node(tmp_path, number, nodes=2, output=None, **settings):
 def finish(spool):
     """As the launcher does, but with no wait."""
     delivered = deliver(spool, claim_run_folder(spool), no_progress)
-    merged = merge_if_ours(delivered, spool.meeting().nodes, lambda: 0, print)
+    merged = merge_if_ours(delivered, spool.rendezvous().nodes, lambda: 0, print)
     spool.remove()
     return merged
 
@@ -93,7 +93,7 @@ def test_a_job_that_restarts_with_fewer_nodes(tmp_path, second_attempt_ms, ranks
     job = finish(survivor).job
 
     assert ([rank.rank for rank in job.ranks], job.mean["time"]) == (ranks, time)
-    assert analyse_paths([str(tmp_path / "run")], Options()).mean == job.mean
+    assert analyze_paths([str(tmp_path / "run")], Options()).mean == job.mean
     before = read_folder(tmp_path / "run")
     assert main(["collect", str(tmp_path / "run"), "--strict"]) == 0
     assert (read_folder(tmp_path / "run"), status(tmp_path / "run")) == (before, "complete")

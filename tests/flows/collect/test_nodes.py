@@ -61,8 +61,8 @@ def test_two_nodes_leave_one_run_in_s3_which_any_way_of_analysing_repeats(tmp_pa
 
 
 def test_c10d_nodes_with_disks_of_their_own_are_copied_together_and_collected(tmp_path):
-    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
-    job = ["--nnodes=2", "--nproc-per-node=2", *meeting, JOB, "profile.ranks=per_node"]
+    rendezvous = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
+    job = ["--nnodes=2", "--nproc-per-node=2", *rendezvous, JOB, "profile.ranks=per_node"]
     with Node(tmp_path / "a", *job) as one, Node(tmp_path / "b", *job) as other:
         assert [one.finish().status, other.finish().status] == [0, 0], one.log + other.log
 

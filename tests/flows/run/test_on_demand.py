@@ -10,7 +10,7 @@ import pytest
 
 from proflaunch.flows.collect.upload import begin_run
 from proflaunch.flows.collect.windows import address_window
-from proflaunch.flows.run.on_demand import WindowKeeper
+from proflaunch.flows.run.on_demand import OnDemandCollector
 from proflaunch.launch import spool_watcher
 from proflaunch.runs.spool import Spool
 from proflaunch.runs.spool_files import done_marker
@@ -158,11 +158,11 @@ def test_a_window_that_could_not_be_stored_is_tried_again_after_a_pause(tmp_path
     add_rank(address_window(spool, 1, run), 0, 1)
     done_marker(window.ranks()[0].folder).touch()
     tries = tmp_path / "tries"
-    keeper = WindowKeeper(spool, ["sh", "-c", f'echo "$0" >> {shlex.quote(str(tries))}; exit 1'])
+    collector = OnDemandCollector(spool, ["sh", "-c", f'echo "$0" >> {shlex.quote(str(tries))}; exit 1'])
 
     def look():
-        keeper.look(run)
-        wait_until(lambda: not keeper.is_storing())
+        collector.look(run)
+        wait_until(lambda: not collector.is_storing())
         return tries.read_text().splitlines()
 
     assert look() == look() == [str(window.path)]

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from proflaunch.analysis.options import Options
 from proflaunch.flows.analyze.paths import _from_summaries, no_progress
-from proflaunch.flows.collect.recover import mend
+from proflaunch.flows.collect.recover import recover
 from proflaunch.runs.spool import Spool
 from proflaunch.storage.location import Location
 
@@ -69,6 +69,6 @@ def _command(random, run, damaged):
 def _collect(random, run):
     # Spools are looked for where run.json says, which could be anywhere.
     with patch.object(Spool, "left_in", return_value=[]):
-        job = mend(Location.of(run), no_progress)[1].job
+        job = recover(Location.of(run), no_progress)[1].job
     if job:
         render(random, job)

@@ -5,7 +5,7 @@ import math
 
 from proflaunch.analysis.options import Options
 from proflaunch.cli.console import show_summary
-from proflaunch.flows.analyze.paths import analyse_paths
+from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.analyze.timeline import aligned_ranks
 from proflaunch.reports.files import result_files
 from proflaunch.reports.nd_csv import detail_csv, real_csv
@@ -21,7 +21,7 @@ def read_through(random, path):
         aligned = aligned_ranks(discover([str(path)]), None, Options())
         write_timeline(io.BytesIO(), aligned.cycles, aligned.alignments, aligned.warnings)
         return
-    job = analyse_paths([str(path)], Options())
+    job = analyze_paths([str(path)], Options())
     for step in (step for rank in job.ranks for step in rank.steps):
         assert min(step.parts.values()) >= 0, step
         assert math.isclose(sum(step.parts.values()), step.time, rel_tol=1e-6, abs_tol=1e-5), step

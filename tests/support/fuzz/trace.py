@@ -5,9 +5,9 @@ import io
 import json
 import shutil
 
-from proflaunch.analysis.job.summary import summarise_job
+from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.rank.summary import summarise_rank
+from proflaunch.analysis.rank.summary import summarize_rank
 from proflaunch.traces.kineto.reader import read_kineto
 from proflaunch.traces.sources import check_bounds
 
@@ -56,7 +56,7 @@ def prepare(scratch):
 def _in_small_chunks(random, content):
     timeline = read_kineto(io.BytesIO(content), random.choice((7, 100, 1000)), detailed=random.random() < 0.5)
     check_bounds(timeline)
-    render(random, summarise_job([summarise_rank(timeline, Options())], Options()))
+    render(random, summarize_job([summarize_rank(timeline, Options())], Options()))
 
 
 def _thinned(random, trace):

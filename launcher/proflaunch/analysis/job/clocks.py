@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from proflaunch.analysis.rank.exchanges import shared_group
 from proflaunch.analysis.rank.step_parts import calls_by_step
-from proflaunch.analysis.rank.summary import Examined
+from proflaunch.analysis.rank.summary import RankAnalysis
 from proflaunch.traces.timeline import Timeline
 
 
@@ -18,13 +18,15 @@ class RankClock:
     calls: dict[tuple[int, str], list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
     machine: str | None = None  # where all the times are the host's own
 
-    def add(self, timeline: Timeline, examined: Examined) -> None:
-        for window, judged in zip(examined.windows, calls_by_step(examined.windows, examined.judged), strict=True):
-            for call, _ in judged:
+    def add(self, timeline: Timeline, analysis: RankAnalysis) -> None:
+        for window, attributed in zip(
+            analysis.windows, calls_by_step(analysis.windows, analysis.attributed), strict=True
+        ):
+            for call, _ in attributed:
                 if group := shared_group(call, timeline):
                     times = call.time + timeline.epoch_ns, call.done + timeline.epoch_ns
                     self.calls[window.number, group].append(times)
-        if timeline.record and examined.summary.clock == "host":
+        if timeline.record and analysis.summary.clock == "host":
             self.machine = timeline.record.host
 
 
@@ -32,7 +34,7 @@ class _Link(NamedTuple):
     is_one_clock: bool
     collectives: int
     shift_ns: int
-    doubt_ns: int
+    residual_ns: int
 
     @property
     def quality(self) -> tuple[bool, int]:
@@ -43,7 +45,7 @@ class Alignment(NamedTuple):
     anchor: int  # the rank whose clock this one is on; itself if nothing ties it to a lower rank
     shift_ns: int = 0  # add it to the rank's wall clock
     collectives: int = 0  # 0 where the two ranks read one clock
-    doubt_ns: int = 0  # how far apart the ends of a collective typically remain
+    residual_ns: int = 0  # how far apart the ends of a collective typically remain
 
 
 def align(clocks: dict[int, RankClock]) -> dict[int, Alignment]:
@@ -63,7 +65,7 @@ def align(clocks: dict[int, RankClock]) -> dict[int, Alignment]:
 def _through(link: _Link, rank: int, placed: dict[int, Alignment]) -> Alignment:
     known = placed[rank]
     collectives = link.collectives or known.collectives
-    return Alignment(known.anchor, known.shift_ns + link.shift_ns, collectives, known.doubt_ns + link.doubt_ns)
+    return Alignment(known.anchor, known.shift_ns + link.shift_ns, collectives, known.residual_ns + link.residual_ns)
 
 
 def _link(known: RankClock, other: RankClock) -> _Link | None:

@@ -71,7 +71,7 @@ def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun
     return too_slow, warnings
 
 
-def comparison_doubts(runs: list[ComparedRun]) -> Iterator[Notice]:
+def comparison_warnings(runs: list[ComparedRun]) -> Iterator[Notice]:
     if len(runs) > 1 and (single := [run.name for run in runs if run.measures["time"].steps == 1]):
         message = f"with one step ({', '.join(single)}) there is no spread, so noise cannot be told from a change."
         yield Notice("spread_unknown", message)
@@ -79,10 +79,10 @@ def comparison_doubts(runs: list[ComparedRun]) -> Iterator[Notice]:
         yield Notice(
             "clocks_differ", "some runs use the host's clock and some a device's, so their parts differ in kind."
         )
-    yield from batch_doubts({run.name: run.job for run in runs})
+    yield from batch_warnings({run.name: run.job for run in runs})
 
 
-def batch_doubts(jobs: dict[str, JobSummary]) -> Iterator[Notice]:
+def batch_warnings(jobs: dict[str, JobSummary]) -> Iterator[Notice]:
     factors = {"DP", "MB", "MBS"}
     batches = {
         name: math.prod(map(job.dims.__getitem__, factors)) for name, job in jobs.items() if factors <= set(job.dims)

@@ -7,12 +7,12 @@ from statistics import fmean, median
 from proflaunch.analysis.rank.structure.work import BACKWARD, EMBEDDING, FORWARD, LAYER, LOSS, OPTIMIZER, RECOMPUTE
 from proflaunch.analysis.summaries import (
     AxisFigures,
+    CommunicationRow,
     JobSummary,
     LayerFigures,
     RankSummary,
     SegmentFigures,
     SegmentRow,
-    Source,
     StageFigures,
     Step,
     Structure,
@@ -102,7 +102,7 @@ def _median(values: Iterable[float]) -> float | None:
 
 
 def _axes(steps: list[Step], on_device: bool) -> dict[str, AxisFigures]:
-    by_axis: dict[str, list[Source]] = defaultdict(list)
+    by_axis: dict[str, list[CommunicationRow]] = defaultdict(list)
     for step in steps:
         for source in step.sources:
             by_axis[source.column.removesuffix("_wait")].append(source)

@@ -9,14 +9,14 @@ from proflaunch.analysis.job.findings import diagnose
 from proflaunch.analysis.job.layout import job_layout
 from proflaunch.analysis.job.matching import match_exchanges
 from proflaunch.analysis.job.stages import stage_figures
-from proflaunch.analysis.job.warnings import find_doubts
+from proflaunch.analysis.job.warnings import job_warnings
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.summaries import JobSummary, RankSummary, Source, Step, mean_parts
+from proflaunch.analysis.summaries import CommunicationRow, JobSummary, RankSummary, Step, mean_parts
 from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
 
 
-def summarise_job(
+def summarize_job(
     ranks: Sequence[RankSummary], options: Options, warnings: Iterable[Notice] = (), exact_dims: bool = False
 ) -> JobSummary:
     ranks = sorted(ranks, key=lambda rank: rank.rank)
@@ -47,7 +47,7 @@ def summarise_job(
     )
     matched = match_exchanges(job)
     job.transfers, job.stage_figures = matched.transfers, stage_figures(job)
-    job.warnings += [*find_doubts(job), *matched.warnings]
+    job.warnings += [*job_warnings(job), *matched.warnings]
     job.findings, job.slowdown = diagnose(job, matched)
     return job
 
@@ -90,12 +90,12 @@ def _mean_idle_causes(steps: Sequence[Step]) -> dict[str, float]:
     return dict(totals)
 
 
-def _mean_sources(steps: Sequence[Step]) -> list[Source]:
-    means: dict[tuple[str, str, str], Source] = {}
+def _mean_sources(steps: Sequence[Step]) -> list[CommunicationRow]:
+    means: dict[tuple[str, str, str], CommunicationRow] = {}
     for step in steps:
         for source in step.sources:
             key = source.column, source.label, source.evidence
-            mean = means.get(key) or means.setdefault(key, Source(*key))
+            mean = means.get(key) or means.setdefault(key, CommunicationRow(*key))
             mean.ms += source.ms / len(steps)
             mean.hidden_ms += source.hidden_ms / len(steps)
             mean.calls += source.calls / len(steps)

@@ -14,9 +14,9 @@ _JITTER_MS = 10
 _NOTABLE_UNCLASSIFIED_SHARE = 0.02
 
 
-def find_doubts(job: JobSummary) -> Iterable[Notice]:
+def job_warnings(job: JobSummary) -> Iterable[Notice]:
     ranks, mean = job.ranks, job.mean
-    yield from _stage_doubts(job)
+    yield from _stage_warnings(job)
     if len({rank.clock for rank in ranks}) > 1:
         yield Notice("mixed_clocks", "only some ranks have device records, so the mean mixes two clocks.")
     if mean[UNCLASSIFIED] > _NOTABLE_UNCLASSIFIED_SHARE * mean["time"]:
@@ -59,7 +59,7 @@ def _busiest(ranks: Sequence[RankSummary], numbers: set[int]) -> str:
     return f" The others waited for rank {worst}." * (own[worst] > _ODD_STEP_RATIO * median_low(own.values()))
 
 
-def _stage_doubts(job: JobSummary) -> Iterable[Notice]:
+def _stage_warnings(job: JobSummary) -> Iterable[Notice]:
     stages, rank_count = job.dims.get("PP", 1), len(job.ranks)
     ranks_per_stage = Counter(job.stages.values())
     advice = "so the mean does not stand for the whole pipeline. Profile with profile.ranks=per_stage or all."

@@ -23,28 +23,28 @@ _BY_KIND = Notice(
 )
 
 
-class Verdict(NamedTuple):
+class Attribution(NamedTuple):
     column: str
     label: str
     evidence: str  # user map, group name, call site, inferred or none
 
 
-def classify(calls: list[Call], timeline: Timeline, options: Options, trains: bool) -> list[Verdict]:
-    judge = _Judge(calls, timeline, options, trains)
-    verdicts: dict[object, Verdict] = {}
+def classify(calls: list[Call], timeline: Timeline, options: Options, trains: bool) -> list[Attribution]:
+    judge = _AxisClassifier(calls, timeline, options, trains)
+    attributions: dict[object, Attribution] = {}
     found = []
     for call in calls:
         size = None if call.nbytes is None else call.is_small
         key = (call.kind, call.group, size, call.within, call.around, call.frames)
-        if key not in verdicts:
-            verdicts[key] = judge.decide(call)
-        found.append(verdicts[key])
+        if key not in attributions:
+            attributions[key] = judge.decide(call)
+        found.append(attributions[key])
     if judge.went_by_kind:
         timeline.warnings.append(_BY_KIND)
     return found
 
 
-class _Judge:
+class _AxisClassifier:
     def __init__(self, calls: list[Call], timeline: Timeline, options: Options, trains: bool) -> None:
         self._groups = timeline.groups
         self._user_map = options.groups
@@ -60,12 +60,12 @@ class _Judge:
             by_group[call.group].append(call)
         self._usage = {group: Usage.of(members) for group, members in by_group.items()}
 
-    def decide(self, call: Call) -> Verdict:
+    def decide(self, call: Call) -> Attribution:
         group = self._groups.get(call.group or "") or Group(call.group or "")
         kind = (call.kind or "unknown").replace("_", "-")
         for name in (group.name, *group.labels, *(label.removeprefix("mesh_") for label in group.labels)):
             if column := self._column(self._user_map.get(name), call):
-                return Verdict(column, f"{kind} on {name}", "user map")
+                return Attribution(column, f"{kind} on {name}", "user map")
         by_site = self._by_call_site(call)
         if by_site and by_site[0].overrides_name:
             return by_site[1]
@@ -78,15 +78,15 @@ class _Judge:
         by_degrees = sole_owner(call, self._degrees, len(group.ranks)) if self._degrees else None
         purpose = by_degrees or purpose_by_usage(call, self._usage[call.group], self._trains)
         if column := self._column(purpose, call):
-            return Verdict(column, f"{'small ' if call.is_small else ''}{kind}", INFERRED)
-        return Verdict(UNCLASSIFIED, kind, "none")
+            return Attribution(column, f"{'small ' if call.is_small else ''}{kind}", INFERRED)
+        return Attribution(UNCLASSIFIED, kind, "none")
 
-    def _by_kind(self, call: Call) -> Verdict:
+    def _by_kind(self, call: Call) -> Attribution:
         self.went_by_kind = True
         axis, label = axis_by_kind(call.kind, self._dims)
-        return Verdict(f"{axis}_wait", label, INFERRED) if axis else Verdict(UNCLASSIFIED, label, "none")
+        return Attribution(f"{axis}_wait", label, INFERRED) if axis else Attribution(UNCLASSIFIED, label, "none")
 
-    def _by_group_name(self, call: Call, group: Group, kind: str) -> Verdict | None:
+    def _by_group_name(self, call: Call, group: Group, kind: str) -> Attribution | None:
         """A group may have several names, as the world often has. They speak only if they agree."""
         columns = {
             column: label.removeprefix("mesh_")
@@ -97,13 +97,13 @@ class _Judge:
         if len(columns) != 1:
             return None
         ((column, label),) = columns.items()
-        return Verdict(column, f"{kind} on {label}", "group name")
+        return Attribution(column, f"{kind} on {label}", "group name")
 
-    def _by_call_site(self, call: Call) -> tuple[SiteRule, Verdict] | None:
+    def _by_call_site(self, call: Call) -> tuple[SiteRule, Attribution] | None:
         for frame in call.frames:
             for rule in self._rules_matching(frame):
                 if (not rule.kinds or call.kind in rule.kinds) and (column := self._column(rule.purpose, call)):
-                    return rule, Verdict(column, rule.label, CALL_SITE)
+                    return rule, Attribution(column, rule.label, CALL_SITE)
         return None
 
     def _column(self, purpose: str | None, call: Call) -> str | None:

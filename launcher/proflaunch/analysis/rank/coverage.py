@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from proflaunch.analysis.intervals import Cover, cover, length_within
+from proflaunch.analysis.intervals import IntervalSet, cover, length_within
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank.host import Host
-from proflaunch.analysis.rank.step_parts import Judged, bounds
+from proflaunch.analysis.rank.step_parts import AttributedCalls, bounds
 from proflaunch.analysis.rules import DDP_REDUCER, SHARDING
 from proflaunch.errors import Notice
 from proflaunch.traces.timeline import KERNEL_LAUNCH, DeviceKind, StepMark, Timeline, matching_names
@@ -36,7 +36,7 @@ _NO_COLLECTIVE_KERNELS = Notice(
 )
 
 
-def host_blind_spots(host: Host) -> Iterator[Notice]:
+def host_coverage_warnings(host: Host) -> Iterator[Notice]:
     """A partial one means that the trace does not show the waits at all."""
     timeline, used = host.timeline, _libraries_used(host.timeline)
     has_device_backend = _DEVICE_BACKEND.search(timeline.backend or "") and "gloo" not in used
@@ -46,13 +46,13 @@ def host_blind_spots(host: Host) -> Iterator[Notice]:
         yield _NO_STACKS
 
 
-def device_blind_spots(host: Host, judged: Judged, windows: list[StepMark]) -> Iterator[Notice]:
+def device_coverage_warnings(host: Host, attributed: AttributedCalls, windows: list[StepMark]) -> Iterator[Notice]:
     """As on the host. Here only kernels that we know are waits."""
     timeline, used, steps = host.timeline, _libraries_used(host.timeline), bounds(windows)
     length = max(1, int((steps.end - steps.start).sum()))
     on_gloo, unknown = (length_within(each, *steps).sum() / length for each in (_idle_on_gloo(host), _unknown(host)))
     is_notable = max(on_gloo, unknown) > _NOTABLE_SHARE or (used and "gloo" not in used)
-    if not judged and (timeline.world_size or 1) > 1 and is_notable:
+    if not attributed and (timeline.world_size or 1) > 1 and is_notable:
         yield _NO_COLLECTIVE_KERNELS
         return
     if on_gloo > _NOTABLE_SHARE:
@@ -67,12 +67,12 @@ def _libraries_used(timeline: Timeline) -> set[str]:
     return {name.partition(":")[0] for name in timeline.names if name.startswith(("gloo:", "nccl:", "c10d::"))}
 
 
-def _idle_on_gloo(host: Host) -> Cover:
+def _idle_on_gloo(host: Host) -> IntervalSet:
     in_flight, device = host.times(host.cover(host.named("^gloo:"))), host.timeline.device
     return in_flight.without(cover(device.start, device.end)) if len(in_flight.start) else in_flight
 
 
-def _unknown(host: Host) -> Cover:
+def _unknown(host: Host) -> IntervalSet:
     """Kernels that a collective launched, and that are neither known communication nor torch's own copying."""
     calls, device = host.cover(host.named(_COLLECTIVE_CALL)), host.timeline.device
     if not len(calls.start):
@@ -82,11 +82,11 @@ def _unknown(host: Host) -> Cover:
     return cover(device.start[rows], device.end[rows])
 
 
-def notice_unseen_waits(timeline: Timeline, judged: Judged, windows: list[StepMark]) -> None:
+def notice_unseen_waits(timeline: Timeline, attributed: AttributedCalls, windows: list[StepMark]) -> None:
     # One issued in the last step may rightly be waited for after the window.
     kinds = {
         call.kind
-        for call, _ in judged
+        for call, _ in attributed
         if call.kind in _MUST_BE_AWAITED and not call.waits and call.time < windows[-1].start
         if DDP_REDUCER not in call.frames
     }
@@ -98,9 +98,9 @@ def notice_unseen_waits(timeline: Timeline, judged: Judged, windows: list[StepMa
         timeline.warnings.append(Notice("wait_unseen", message))
 
 
-def notice_unused_rules(timeline: Timeline, options: Options, judged: Judged) -> None:
+def notice_unused_rules(timeline: Timeline, options: Options, attributed: AttributedCalls) -> None:
     known = {name for group in timeline.groups.values() for name in (group.name, *group.labels)}
-    labels = {verdict.label for _, verdict in judged}
+    labels = {attribution.label for _, attribution in attributed}
     unused = [name for name in options.groups if not {name, f"mesh_{name}"} & known]
     unused += [rule.label for rule in options.site_rules if rule.label not in labels]
     if unused:

@@ -1,7 +1,7 @@
 """What one rank knows of ND's dimensions: what the job states first, then what its traffic shows."""
 
 from proflaunch.analysis.parts import UNCLASSIFIED
-from proflaunch.analysis.rank.axes import CALL_SITE, INFERRED, Verdict
+from proflaunch.analysis.rank.axes import CALL_SITE, INFERRED, Attribution
 from proflaunch.analysis.rank.calls import Call
 from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, REDUCTIONS, SHARDING, group_names
 from proflaunch.analysis.summaries import RankLayout
@@ -24,7 +24,7 @@ _LEFT_OPEN_BY = {
 }
 
 
-def rank_layout(timeline: Timeline, judged: list[tuple[Call, Verdict]]) -> RankLayout:
+def rank_layout(timeline: Timeline, attributed: list[tuple[Call, Attribution]]) -> RankLayout:
     layout = RankLayout(inferred=dict(timeline.record.inferred_dims) if timeline.record else {})
     pipeline: list[int] = []
     for group in timeline.groups.values():
@@ -36,10 +36,10 @@ def rank_layout(timeline: Timeline, judged: list[tuple[Call, Verdict]]) -> RankL
     unknown: set[str] = set()
     peers: set[int] = set()
     named = set(layout.stated)
-    for call, verdict in judged:
+    for call, attribution in attributed:
         ranks = timeline.groups[call.group].ranks if call.group in timeline.groups else []
-        degree = _DEGREE_OF_COLUMN.get(verdict.column)
-        if verdict.column == UNCLASSIFIED and not call.is_small:
+        degree = _DEGREE_OF_COLUMN.get(attribution.column)
+        if attribution.column == UNCLASSIFIED and not call.is_small:
             unknown.update(_LEFT_OPEN_BY.get(call.kind or "", ()))
         if not degree or degree in named or (degree == "PP" and call.kind not in POINT_TO_POINT):
             continue
@@ -48,7 +48,7 @@ def rank_layout(timeline: Timeline, judged: list[tuple[Call, Verdict]]) -> RankL
             peers.update(ranks[call.peer : call.peer + 1] if call.peer is not None else ())
         if ranks:
             # A call site says that a send is a pipeline's, but not that its group is one pipeline.
-            is_guess = verdict.evidence == INFERRED or (degree, verdict.evidence) == ("PP", CALL_SITE)
+            is_guess = attribution.evidence == INFERRED or (degree, attribution.evidence) == ("PP", CALL_SITE)
             found = layout.inferred if is_guess else layout.stated
             found[degree] = max(len(ranks), found.get(degree, 1))
         else:

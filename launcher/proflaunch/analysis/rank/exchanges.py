@@ -2,7 +2,7 @@
 
 from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rank.calls import Call
-from proflaunch.analysis.rank.step_parts import NS_PER_MS, Judged, calls_by_step
+from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls, calls_by_step
 from proflaunch.analysis.rules import SHARDING
 from proflaunch.analysis.summaries import Exchanges, Step
 from proflaunch.traces.timeline import StepMark, Timeline
@@ -11,15 +11,15 @@ from proflaunch.traces.timeline import StepMark, Timeline
 _SYNCHRONISING = ("all_reduce", "all_to_all", "barrier", *SHARDING)
 
 
-def add_exchanges(steps: list[Step], windows: list[StepMark], judged: Judged, timeline: Timeline) -> None:
+def add_exchanges(steps: list[Step], windows: list[StepMark], attributed: AttributedCalls, timeline: Timeline) -> None:
     if timeline.apportioned:
         return  # its collectives' order and lengths are made up
-    for step, calls in zip(steps, calls_by_step(windows, judged), strict=True):
+    for step, calls in zip(steps, calls_by_step(windows, attributed), strict=True):
         by_group: dict[str | None, Exchanges] = {}
-        for call, verdict in calls:
+        for call, attribution in calls:
             if shared_group(call, timeline):
                 exchanges = by_group.get(call.group) or by_group.setdefault(call.group, _begin(call.group, timeline))
-                exchanges.columns.append(verdict.column)
+                exchanges.columns.append(attribution.column)
                 exchanges.ms.append(call.length / NS_PER_MS)
                 exchanges.elapsed_ms.append((call.done - call.time) / NS_PER_MS)
                 exchanges.nbytes.append(call.nbytes or 0)
@@ -32,9 +32,11 @@ def shared_group(call: Call, timeline: Timeline) -> str | None:
     return _begin(call.group, timeline).group if call.kind in _SYNCHRONISING and call.issued and is_placed else None
 
 
-def coordinates(timeline: Timeline, judged: Judged) -> dict[str, int]:
+def coordinates(timeline: Timeline, attributed: AttributedCalls) -> dict[str, int]:
     found: dict[str, int] = {}
-    for name, column in dict.fromkeys((call.group, verdict.column) for call, verdict in judged if not call.is_small):
+    for name, column in dict.fromkeys(
+        (call.group, attribution.column) for call, attribution in attributed if not call.is_small
+    ):
         ranks = timeline.groups[name].ranks if name in timeline.groups else []
         if column != UNCLASSIFIED and len(ranks) > 1 and timeline.rank in ranks:
             found.setdefault(column.removesuffix("_wait"), ranks.index(timeline.rank))

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from proflaunch.analysis.intervals import Cover, count_within, cover
+from proflaunch.analysis.intervals import IntervalSet, count_within, cover
 from proflaunch.errors import TraceError
 from proflaunch.runs import marks
 from proflaunch.traces.timeline import Ints, Mask, SpanKind, Timeline, matching_names
@@ -37,7 +37,7 @@ class Host:
     def time(self, place: Ints) -> Ints:
         return place % self._length + self._origin
 
-    def times(self, places: Cover) -> Cover:
+    def times(self, places: IntervalSet) -> IntervalSet:
         """When any thread is within these places."""
         return cover(self.time(places.start), self.time(places.end))
 
@@ -45,7 +45,7 @@ class Host:
         wanted = matching_names(self.timeline.names, re.compile(pattern))
         return wanted[self.spans.name] if wanted.any() else np.zeros(len(self.spans), np.bool_)
 
-    def cover(self, which: Mask | Ints) -> Cover:
+    def cover(self, which: Mask | Ints) -> IntervalSet:
         return cover(self.start[which], self.end[which])
 
     def name_of(self, row: int) -> str:

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from proflaunch.analysis.intervals import Cover, count_within, outermost, union
+from proflaunch.analysis.intervals import IntervalSet, count_within, outermost, union
 from proflaunch.analysis.parts import Pass
 from proflaunch.analysis.rank.calls import Call, CallSites
 from proflaunch.analysis.rank.host import Host
@@ -24,7 +24,7 @@ _BLOCKING_FRAME = re.compile("_broadcast_coalesced|monitored_barrier")
 _MOST_PENDING = 256
 
 
-def find_host_calls(host: Host, passes: Passes, operators: Cover, on_thread: Mask) -> list[Call]:
+def find_host_calls(host: Host, passes: Passes, operators: IntervalSet, on_thread: Mask) -> list[Call]:
     """`operators` are the places where the host computes."""
     c10d = host.named(f"^({C10D_OPERATOR.pattern})") & on_thread
     if host.has_hook_ranges:
@@ -144,7 +144,7 @@ def _issuer(frames: tuple[str, ...]) -> tuple[str, str]:
     return "", ""
 
 
-def _add_reducer_waits(host: Host, passes: Passes, busy: Cover, calls: list[Call], places: Ints) -> None:
+def _add_reducer_waits(host: Host, passes: Passes, busy: IntervalSet, calls: list[Call], places: Ints) -> None:
     """DDP waits in C++ after the last backward node: for as much of that tail as no operator covers."""
     by_reducer = [index for index, call in enumerate(calls) if DDP_REDUCER in call.frames[:1]]
     backward = host.cover(host.named(_WHOLE_BACKWARD))
@@ -153,7 +153,7 @@ def _add_reducer_waits(host: Host, passes: Passes, busy: Cover, calls: list[Call
     if not last_call:
         return
     end = backward.end[list(last_call)]
-    tails = Cover(passes.nodes.end[np.searchsorted(passes.nodes.start, end) - 1], end).without(busy)
+    tails = IntervalSet(passes.nodes.end[np.searchsorted(passes.nodes.start, end) - 1], end).without(busy)
     owners = backward.index_of(tails.start).tolist()
     for owner, *span in zip(owners, host.time(tails.start).tolist(), host.time(tails.end).tolist(), strict=True):
         call = calls[last_call[owner]]

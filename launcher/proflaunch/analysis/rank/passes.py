@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proflaunch.analysis.intervals import Cover, joined, union
+from proflaunch.analysis.intervals import IntervalSet, joined, union
 from proflaunch.analysis.parts import Pass
 from proflaunch.analysis.rank.host import Host
 from proflaunch.runs import marks
@@ -52,7 +52,7 @@ class Passes:
         )
         start = joined([each.start for each in self.covers.values()])
         order = np.argsort(start, kind="stable")
-        self._all = Cover(start[order], joined([each.end for each in self.covers.values()])[order])
+        self._all = IntervalSet(start[order], joined([each.end for each in self.covers.values()])[order])
         passes = np.repeat(list(self.covers), [len(each.start) for each in self.covers.values()])
         self._pass: Ints = np.r_[passes[order], Pass.OTHER].astype(np.int8)
 
@@ -84,7 +84,7 @@ def kernel_passes(host: Host, passes: Passes) -> tuple[DeviceRecords, Ints]:
     return kernels, which
 
 
-def _recomputation(host: Host, nodes: Cover, with_gradients: Mask) -> Cover:
+def _recomputation(host: Host, nodes: IntervalSet, with_gradients: Mask) -> IntervalSet:
     """Inside a backward node, an operator that runs with gradients on is building a forward graph again."""
     rows = np.flatnonzero(with_gradients | host.named(f"^{marks.FORWARD}"))
     rows = rows[nodes.holds(host.start[rows])]
@@ -96,8 +96,8 @@ def _recomputation(host: Host, nodes: Cover, with_gradients: Mask) -> Cover:
     return host.cover(rows[np.isin(node, recomputing_nodes)])
 
 
-def _first_claim_wins(claims: list[tuple[Pass, Cover]]) -> dict[Pass, Cover]:
-    won: dict[Pass, list[Cover]] = {}
+def _first_claim_wins(claims: list[tuple[Pass, IntervalSet]]) -> dict[Pass, IntervalSet]:
+    won: dict[Pass, list[IntervalSet]] = {}
     taken = union([])
     for which, claim in claims:
         won.setdefault(which, []).append(claim.without(taken))

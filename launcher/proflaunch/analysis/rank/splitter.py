@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from proflaunch.analysis.intervals import Cover, joined, overlaps, union
+from proflaunch.analysis.intervals import IntervalSet, joined, overlaps, union
 from proflaunch.traces.timeline import Ints
 
 Label = TypeVar("Label", bound=Hashable)
@@ -14,15 +14,15 @@ PerStep = NDArray[np.float64]
 
 
 def split(
-    step_start: Ints, step_end: Ints, layers: Sequence[Mapping[Label, Cover]]
+    step_start: Ints, step_end: Ints, layers: Sequence[Mapping[Label, IntervalSet]]
 ) -> tuple[dict[Label, PerStep], PerStep]:
     """Nanoseconds per step for each label, and those that no label claims.
 
     An instant goes to the first layer that is busy then. That layer's busy labels share it equally.
     """
     totals: dict[Label, PerStep] = {}
-    # Steps may touch, so unlike a Cover's intervals they keep their own numbers through every cut.
-    free = Cover(step_start, step_end)
+    # Steps may touch, so unlike a IntervalSet's intervals they keep their own numbers through every cut.
+    free = IntervalSet(step_start, step_end)
     for layer in layers:
         covers = list(layer.values())
         if not any(len(each.start) for each in covers):

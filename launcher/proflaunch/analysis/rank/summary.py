@@ -12,8 +12,8 @@ from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, UNCLASSIFIE
 from proflaunch.analysis.rank.axes import classify
 from proflaunch.analysis.rank.calls import Call, find_device_calls
 from proflaunch.analysis.rank.coverage import (
-    device_blind_spots,
-    host_blind_spots,
+    device_coverage_warnings,
+    host_coverage_warnings,
     notice_unseen_waits,
     notice_unused_rules,
 )
@@ -22,7 +22,7 @@ from proflaunch.analysis.rank.exchanges import add_exchanges, coordinates
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.host_calls import find_host_calls
 from proflaunch.analysis.rank.passes import Passes, kernel_passes
-from proflaunch.analysis.rank.step_parts import Judged, Layer, communication_layer, split_steps
+from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, communication_layer, split_steps
 from proflaunch.analysis.rank.step_spans import device_windows, host_windows
 from proflaunch.analysis.rank.structure.summary import find_structure
 from proflaunch.analysis.summaries import RankSummary, Step
@@ -36,45 +36,47 @@ _COMPILED_CODE = "^## Call CompiledFxGraph"  # Inductor's CPU kernels have no ev
 _ANNOTATIONS = r"^(ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|gloo:|nccl:)"
 
 
-class Examined(NamedTuple):
+class RankAnalysis(NamedTuple):
     """A rank's summary, with the intervals that it was made from."""
 
     summary: RankSummary
     windows: list[StepMark]
-    judged: Judged
-    layers: list[Layer]  # in the order in which they claim an instant
+    attributed: AttributedCalls
+    layers: list[Priority]  # in the order in which they claim an instant
 
 
-def summarise_rank(timeline: Timeline, options: Options) -> RankSummary:
-    return examine_rank(timeline, options).summary
+def summarize_rank(timeline: Timeline, options: Options) -> RankSummary:
+    return analyze_rank(timeline, options).summary
 
 
-def examine_rank(timeline: Timeline, options: Options) -> Examined:
+def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
     timeline = replace(timeline, warnings=list(timeline.warnings))  # the analysis adds its own
     host = Host(timeline)
     passes = Passes(host)
     on_device = len(timeline.device) > 0
-    loading: Layer = {DATA_LOADING: host.times(host.cover(host.named(_DATA_LOADER)))}
+    loading: Priority = {DATA_LOADING: host.times(host.cover(host.named(_DATA_LOADER)))}
     if on_device:
         windows = device_windows(timeline)
         calls, compute = find_device_calls(host, passes), _device_compute(host, passes)
     else:
         windows = host_windows(timeline)
         calls, compute = _host_work(host, passes, windows)
-    judged = _judge(calls, timeline, options, passes, windows)
-    notice_unused_rules(timeline, options, judged)
-    blind_spots = list(device_blind_spots(host, judged, windows) if on_device else host_blind_spots(host))
-    timeline.warnings += blind_spots
-    if host.has_hook_ranges and not on_device and not blind_spots:
-        notice_unseen_waits(timeline, judged, windows)
-    communication = communication_layer(judged)
+    attributed = _attribute(calls, timeline, options, passes, windows)
+    notice_unused_rules(timeline, options, attributed)
+    coverage_warnings = list(
+        device_coverage_warnings(host, attributed, windows) if on_device else host_coverage_warnings(host)
+    )
+    timeline.warnings += coverage_warnings
+    if host.has_hook_ranges and not on_device and not coverage_warnings:
+        notice_unseen_waits(timeline, attributed, windows)
+    communication = communication_layer(attributed)
     if on_device:
         copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
-        layers: list[Layer] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
+        layers: list[Priority] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
     else:
         layers = [communication, loading, compute]
-    steps = split_steps(windows, layers, judged, communication if on_device else {})
-    add_exchanges(steps, windows, judged, timeline)
+    steps = split_steps(windows, layers, attributed, communication if on_device else {})
+    add_exchanges(steps, windows, attributed, timeline)
     record = timeline.record
     _add_starvation(steps, record)
     summary = RankSummary(
@@ -83,27 +85,29 @@ def examine_rank(timeline: Timeline, options: Options) -> Examined:
         clock="device" if on_device else "host",
         world_size=timeline.world_size,
         device=record.device if record else None,
-        waits_are_visible=not is_partial(blind_spots),
-        layout=rank_layout(timeline, judged),
+        waits_are_visible=not is_partial(coverage_warnings),
+        layout=rank_layout(timeline, attributed),
         unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
         warnings=timeline.warnings,
-        coordinates=coordinates(timeline, judged),
+        coordinates=coordinates(timeline, attributed),
     )
     if timeline.detailed:
-        summary.structure = find_structure(host, passes, windows, judged, compute, loading, summary.layout)
+        summary.structure = find_structure(host, passes, windows, attributed, compute, loading, summary.layout)
     elif timeline.apportioned:
         summary.no_structure = "it has no kernel list"
-    return Examined(summary, windows, judged, layers)
+    return RankAnalysis(summary, windows, attributed, layers)
 
 
-def _judge(calls: list[Call], timeline: Timeline, options: Options, passes: Passes, windows: list[StepMark]) -> Judged:
+def _attribute(
+    calls: list[Call], timeline: Timeline, options: Options, passes: Passes, windows: list[StepMark]
+) -> AttributedCalls:
     calls = [call for call in calls if call.time < windows[-1].end]  # not those of an unfinished step
-    verdicts = classify(calls, timeline, options, trains=len(passes.nodes.start) > 0)
+    attributions = classify(calls, timeline, options, trains=len(passes.nodes.start) > 0)
     # A query such as get_rank() is communication only where a rule claims it.
     return [
-        (call, verdict)
-        for call, verdict in zip(calls, verdicts, strict=True)
-        if call.issued or call.waits or verdict.column != UNCLASSIFIED
+        (call, attribution)
+        for call, attribution in zip(calls, attributions, strict=True)
+        if call.issued or call.waits or attribution.column != UNCLASSIFIED
     ]
 
 
@@ -114,7 +118,7 @@ def _add_starvation(steps: list[Step], record: RankRecord | None) -> None:
                 step.starved_ms = capture.starved_ms[index]
 
 
-def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[list[Call], Layer]:
+def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[list[Call], Priority]:
     spans = host.spans
     threads = np.unique(
         [*{step.thread for step in windows}, *np.unique(spans.thread[spans.autograd == Autograd.BACKWARD])]
@@ -124,10 +128,10 @@ def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[lis
     operators = host.cover(is_operator & on_thread)
     places = {which: operators.intersection(where) for which, where in passes.covers.items()}
     places[Pass.OTHER] = operators.without(union(list(passes.covers.values())))
-    compute: Layer = {COMPUTE[which]: host.times(where) for which, where in places.items()}
+    compute: Priority = {COMPUTE[which]: host.times(where) for which, where in places.items()}
     return find_host_calls(host, passes, operators, on_thread), compute
 
 
-def _device_compute(host: Host, passes: Passes) -> Layer:
+def _device_compute(host: Host, passes: Passes) -> Priority:
     kernels, which = kernel_passes(host, passes)
     return {COMPUTE[each]: cover(kernels.start[which == each], kernels.end[which == each]) for each in Pass}

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proflaunch.analysis.job.comparison import ComparedRun, compare_jobs, comparison_doubts
+from proflaunch.analysis.job.comparison import ComparedRun, compare_jobs, comparison_warnings
 from proflaunch.analysis.options import Options
 from proflaunch.errors import Notice, ProflaunchError, printable
-from proflaunch.flows.analyze.paths import ProgressBar, analyse_paths, no_progress
+from proflaunch.flows.analyze.paths import ProgressBar, analyze_paths, no_progress
 from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.stored_windows import is_on_demand, stored_windows
 from proflaunch.storage.location import Location
@@ -33,7 +33,7 @@ def compare_paths(
     names, jobs, warnings = [], [], []
     for path, name, its_options in zip(paths, _names(paths), options, strict=True):
         try:
-            job = analyse_paths([path], its_options, progress)
+            job = analyze_paths([path], its_options, progress)
         except ProflaunchError as error:
             if need_all:
                 raise ProflaunchError(f"{name} cannot be compared: {error}") from error
@@ -45,7 +45,7 @@ def compare_paths(
     if not jobs:
         raise ProflaunchError("\n".join(notice.message for notice in warnings))
     runs = compare_jobs(names, jobs)
-    return runs, [*warnings, *comparison_doubts(runs)]
+    return runs, [*warnings, *comparison_warnings(runs)]
 
 
 def _names(paths: Sequence[str]) -> list[str]:

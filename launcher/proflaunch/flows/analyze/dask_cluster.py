@@ -9,7 +9,7 @@ from proflaunch.analysis.options import Options
 from proflaunch.errors import Notice, ProflaunchError, UsageError
 from proflaunch.flows.analyze.gather import Outcome, reduce_source
 from proflaunch.storage.credentials import scrub
-from proflaunch.storage.retry import describe
+from proflaunch.storage.retry import error_text
 from proflaunch.traces.sources import TraceSource
 
 _CONNECT_TIMEOUT_S = 10
@@ -26,7 +26,7 @@ def reduce_on_cluster(
     try:
         client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
-        raise UsageError(f"--dask {scrub(address)}: no Dask scheduler answers there ({describe(error)}).") from error
+        raise UsageError(f"--dask {scrub(address)}: no Dask scheduler answers there ({error_text(error)}).") from error
     with client:
         try:
             client.wait_for_workers(1, timeout=_FIRST_WORKER_TIMEOUT_S)
@@ -41,7 +41,7 @@ def reduce_on_cluster(
             raise
         except Exception as error:  # whatever a worker raised, or Dask's word that it died
             raise ProflaunchError(
-                f"the Dask cluster at {scrub(address)} failed: {describe(error)}. Its workers need this version of "
+                f"the Dask cluster at {scrub(address)} failed: {error_text(error)}. Its workers need this version of "
                 "proflaunch, access to the traces, and memory for the largest."
             ) from error
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.rank.summary import summarise_rank
+from proflaunch.analysis.rank.summary import summarize_rank
 from proflaunch.analysis.summaries import RankSummary, Structure
 from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError
 from proflaunch.traces.sources import OnProgress, TraceSource, read_timeline
@@ -102,7 +102,7 @@ def reduce_source(source: TraceSource, options: Options, on_progress: OnProgress
     gc.disable()  # millions of short-lived objects, and no cycles among them
     try:
         timeline = read_timeline(source, on_progress)
-        summary = summarise_rank(timeline, options)
+        summary = summarize_rank(timeline, options)
     except TraceError as error:
         if isinstance(error, NotATraceError) and not source.named:
             return None

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from proflaunch.analysis.job.summary import summarise_job
+from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import Notice, ProflaunchError
 from proflaunch.flows.analyze.stored_options import over_stored
 from proflaunch.flows.analyze.stored_summaries import read_summaries
-from proflaunch.flows.analyze.summarize import summarise_sources
+from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.runs.manifest import CONFIG_FILE
 from proflaunch.runs.nodes import RUN_FILE, collect_command
 from proflaunch.runs.validation import read_manifest
@@ -24,7 +24,7 @@ def no_progress(_title: str, _total: int) -> AbstractContextManager[Callable[[in
     return nullcontext(lambda _done: None)
 
 
-def analyse_paths(
+def analyze_paths(
     paths: Sequence[str],
     given: Options,
     progress: ProgressBar = no_progress,
@@ -40,12 +40,12 @@ def analyse_paths(
         inputs.warnings.append(Notice("run_incomplete", message, partial=True))
     options = over_stored(given, inputs.manifest)
     with progress("Reading traces", sum(source.size for source in inputs.sources)) as show:
-        ranks, warnings = summarise_sources(inputs.sources, options, show, dask_address)
+        ranks, warnings = summarize_sources(inputs.sources, options, show, dask_address)
     warnings = inputs.warnings + warnings
     if not ranks:
         reasons = "\n".join(notice.message for notice in warnings)
         raise ProflaunchError(reasons or f"no profiler trace was found in {', '.join(paths)}.")
-    return summarise_job(ranks, options, warnings, exact_dims=bool(given.dims) and not inputs.is_run)
+    return summarize_job(ranks, options, warnings, exact_dims=bool(given.dims) and not inputs.is_run)
 
 
 def _from_summaries(run: Location, given: Options) -> JobSummary | None:
@@ -64,4 +64,4 @@ def _from_summaries(run: Location, given: Options) -> JobSummary | None:
     summaries = read_summaries(run, {name: manifest.files[name] for name in manifest.summaries})
     if len(summaries) < len(manifest.summaries):
         return None
-    return summarise_job(list(summaries.values()), options, manifest.warnings + manifest.unreadable)
+    return summarize_job(list(summaries.values()), options, manifest.warnings + manifest.unreadable)

@@ -7,7 +7,7 @@ from proflaunch.analysis.rank.structure.work import LAYER
 from proflaunch.analysis.summaries import RankSummary, Step, Structure
 from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS
 from proflaunch.runs.manifest import StoredFile
-from proflaunch.runs.nodes import decode, describe_content, read_many
+from proflaunch.runs.nodes import checksum, decode, read_many
 from proflaunch.runs.validation import DamagedError, check_numbers
 from proflaunch.storage.location import Location
 
@@ -19,7 +19,7 @@ def read_summaries(run: Location, files: Mapping[str, StoredFile]) -> dict[str, 
     """Leaves out those that are missing, or not as they were stored."""
     summaries = {}
     for name, content in read_many(run, list(files)):
-        if content is not None and describe_content(content) == files[name]:
+        if content is not None and checksum(content) == files[name]:
             summaries[name] = decode(content, RankSummary, name)
             _check(name, summaries[name])
     if len({summary.rank for summary in summaries.values()}) < len(summaries):

@@ -20,7 +20,7 @@ _WORTH_A_PROCESS_BYTES = 1 << 20
 _bytes_read: Any = None  # in a worker: the counter that it shares with the parent
 
 
-def summarise_sources(
+def summarize_sources(
     sources: Sequence[TraceSource],
     options: Options,
     show_progress: Callable[[int], None] = lambda _bytes: None,

@@ -8,13 +8,13 @@ from proflaunch.analysis.job.clocks import Alignment, RankClock, align
 from proflaunch.analysis.job.summary import merge_warnings
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank.step_parts import cover_of
-from proflaunch.analysis.rank.summary import examine_rank
+from proflaunch.analysis.rank.summary import analyze_rank
 from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError, UsageError
 from proflaunch.flows.analyze.gather import Reduced, gather
 from proflaunch.flows.analyze.paths import ProgressBar, no_progress
 from proflaunch.flows.analyze.stored_options import over_stored
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
-from proflaunch.reports.perfetto import Cycle
+from proflaunch.reports.perfetto import RankTrace
 from proflaunch.traces.discovery import Inputs
 from proflaunch.traces.sources import TraceSource, rank_in_path, read_timeline
 
@@ -23,7 +23,7 @@ _MOST_RANKS_UNASKED = 16
 
 @dataclass
 class AlignedRanks:
-    cycles: dict[int, list[Cycle]]
+    cycles: dict[int, list[RankTrace]]
     alignments: dict[int, Alignment]
     warnings: list[Notice]
 
@@ -46,8 +46,8 @@ def aligned_ranks(
     clocks: dict[int, RankClock] = defaultdict(RankClock)
     for rank, its in cycles.items():
         for cycle in its:
-            clocks[rank].add(cycle.timeline, cycle.examined)
-    warnings += merge_warnings({rank: its[0].examined.summary.warnings for rank, its in cycles.items()})
+            clocks[rank].add(cycle.timeline, cycle.analysis)
+    warnings += merge_warnings({rank: its[0].analysis.summary.warnings for rank, its in cycles.items()})
     shown = _only_steps(cycles, given.steps) if given.steps else cycles
     alignments = align({rank: clocks[rank] for rank in shown})
     return AlignedRanks(shown, alignments, [*warnings, *_unaligned(alignments)])
@@ -56,11 +56,11 @@ def aligned_ranks(
 class _Reader:
     def __init__(self, options: Options, wanted: list[range] | None, progress: ProgressBar) -> None:
         self._options, self._wanted, self._progress = options, wanted, progress
-        self._kept: list[tuple[Reduced, Cycle]] = []
+        self._kept: list[tuple[Reduced, RankTrace]] = []
         self._seen: set[int] = set()
         self.warnings: list[Notice] = []
 
-    def read(self, sources: Sequence[TraceSource]) -> dict[int, list[Cycle]]:
+    def read(self, sources: Sequence[TraceSource]) -> dict[int, list[RankTrace]]:
         likely = {_likely_rank(source) for source in sources}
         if self._wanted is None and len(likely if None not in likely else sources) > _MOST_RANKS_UNASKED:
             raise UsageError("there are too many ranks for one timeline. Choose a few, as in --ranks 0,8-11.")
@@ -99,10 +99,10 @@ class _Reader:
         if timeline.rank is not None:
             self._seen.add(timeline.rank)
         if self._is_wanted(timeline.rank):
-            examined = examine_rank(timeline, self._options)
-            began = timeline.epoch_ns + examined.windows[0].start
-            reduced = Reduced(str(source.location), examined.summary, timeline.rank, timeline.process, began)
-            self._kept.append((reduced, Cycle(timeline, examined)))
+            analysis = analyze_rank(timeline, self._options)
+            began = timeline.epoch_ns + analysis.windows[0].start
+            reduced = Reduced(str(source.location), analysis.summary, timeline.rank, timeline.process, began)
+            self._kept.append((reduced, RankTrace(timeline, analysis)))
 
     def _is_wanted(self, rank: int | None) -> bool:
         return self._wanted is None or rank is None or in_ranges(rank, self._wanted)
@@ -121,17 +121,17 @@ def _likely_rank(source: TraceSource) -> int | None:
     return rank_in_path(source.location.path) if source.rank is None else source.rank
 
 
-def _only_steps(cycles: dict[int, list[Cycle]], steps: str) -> dict[int, list[Cycle]]:
+def _only_steps(cycles: dict[int, list[RankTrace]], steps: str) -> dict[int, list[RankTrace]]:
     wanted, kept = parse_ranges(steps), defaultdict(list)
     for rank, its in cycles.items():
         for cycle in its:
-            windows = cycle.examined.windows
+            windows = cycle.analysis.windows
             chosen = cover_of([(each.start, each.end) for each in windows if in_ranges(each.number, wanted)])
             if len(chosen.start):
                 kept[rank].append(cycle._replace(steps=chosen))
     if not kept:
         numbers = format_ranges(
-            step.number for its in cycles.values() for each in its for step in each.examined.windows
+            step.number for its in cycles.values() for each in its for step in each.analysis.windows
         )
         raise ProflaunchError(f"none of the steps {steps} was recorded. Choose from {numbers}.")
     return kept

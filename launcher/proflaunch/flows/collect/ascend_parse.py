@@ -33,7 +33,7 @@ _PARSE = (
 _CORES_PER_PARSE = 8  # each starts several processes of its own
 _POLL_S = 0.1
 # torch_npu waits for ever when msprof succeeds but exports no table.
-_PATIENCE_S, _PATIENCE_S_PER_MB = 900, 10
+_TIMEOUT_S, _TIMEOUT_S_PER_MB = 900, 10
 
 
 def parse_ascend_captures(ranks: Sequence[SpooledRank], progress: ProgressBar) -> list[Notice]:
@@ -105,7 +105,7 @@ class _Parse:
         self._copy = folder / capture.name
         shutil.copytree(capture, self._copy, ignore=shutil.ignore_patterns(f"{OUTPUT_FOLDER}*"), copy_function=_link)
         raw_mb = sum(file.stat().st_size for file in capture.rglob("*") if file.is_file()) / 1e6
-        self._patience_s = _PATIENCE_S + _PATIENCE_S_PER_MB * raw_mb
+        self._timeout_s = _TIMEOUT_S + _TIMEOUT_S_PER_MB * raw_mb
         self._began = time.monotonic()
         self._log = cleanup.enter_context(TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -119,7 +119,7 @@ class _Parse:
         cleanup.callback(self._kill)
 
     def has_ended(self) -> bool:
-        return self._process.poll() is not None or time.monotonic() - self._began > self._patience_s
+        return self._process.poll() is not None or time.monotonic() - self._began > self._timeout_s
 
     def finish(self) -> str | None:
         """The cause of failure, if it failed."""

@@ -36,11 +36,11 @@ class Delivered:
 
 
 def deliver(spool: Spool, run: Location, progress: ProgressBar, end: JobEnd | None = None) -> Delivered:
-    meeting = spool.meeting()
+    rendezvous = spool.rendezvous()
     options = msgspec.convert(spool.destination().info.analysis, Options)
     ranks = spool.ranks()
-    node_rank, attempt = (ranks[-1].record.node_rank, ranks[-1].record.attempt) if ranks else (meeting.node_rank, 0)
-    receipt = Receipt(meeting.token, node_rank, attempt, end or spool.end() or _LAUNCHER_KILLED, versions())
+    node_rank, attempt = (ranks[-1].record.node_rank, ranks[-1].record.attempt) if ranks else (rendezvous.node_rank, 0)
+    receipt = Receipt(rendezvous.token, node_rank, attempt, end or spool.end() or _LAUNCHER_KILLED, versions())
     parse_warnings = []
     for _, of_attempt in groupby(ranks, lambda rank: rank.record.attempt):
         parse_warnings += store_attempt(list(of_attempt), run, options, receipt, progress)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from proflaunch.analysis.job.summary import summarise_job
+from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary, RankSummary
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.errors import Notice, ProflaunchError, first_few, is_partial
 from proflaunch.flows.analyze.stored_summaries import read_summaries
-from proflaunch.flows.collect.missing_data import find_missing_ranks, find_shortfalls
+from proflaunch.flows.collect.missing_data import find_missing_ranks, missing_data_warnings
 from proflaunch.flows.collect.restarts import choose_attempt, promote, restart_warnings
 from proflaunch.flows.collect.windows import window_results
 from proflaunch.reports.files import result_files
@@ -21,8 +21,8 @@ from proflaunch.runs.nodes import (
     RUN_FILE,
     Receipt,
     RunInfo,
+    checksum,
     collect_command,
-    describe_content,
     encode,
     publish,
     receipt_sizes,
@@ -55,7 +55,7 @@ def merge(run: Location) -> Merged:
 
 def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     info = read_run_info(run)
-    files = {RUN_FILE: describe_content((run / RUN_FILE).read())}
+    files = {RUN_FILE: checksum((run / RUN_FILE).read())}
     publish(run, CONFIG_FILE, info.config_yaml.encode(), files)
     receipts = read_receipts(run, receipt_names, info.token, files)
     # A node's own word comes last, and replaces what was salvaged without it.
@@ -80,10 +80,10 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     if windows and any(record.steps for record in chosen):
         warnings += [notice for notice in windows.warnings if notice not in warnings]
     else:
-        warnings += _shortfalls(run, info, chosen, end) + restart_warnings(attempts, chosen)
+        warnings += _missing_data(run, info, chosen, end) + restart_warnings(attempts, chosen)
     warnings += _damage(run, files, wanted.keys() - summaries.keys())
 
-    job = _summarise(list(summaries.values()), info, warnings + unreadable)
+    job = _summarize(list(summaries.values()), info, warnings + unreadable)
     results = result_files(job, run.name, info.config_yaml) if job else {}
     for name, content in results.items():
         publish(run, name, content, files)
@@ -110,12 +110,12 @@ def _warnings_of_nodes(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]
     return list(dict.fromkeys(of_ranks + [notice for each in receipts for notice in each.warnings.get(attempt, ())]))
 
 
-def _shortfalls(run: Location, info: RunInfo, chosen: Sequence[RankRecord], end: JobEnd) -> list[Notice]:
+def _missing_data(run: Location, info: RunInfo, chosen: Sequence[RankRecord], end: JobEnd) -> list[Notice]:
     profile = msgspec.convert(info.profile, ProfileConfig)
     missing = find_missing_ranks(chosen, profile, collect_command(run))
     if missing and all(record.selected is False for record in chosen):
         return missing  # the selected ranks are among them
-    return missing + find_shortfalls(chosen, profile, end.status != 0, info.wrap_command)
+    return missing + missing_data_warnings(chosen, profile, end.status != 0, info.wrap_command)
 
 
 def _damage(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]) -> list[Notice]:
@@ -127,17 +127,17 @@ def _damage(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]
     return [Notice("run_incomplete", message, partial=True)]
 
 
-def _summarise(summaries: list[RankSummary], info: RunInfo, warnings: list[Notice]) -> JobSummary | None:
+def _summarize(summaries: list[RankSummary], info: RunInfo, warnings: list[Notice]) -> JobSummary | None:
     if not summaries:
         return None
     options = msgspec.convert(info.analysis, Options)
     try:
-        return summarise_job(summaries, options, warnings)
+        return summarize_job(summaries, options, warnings)
     except ProflaunchError as error:
         if options.steps is None:
             raise
         missed = Notice("steps_missing", f"analysis.steps: {error} All of those were averaged.", partial=True)
-        return summarise_job(summaries, msgspec.structs.replace(options, steps=None), [*warnings, missed])
+        return summarize_job(summaries, msgspec.structs.replace(options, steps=None), [*warnings, missed])
 
 
 def _versions(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]) -> dict[str, str]:

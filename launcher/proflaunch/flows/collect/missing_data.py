@@ -13,7 +13,7 @@ from proflaunch.runs.record import RankRecord
 _EXPLAINED = ("own_profiler", "graph_capture", "thread_changed", "forked_in_window", "spool_unresponsive")
 
 
-def find_shortfalls(
+def missing_data_warnings(
     records: Sequence[RankRecord], profile: ProfileConfig, job_failed: bool, wrap_command: str | None = None
 ) -> list[Notice]:
     if not records:

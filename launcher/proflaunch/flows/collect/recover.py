@@ -34,22 +34,22 @@ from proflaunch.runs.validation import (
 )
 from proflaunch.storage.drafts import DRAFT_SUFFIX, is_abandoned
 from proflaunch.storage.location import Location
-from proflaunch.storage.retry import describe
+from proflaunch.storage.retry import error_text
 
 _STORING_WAIT_S = 30.0
 _STORED_RECORD = re.compile(rf"(rank_\d+(?:/attempt_[1-9]\d*)?)/{RECORD_FILE}")
 
 
-def mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
+def recover(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
     """`given` is a run folder or a spool."""
     try:
-        return _mend(given, progress)
+        return _recover(given, progress)
     except OSError as error:
         file = f"{error.filename}: " if error.filename else ""
-        raise ProflaunchError(f"{file}{describe(error)}. Nothing is lost; mend that and collect again.") from error
+        raise ProflaunchError(f"{file}{error_text(error)}. Nothing is lost; mend that and collect again.") from error
 
 
-def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
+def _recover(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
     with ExitStack() as stack:
         run, spools = _find(given)
         for spool in spools:
@@ -60,7 +60,7 @@ def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
             if spool.is_being_recorded():
                 raise ProflaunchError(f"{run} is still being recorded. Collect it once its ranks have ended.")
         if is_on_demand(run):
-            windows = _mend_windows(run, spools, progress)
+            windows = _recover_windows(run, spools, progress)
             # The job may be running on another machine, and a manifest here would say that it has ended.
             if not spools and not receipt_sizes(run):
                 return windows[-1] if windows else _refuse_empty(run)
@@ -76,14 +76,14 @@ def _mend(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
     return run, merged
 
 
-def _mend_windows(run: Location, spools: list[Spool], progress: ProgressBar) -> list[tuple[Location, Merged]]:
+def _recover_windows(run: Location, spools: list[Spool], progress: ProgressBar) -> list[tuple[Location, Merged]]:
     """Each window of an on-demand run is a run of its own."""
     spooled = [address_window(spool, number, run) for spool in spools for number in spool.windows()]
-    delivered = [_mend(Location.of(window.path), progress) for window in spooled]
+    delivered = [_recover(Location.of(window.path), progress) for window in spooled]
     done = {folder.path: (folder, merged) for folder, merged in delivered}
     folders = [window.folder for window in stored_windows(run)]
     return [
-        done.get(folder.path) or _mend(folder, progress)
+        done.get(folder.path) or _recover(folder, progress)
         for folder in folders
         if (folder / RUN_FILE).exists() and _has_ranks(folder)
     ]

@@ -9,9 +9,9 @@ from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.errors import Notice
 from proflaunch.flows.analyze.paths import ProgressBar
-from proflaunch.flows.analyze.summarize import summarise_sources
+from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.collect.ascend_parse import parse_ascend_captures
-from proflaunch.flows.collect.upload import compress_traces, describe_file, rank_files, upload, upload_finished
+from proflaunch.flows.collect.upload import compress_traces, file_checksum, rank_files, upload, upload_finished
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import Receipt, encode, publish, stored_folder
 from proflaunch.runs.record import RECORD_FILE
@@ -38,7 +38,7 @@ def store_attempt(
     for rank in ranks:
         compress_traces(rank)
     _upload_files(ranks, run, receipt, progress)  # before the summaries: SIGKILL may be near
-    summaries, unreadable = _summarise(ranks, run, options, progress)
+    summaries, unreadable = _summarize(ranks, run, options, progress)
     for rank in ranks:
         if summary := summaries.get(rank.record.rank):
             publish(run, f"{stored_folder(rank.record)}/{RANK_SUMMARY_FILE}", encode(summary), receipt.files)
@@ -59,17 +59,17 @@ def _upload_files(ranks: Sequence[SpooledRank], run: Location, receipt: Receipt,
             for path, size in files.items():
                 name = f"{stored_folder(rank.record)}/{path.relative_to(rank.folder)}"
                 upload(path, run / name, show_sent)
-                receipt.files[name] = describe_file(path)
+                receipt.files[name] = file_checksum(path)
                 done += size
             publish(run, f"{stored_folder(rank.record)}/{RECORD_FILE}", encode(rank.record), receipt.files)
 
 
-def _summarise(
+def _summarize(
     ranks: Sequence[SpooledRank], run: Location, options: Options, progress: ProgressBar
 ) -> tuple[dict[int, RankSummary], list[Notice]]:
     sources = [source for rank in ranks for source in _sources(rank)]
     with progress("Reading traces", sum(source.size for source in sources)) as show:
-        summaries, warnings = summarise_sources(sources, options, show)
+        summaries, warnings = summarize_sources(sources, options, show)
     for rank in ranks:  # the spool will be gone when these are read
         here, stored = f"{Location.of(rank.folder)}/", f"{run / stored_folder(rank.record)}/"
         warnings = [replace(notice, message=notice.message.replace(here, stored)) for notice in warnings]

@@ -25,9 +25,9 @@ _PAUSE_AFTER_FAILURE_S = 30.0
 
 def claim_run_folder(spool: Spool) -> Location:
     """If another job took the name after we had checked it, all of our nodes step aside to the same new one."""
-    destination, meeting = spool.destination(), spool.meeting()
-    destination.info.token = meeting.token
-    for name in (meeting.name, f"{meeting.name}-{meeting.token[-8:]}"):
+    destination, rendezvous = spool.destination(), spool.rendezvous()
+    destination.info.token = rendezvous.token
+    for name in (rendezvous.name, f"{rendezvous.name}-{rendezvous.token[-8:]}"):
         folder = Location.of(destination.output_dir, destination.timeout_s) / name
         if claim(folder, destination.info):
             (folder / CONFIG_FILE).create(destination.info.config_yaml.encode())
@@ -37,9 +37,9 @@ def claim_run_folder(spool: Spool) -> Location:
 
 def begin_run(spool: Spool) -> Location:
     """Claims the folder, and tells the merging node to wait for this one."""
-    folder, meeting = claim_run_folder(spool), spool.meeting()
-    if folder.is_local and meeting.nodes > 1:
-        started_file(folder, meeting.node_rank).write(b"")
+    folder, rendezvous = claim_run_folder(spool), spool.rendezvous()
+    if folder.is_local and rendezvous.nodes > 1:
+        started_file(folder, rendezvous.node_rank).write(b"")
     return folder
 
 
@@ -96,7 +96,7 @@ def upload(path: Path, file: Location, on_progress: Callable[[int], None] = lamb
         file.copy_from(path, on_progress)
 
 
-def describe_file(path: Path) -> StoredFile:
+def file_checksum(path: Path) -> StoredFile:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):
@@ -109,8 +109,8 @@ def _upload_until(ended: threading.Event, spool: Spool, on_look: Callable[[Locat
     uploaded: dict[Path, list[str]] = {}
     while not ended.wait(_LOOK_INTERVAL_S):
         try:
-            meeting = spool.meeting()
-            if meeting.nodes > 1 and meeting.attempt is None and not spool.ranks():
+            rendezvous = spool.rendezvous()
+            if rendezvous.nodes > 1 and rendezvous.attempt is None and not spool.ranks():
                 continue
             folder = folder or begin_run(spool)
             on_look(folder)

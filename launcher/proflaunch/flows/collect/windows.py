@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from proflaunch.errors import Notice
 from proflaunch.runs.manifest import MANIFEST_FILE, StoredFile
-from proflaunch.runs.nodes import describe_content
+from proflaunch.runs.nodes import checksum
 from proflaunch.runs.record import write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Spool
-from proflaunch.runs.spool_files import MEETING_FILE, TRIGGERS_FOLDER
+from proflaunch.runs.spool_files import RENDEZVOUS_FILE, TRIGGERS_FOLDER
 from proflaunch.runs.stored_windows import latest_with_results, stored_windows
 from proflaunch.storage.drafts import DRAFT_SUFFIX
 from proflaunch.storage.location import Location
@@ -22,11 +22,11 @@ class WindowResults:
 
 def window_results(run: Location) -> WindowResults:
     triggers = [name for name in (run / TRIGGERS_FOLDER).files() if not name.endswith(DRAFT_SUFFIX)]
-    files = {f"{TRIGGERS_FOLDER}/{name}": describe_content(b"") for name in triggers}
+    files = {f"{TRIGGERS_FOLDER}/{name}": checksum(b"") for name in triggers}
     windows = stored_windows(run)
     for window in windows:
         if window.manifest:
-            own = window.manifest.files | {MANIFEST_FILE: describe_content((window.folder / MANIFEST_FILE).read())}
+            own = window.manifest.files | {MANIFEST_FILE: checksum((window.folder / MANIFEST_FILE).read())}
             files |= {f"{window.folder.name}/{name}": stored for name, stored in own.items()}
     latest, warnings = latest_with_results(windows)
     if not windows:
@@ -39,10 +39,10 @@ def window_results(run: Location) -> WindowResults:
 
 def address_window(spool: Spool, number: int, run: Location) -> Spool:
     """Tells a window's spool where it belongs. The ranks that made it know nothing of storage."""
-    window, meeting, destination = spool.windows()[number], spool.meeting(), spool.destination()
-    token = f"{meeting.token}-{number}"
+    window, rendezvous, destination = spool.windows()[number], spool.rendezvous(), spool.destination()
+    token = f"{rendezvous.token}-{number}"
     parent = f"{destination.output_dir.rstrip('/')}/{run.name}"
     info = replace(destination.info, token=token, window=number)
-    write_json(window.path / MEETING_FILE, replace(meeting, name=window.path.name, token=token, attempt=0))
+    write_json(window.path / RENDEZVOUS_FILE, replace(rendezvous, name=window.path.name, token=token, attempt=0))
     write_json(window.path / DESTINATION_FILE, replace(destination, output_dir=parent, info=info))
     return window

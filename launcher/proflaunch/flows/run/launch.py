@@ -18,10 +18,17 @@ from proflaunch.config.schema import Config
 from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError
 from proflaunch.flows.collect.upload import Uploader
 from proflaunch.flows.run import store_background, store_window
-from proflaunch.flows.run.on_demand import WindowKeeper
+from proflaunch.flows.run.on_demand import OnDemandCollector
 from proflaunch.flows.run.prepare import Prepared, prepare
-from proflaunch.flows.run.store import HURRYING_SIGNALS, Hurry, Stored, store_run, store_unless_frozen, unfinished_run
-from proflaunch.hook.settings import PLAN_FILE, Plan
+from proflaunch.flows.run.store import (
+    SIGNALS_WHILE_STORING,
+    MergeWait,
+    Stored,
+    store_run,
+    store_unless_frozen,
+    unfinished_run,
+)
+from proflaunch.hook.settings import SETTINGS_FILE, HookSettings
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.requeue import scheduler_job
 from proflaunch.launch.signals import handling
@@ -34,11 +41,11 @@ from proflaunch.runs.naming import already_used, claim
 from proflaunch.runs.nodes import RunInfo, collect_command
 from proflaunch.runs.record import write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Destination, Spool
-from proflaunch.runs.spool_files import MEETING_FILE, Meeting
+from proflaunch.runs.spool_files import RENDEZVOUS_FILE, RendezvousInfo
 from proflaunch.storage.credentials import scrub, scrub_command
 from proflaunch.storage.frozen import FrozenError
 from proflaunch.storage.location import Location
-from proflaunch.storage.retry import describe
+from proflaunch.storage.retry import error_text
 
 if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
@@ -76,10 +83,10 @@ class _Launch:
         self.spool, self._destination = before_launch(
             lambda: _new_spool(prepared, command, self._lock), prepared.config.output, "output.dir or output.spool_dir"
         )
-        self._keeper = WindowKeeper(self.spool, store_window.COMMAND)
+        self._collector = OnDemandCollector(self.spool, store_window.COMMAND)
         self._uploader = Uploader(self.spool, self._look_at)
         self._watcher = SpoolWatcher(self.spool, prepared.warn)
-        self._hurry = Hurry(self._destination.merge_wait_s)
+        self._merge_wait = MergeWait(self._destination.merge_wait_s)
         self._announced: str | None = None
 
     def run(self, job: Job) -> Launched:
@@ -90,7 +97,7 @@ class _Launch:
         self._watcher.start()
         if self._profile.enabled:
             self._uploader.start()
-        with handling(HURRYING_SIGNALS, self._hurry.on_signal):
+        with handling(SIGNALS_WHILE_STORING, self._merge_wait.on_signal):
             self._end = job.run(self._watcher)
             stored = self._finish(job)
         # A wrapped command's status is its own, whatever happened on other nodes.
@@ -111,21 +118,21 @@ class _Launch:
         self._announce(folder)
         try:
             if self._profile.on_demand:
-                self._keeper.look(folder)
+                self._collector.look(folder)
         except (OSError, ProflaunchError) as error:
-            message = f"triggers cannot be served for now: {describe(error)}. The job goes on, and we keep trying."
+            message = f"triggers cannot be served for now: {error_text(error)}. The job goes on, and we keep trying."
             self._prepared.warn([Notice("trigger_failed", message)])
 
     def _finish(self, job: Job) -> Stored:
         """Stores the run. Nothing that goes wrong here may change the job's status."""
-        self._hurry.signalled |= self._end.signalled
+        self._merge_wait.signalled |= self._end.signalled
         self._watcher.stop()
         self._uploader.stop()
         try:
-            return store_unless_frozen(lambda: self._store(job), self.spool, self._destination, self._hurry)
+            return store_unless_frozen(lambda: self._store(job), self.spool, self._destination, self._merge_wait)
         except (Exception, KeyboardInterrupt) as error:
             self._prepared.warn([unfinished_run(error, self.spool)])
-            must_stop = self._hurry.signalled or isinstance(error, FrozenError | KeyboardInterrupt)
+            must_stop = self._merge_wait.signalled or isinstance(error, FrozenError | KeyboardInterrupt)
             return Stored(replace(self._end, signalled=must_stop), complete=not self._profile.enabled)
 
     def _store(self, job: Job) -> Stored:
@@ -139,7 +146,7 @@ class _Launch:
                 store_background.start(spool)
                 self._prepared.warn([_still_running(self._prepared.folder)])
             elif is_enabled and (self._prepared.topology.nodes == 1 or spool.ranks()):  # or else the nodes never met
-                return store_run(spool, self._keeper, self._end, self._hurry, self._prepared.warn)
+                return store_run(spool, self._collector, self._end, self._merge_wait, self._prepared.warn)
             else:
                 spool.remove()
         return Stored(self._end, complete=not is_enabled)
@@ -148,8 +155,8 @@ class _Launch:
 def _place_among_nodes(topology: Topology) -> str:
     place = f"node {topology.node_rank}" if topology.is_static else "one"
     is_known = topology.get("master_addr") or topology.get("rdzv_endpoint")
-    meeting = f", which meet at {topology.meeting_point}" if is_known else ""
-    return f"this is {place} of {topology.get('nnodes')} nodes{meeting}"
+    rendezvous = f", which meet at {topology.rendezvous_address}" if is_known else ""
+    return f"this is {place} of {topology.get('nnodes')} nodes{rendezvous}"
 
 
 def _new_spool(prepared: Prepared, command: list[str], lock: ExitStack) -> tuple[Spool, Destination]:
@@ -157,8 +164,11 @@ def _new_spool(prepared: Prepared, command: list[str], lock: ExitStack) -> tuple
     config, topology, folder = prepared.config, prepared.topology, prepared.folder
     spool = Spool.create(config.output.spool_dir)
     try:
-        write_json(spool.path / PLAN_FILE, Plan(config.profile, config.dims.given(), prepared.wrap_command))
-        write_json(spool.path / MEETING_FILE, Meeting(folder.name, prepared.token, topology.node_rank, topology.nodes))
+        write_json(spool.path / SETTINGS_FILE, HookSettings(config.profile, config.dims.given(), prepared.wrap_command))
+        write_json(
+            spool.path / RENDEZVOUS_FILE,
+            RendezvousInfo(folder.name, prepared.token, topology.node_rank, topology.nodes),
+        )
         info = RunInfo(
             token=prepared.token,
             command=scrub_command(command),

@@ -11,11 +11,11 @@ from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_
 from proflaunch.storage.location import Location
 
 _REMOTE_LOOK_INTERVAL_S = 5.0  # requests to an object store cost money, and the job may run for weeks
-_PATIENCE_FOR_ABSENT_RANKS_S = 30.0
+_ABSENT_RANKS_TIMEOUT_S = 30.0
 _RETRY_INTERVAL_S = 300.0
 
 
-class WindowKeeper:
+class OnDemandCollector:
     """A window is stored by another process, at low priority: reading traces must not slow or endanger the job."""
 
     def __init__(self, spool: Spool, store_command: list[str]) -> None:
@@ -48,13 +48,13 @@ class WindowKeeper:
     def is_storing(self) -> bool:
         return self._storer is not None and self._storer.poll() is None
 
-    def hurry(self) -> None:
+    def shorten_wait(self) -> None:
         if self._storer:
             self._storer.terminate()  # which only shortens its wait for other nodes
 
     def _has_rank_0(self) -> bool:
         ranks = self._spool.current_ranks()
-        return ranks[0].record.rank == 0 if ranks else self._spool.meeting().node_rank == 0
+        return ranks[0].record.rank == 0 if ranks else self._spool.rendezvous().node_rank == 0
 
     def _accept_trigger(self, run: Location) -> None:
         number = self._awaited or first_unaccepted(run)
@@ -71,4 +71,4 @@ class WindowKeeper:
         if not ranks or window.is_being_recorded():
             return False
         waited_s = time.monotonic() - self._first_done_at.setdefault(number, time.monotonic())
-        return len(ranks) >= len(self._spool.current_ranks()) or waited_s > _PATIENCE_FOR_ABSENT_RANKS_S
+        return len(ranks) >= len(self._spool.current_ranks()) or waited_s > _ABSENT_RANKS_TIMEOUT_S

@@ -13,7 +13,7 @@ from proflaunch.config.schema import Config
 from proflaunch.flows.analyze.rules_file import with_rules_file
 from proflaunch.launch.checks import check_fit_to_ranks
 from proflaunch.launch.devices import check_back_end
-from proflaunch.launch.run_names import choose_name, name_without_meeting
+from proflaunch.launch.run_names import choose_name, name_without_rendezvous
 from proflaunch.launch.space import before_launch, check_spool, check_storage
 from proflaunch.launch.topology import Topology, find_topology
 from proflaunch.launch.topology_checks import check_topology
@@ -51,7 +51,7 @@ def prepare(config: Config, script: str, dry_run: bool = False, starts_ranks: bo
     if config.profile.enabled:
         check_storage(config.output, may_write=not dry_run)
         warn(check_spool(config.output))
-        choose = choose_name if starts_ranks or topology.nodes == 1 else name_without_meeting
+        choose = choose_name if starts_ranks or topology.nodes == 1 else name_without_rendezvous
         name = config.output.name
         config.output.name, token = before_launch(lambda: choose(name, topology, parent, script), config.output)
     if starts_ranks:  # another's command may use another Python

@@ -12,21 +12,21 @@ from proflaunch.cli.console import Warner, progress_bar, say, show_summary
 from proflaunch.errors import Notice, ProflaunchError, is_partial
 from proflaunch.flows.collect.upload import claim_run_folder
 from proflaunch.flows.collect.windows import address_window
-from proflaunch.flows.run.on_demand import WindowKeeper
+from proflaunch.flows.run.on_demand import OnDemandCollector
 from proflaunch.launch.signals import WARNING_SIGNALS
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.nodes import collect_command
 from proflaunch.runs.spool import Destination, Spool
 from proflaunch.storage.frozen import unless_frozen
 from proflaunch.storage.location import Location
-from proflaunch.storage.retry import describe
+from proflaunch.storage.retry import error_text
 
 if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
 
 # A scheduler's SIGKILL follows its SIGTERM by 30 s, and the ranks have had their share of that.
-_HURRIED_WAIT_S = 8.0
-HURRYING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS)
+_WAIT_AFTER_SIGNAL_S = 8.0
+SIGNALS_WHILE_STORING = (signal.SIGTERM, signal.SIGHUP, *WARNING_SIGNALS)
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Stored:
 
 
 @dataclass
-class Hurry:
+class MergeWait:
     """While storing, a scheduler's signal only shortens our waits: the traces are worth the moment that they take."""
 
     merge_wait_s: float
@@ -50,39 +50,39 @@ class Hurry:
         self.signalled = True
 
     def wait_s(self) -> float:
-        return min(self.merge_wait_s, _HURRIED_WAIT_S) if self.signalled else self.merge_wait_s
+        return min(self.merge_wait_s, _WAIT_AFTER_SIGNAL_S) if self.signalled else self.merge_wait_s
 
 
-def store_unless_frozen(store: Callable[[], T], spool: Spool, destination: Destination, hurry: Hurry) -> T:
+def store_unless_frozen(store: Callable[[], T], spool: Spool, destination: Destination, merge_wait: MergeWait) -> T:
     where = f"{destination.output_dir} or {spool.path}"
-    return unless_frozen(store, where, destination.timeout_s, lambda: hurry.signalled)
+    return unless_frozen(store, where, destination.timeout_s, lambda: merge_wait.signalled)
 
 
-def store_run(spool: Spool, keeper: WindowKeeper, end: JobEnd, hurry: Hurry, warn: Warner) -> Stored:
+def store_run(spool: Spool, collector: OnDemandCollector, end: JobEnd, merge_wait: MergeWait, warn: Warner) -> Stored:
     if end.signalled and "://" in spool.destination().output_dir:
         say(f"storing the run. If that is cut short, finish it here with: {collect_command(spool.path)}")
-    while keeper.is_storing():
-        if hurry.signalled:
-            keeper.hurry()
+    while collector.is_storing():
+        if merge_wait.signalled:
+            collector.shorten_wait()
         time.sleep(0.1)
     for number in spool.windows():
         window = address_window(spool, number, claim_run_folder(spool))
         try:
-            store_share(window, end, hurry, warn)
+            store_share(window, end, merge_wait, warn)
         except ProflaunchError as error:  # unlike a store that fails, this says nothing of the next window
             warn([unfinished_run(error, window)])
-    return store_share(spool, end, hurry, warn)
+    return store_share(spool, end, merge_wait, warn)
 
 
-def store_share(spool: Spool, end: JobEnd, hurry: Hurry, warn: Warner) -> Stored:
+def store_share(spool: Spool, end: JobEnd, merge_wait: MergeWait, warn: Warner) -> Stored:
     from proflaunch.flows.collect.deliver import deliver, merge_if_ours  # NumPy is not needed before launch
 
     delivered = deliver(spool, claim_run_folder(spool), progress_bar, end)
-    merged = merge_if_ours(delivered, spool.meeting().nodes, hurry.wait_s, say)
+    merged = merge_if_ours(delivered, spool.rendezvous().nodes, merge_wait.wait_s, say)
     if not delivered.keep_spool:
         spool.remove()
     whole = merged.end if merged and merged.end.status and not end.signalled else end
-    whole = replace(whole, signalled=hurry.signalled)
+    whole = replace(whole, signalled=merge_wait.signalled)
     if merged is None:
         warn(delivered.warnings)
         return Stored(whole, not is_partial(delivered.warnings), folder=delivered.run)
@@ -93,6 +93,6 @@ def store_share(spool: Spool, end: JobEnd, hurry: Hurry, warn: Warner) -> Stored
 
 
 def unfinished_run(error: BaseException, spool: Spool) -> Notice:
-    reason = describe(error) if isinstance(error, ProflaunchError | OSError) else repr(error)
+    reason = error_text(error) if isinstance(error, ProflaunchError | OSError) else repr(error)
     advice = f"This node's traces are kept. To finish, run on {os.uname().nodename}: {collect_command(spool.path)}"
     return Notice("collection_failed", f"the run is unfinished: {reason}. {advice}", partial=True)

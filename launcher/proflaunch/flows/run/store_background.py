@@ -7,8 +7,8 @@ from pathlib import Path
 from proflaunch.cli.console import Warner
 from proflaunch.flows.collect.upload import Uploader
 from proflaunch.flows.run import store_window
-from proflaunch.flows.run.on_demand import WindowKeeper
-from proflaunch.flows.run.store import HURRYING_SIGNALS, Hurry, store_run, store_unless_frozen
+from proflaunch.flows.run.on_demand import OnDemandCollector
+from proflaunch.flows.run.store import SIGNALS_WHILE_STORING, MergeWait, store_run, store_unless_frozen
 from proflaunch.launch.children import python_command
 from proflaunch.launch.signals import handling
 from proflaunch.launch.spool_watcher import SpoolWatcher
@@ -31,32 +31,32 @@ def start(spool: Spool) -> None:
 def main(path: str) -> None:
     spool, warn = Spool(Path(path)), Warner()
     destination = spool.destination()
-    hurry = Hurry(destination.merge_wait_s)
-    keeper, watcher = WindowKeeper(spool, store_window.COMMAND), SpoolWatcher(spool, warn)
-    uploader = Uploader(spool, keeper.look if destination.info.has_windows else lambda _folder: None)
+    merge_wait = MergeWait(destination.merge_wait_s)
+    collector, watcher = OnDemandCollector(spool, store_window.COMMAND), SpoolWatcher(spool, warn)
+    uploader = Uploader(spool, collector.look if destination.info.has_windows else lambda _folder: None)
 
     def store() -> None:
         watcher.finish()
         uploader.finish()
-        store_run(spool, keeper, spool.end() or JobEnd(0), hurry, warn)
+        store_run(spool, collector, spool.end() or JobEnd(0), merge_wait, warn)
 
-    with handling(HURRYING_SIGNALS, hurry.on_signal), spool.held(wait=True):
+    with handling(SIGNALS_WHILE_STORING, merge_wait.on_signal), spool.held(wait=True):
         watcher.start()
         uploader.start()
-        _wait_for_ranks(spool, hurry)
+        _wait_for_ranks(spool, merge_wait)
         watcher.stop()
         uploader.stop()
         try:
-            store_unless_frozen(store, spool, destination, hurry)
+            store_unless_frozen(store, spool, destination, merge_wait)
         finally:
             leave_blocked_work(1)
 
 
-def _wait_for_ranks(spool: Spool, hurry: Hurry) -> None:
+def _wait_for_ranks(spool: Spool, merge_wait: MergeWait) -> None:
     seen_at = time.monotonic()
     while True:
         if goes_on(spool):
             seen_at = time.monotonic()
-        elif hurry.signalled or not has_processes(spool) or time.monotonic() - seen_at > _RESTART_S:
+        elif merge_wait.signalled or not has_processes(spool) or time.monotonic() - seen_at > _RESTART_S:
             return
         time.sleep(_POLL_INTERVAL_S)

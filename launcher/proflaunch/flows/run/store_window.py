@@ -5,7 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from proflaunch.cli.console import Warner
-from proflaunch.flows.run.store import HURRYING_SIGNALS, Hurry, store_share, store_unless_frozen, unfinished_run
+from proflaunch.flows.run.store import (
+    SIGNALS_WHILE_STORING,
+    MergeWait,
+    store_share,
+    store_unless_frozen,
+    unfinished_run,
+)
 from proflaunch.launch.children import python_command
 from proflaunch.launch.signals import handling
 from proflaunch.runs.ending import JobEnd
@@ -24,13 +30,13 @@ def main(path: str) -> int:
 
     def store() -> None:
         with window.held():
-            store_share(window, JobEnd(0), hurry, warn)
+            store_share(window, JobEnd(0), merge_wait, warn)
 
     try:
         destination = unless_frozen(window.destination, path, DEFAULT_TIMEOUT_S)
-        hurry = Hurry(destination.merge_wait_s)
-        with handling(HURRYING_SIGNALS, hurry.on_signal):
-            store_unless_frozen(store, window, destination, hurry)
+        merge_wait = MergeWait(destination.merge_wait_s)
+        with handling(SIGNALS_WHILE_STORING, merge_wait.on_signal):
+            store_unless_frozen(store, window, destination, merge_wait)
     except Exception as error:
         warn([unfinished_run(error, window)])
         return leave_blocked_work(1)

@@ -80,7 +80,7 @@ def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int
 
 def _write_rows(folder: Location, jobs: dict[str, "JobSummary"], earlier: list[Notice]) -> list[Notice]:
     """Returns the doubts about the file as it then stands."""
-    from proflaunch.analysis.job.comparison import batch_doubts
+    from proflaunch.analysis.job.comparison import batch_warnings
     from proflaunch.reports.files import ND_REAL_FILE  # NumPy is not needed before launch
     from proflaunch.reports.nd_csv import real_rows_csv
 
@@ -90,4 +90,4 @@ def _write_rows(folder: Location, jobs: dict[str, "JobSummary"], earlier: list[N
     except (ProflaunchError, OSError) as error:
         say(f"warning: {folder / ND_REAL_FILE} was not written ({error}). Make it with proflaunch compare --csv.")
         return earlier
-    return [*notices, *batch_doubts(jobs)]
+    return [*notices, *batch_warnings(jobs)]

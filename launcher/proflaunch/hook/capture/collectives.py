@@ -71,7 +71,7 @@ _Open = tuple[Any, str]  # an open range and its collective's text
 class CollectiveRanges:
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
-        self._call_sites = patches.guest.record.call_sites
+        self._call_sites = patches.session.record.call_sites
         self._site_numbers: dict[tuple[CodeType, ...], int] = {}
         self._calls: Counter[str] = Counter()
         self._last_call: dict[str, str] = {}
@@ -80,7 +80,7 @@ class CollectiveRanges:
         self._awaited_storage: dict[int, str] = {}
         self._watch_groups()
         if CALL_KERNEL.find() and HAS_KERNEL.find():
-            patches.guest.attempt("watching functional collectives", self._watch_functional)
+            patches.session.guarded("watching functional collectives", self._watch_functional)
 
     def _watch_groups(self) -> None:
         around = self._patches.around

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from proflaunch.hook.background import Worker
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.abort import abort_groups
 
 _POLL_INTERVAL_S = 0.05
@@ -15,9 +15,9 @@ _AFTER_ABORT_S = 5.0
 
 
 class DeviceWaiter:
-    def __init__(self, guest: Guest, is_ending: Callable[[], bool]) -> None:
+    def __init__(self, session: RankSession, is_ending: Callable[[], bool]) -> None:
         """`is_ending` tells whether a signal is about to end the process, whose collectives may then be aborted."""
-        self._guest = guest
+        self._session = session
         self._is_ending = is_ending
         self._worker = Worker()
 
@@ -36,7 +36,7 @@ class DeviceWaiter:
         if sync.error:
             cause = str(sync.error).strip().partition("\n")[0]
             message = f"the device reported an error ({cause}), so the last step may lack kernels."
-            self._guest.warn("device_error", message)
+            self._session.warn("device_error", message)
         return sync.is_done
 
 

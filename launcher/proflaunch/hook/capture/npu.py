@@ -14,7 +14,7 @@ from proflaunch.hook.capture.npu_options import NpuOptions
 from proflaunch.hook.capture.open_ranges import OpenRanges
 from proflaunch.hook.capture.profilers import recording_options
 from proflaunch.hook.patches import Patches
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.hccl import communicator_names
 from proflaunch.runs.ascend import (
     CAPTURE_SUFFIX,
@@ -38,21 +38,21 @@ class NpuProfiler:
 
     needs_idle_device = True
 
-    def __init__(self, guest: Guest, cycle: Cycle) -> None:
-        self._guest = guest
+    def __init__(self, session: RankSession, cycle: Cycle) -> None:
+        self._session = session
         self._cycle = cycle
         self._step = cycle.start
         self._capture: Path | None = None
         for variable, effect in _OTHER_PROFILERS.items():
             if os.environ.get(variable, "0") not in ("", "0"):
-                guest.warn("npu_other_profiler", f"{variable} is set, so {effect}. Unset it.")
-        self._folder = guest.folder if torch_npu_accepts(guest.folder) else make_accepted_folder()
+                session.warn("npu_other_profiler", f"{variable} is set, so {effect}. Unset it.")
+        self._folder = session.folder if torch_npu_accepts(session.folder) else make_accepted_folder()
         self._earlier = self._captures()
         api = importlib.import_module("torch_npu.profiler")
         with _output_folder_kept():
             self._profiler = self._build(api)
             self._start()
-        self._patches = Patches(guest)
+        self._patches = Patches(session)
         self._ranges = OpenRanges(self._patches)
 
     def begin_step(self, step: int) -> None:
@@ -73,9 +73,9 @@ class NpuProfiler:
         self._profiler.stop()
         self._capture = max(self._captures() - self._earlier, default=None)
         if self._capture:
-            self._guest.attempt("listing the HCCL communicators", self._write_communicators, self._capture)
-        if self._folder != self._guest.folder:
-            self._capture = self._capture and Path(shutil.move(self._capture, self._guest.folder))
+            self._session.guarded("listing the HCCL communicators", self._write_communicators, self._capture)
+        if self._folder != self._session.folder:
+            self._capture = self._capture and Path(shutil.move(self._capture, self._session.folder))
             with suppress(OSError):
                 self._folder.rmdir()
 
@@ -87,11 +87,15 @@ class NpuProfiler:
         return self._capture if self._capture and any(self._capture.glob("profiler_info*.json")) else None
 
     def _build(self, api: Any) -> Any:
-        profile, cycle, options = self._guest.plan.profile, self._cycle, NpuOptions(self._guest, api)
+        profile, cycle, options = self._session.settings.profile, self._cycle, NpuOptions(self._session, api)
         activities = [api.ProfilerActivity.CPU] * (profile.activities != "device") + [api.ProfilerActivity.NPU]
         warmup, active = cycle.first_kept - cycle.start, cycle.end - cycle.first_kept
         # A Path would be dropped, and the default worker name is the host's, which may hold any character.
-        output = {"dir_name": str(self._folder), "worker_name": f"rank{self._guest.record.rank}", "analyse_flag": False}
+        output = {
+            "dir_name": str(self._folder),
+            "worker_name": f"rank{self._session.record.rank}",
+            "analyse_flag": False,
+        }
         handler = options.call(api.tensorboard_trace_handler, output)
         if handler is None:  # the capture would go to the working directory
             raise OSError(f"torch_npu.profiler refused the folder {self._folder}")
@@ -119,7 +123,7 @@ class NpuProfiler:
 
     def _write_communicators(self, capture: Path) -> None:
         """torch_npu's own table is absent in old releases, and never has a mesh's names."""
-        recorded = {group.name: group for group in self._guest.record.groups}
+        recorded = {group.name: group for group in self._session.record.groups}
         table = Communicators()
         for name, (communicator, label) in communicator_names().items():
             if name in recorded:

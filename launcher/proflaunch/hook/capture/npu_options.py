@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 
 _LEVELS = {"none": "Level_none", "level0": "Level0", "level1": "Level1", "level2": "Level2"}
 _METRICS = {
@@ -25,12 +25,12 @@ _WITHOUT_THE_ARGUMENT = {"export_type": "text", "data_simplification": True, "an
 class NpuOptions:
     """What the installed release lacks is left out with a warning, and all else is kept."""
 
-    def __init__(self, guest: Guest, api: Any) -> None:
-        self._guest = guest
+    def __init__(self, session: RankSession, api: Any) -> None:
+        self._session = session
         self._api = api
 
     def experimental_config(self) -> Any:
-        npu = self._guest.plan.profile.npu
+        npu = self._session.settings.profile.npu
         build = getattr(self._api, "_ExperimentalConfig", None)
         if build is None:
             self._lacks("_ExperimentalConfig", "every profile.npu option, the level too,")
@@ -55,7 +55,7 @@ class NpuOptions:
             message = (
                 f"this torch_npu has no profile.npu.aic_metrics={npu.aic_metrics} at {npu.level}, and picks its own."
             )
-            self._guest.warn("npu_option_missing", message)
+            self._session.warn("npu_option_missing", message)
         return config
 
     def call(self, function: Any, arguments: dict[str, Any]) -> Any:
@@ -74,7 +74,7 @@ class NpuOptions:
 
     def _lacks(self, what: str, lost: str) -> None:
         message = f"this torch_npu lacks {what}, so {lost} is left out of the capture. A newer torch_npu has it."
-        self._guest.warn("npu_option_missing", message)
+        self._session.warn("npu_option_missing", message)
 
 
 def _parameters(function: Callable[..., Any]) -> list[str] | None:

@@ -10,17 +10,17 @@ import torch
 
 from proflaunch.hook.capture.layers import Blocks
 from proflaunch.hook.patches import Patches, close_range, open_range
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.frameworks import OPTIMIZER_WORK, UPDATES, watch_if_imported
 from proflaunch.runs import marks
 
 
 class PassRanges:
     def __init__(self, patches: Patches, engine_type: type | None) -> None:
-        self._record = patches.guest.record
-        self._guest = patches.guest
-        watches_modules = _may_watch_modules(self._guest)
-        pattern = self._guest.plan.profile.layers if watches_modules else None
+        self._record = patches.session.record
+        self._session = patches.session
+        watches_modules = _may_watch_modules(self._session)
+        pattern = self._session.settings.profile.layers if watches_modules else None
         self._blocks = Blocks(pattern) if pattern else None
         self._record.marks_layers = bool(pattern)
         self._marked_a_layer = False
@@ -52,7 +52,7 @@ class PassRanges:
                 if self._blocks.in_compiled_model
                 else "no repeated blocks were trained outside compiled code. Name them, as in profile.layers='blocks.*'"
             )
-            self._guest.warn("layers_unmarked", f"{cause}.")
+            self._session.warn("layers_unmarked", f"{cause}.")
 
     def _enter_module(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         module, *inputs = args
@@ -102,12 +102,12 @@ class PassRanges:
             close_range(self._optimizer_ranges.pop())
 
 
-def _may_watch_modules(guest: Guest) -> bool:
+def _may_watch_modules(session: RankSession) -> bool:
     """After torch 2.14, compiled code is guarded by Module.__call__'s own, and a patch would have it compiled again."""
     has_compiled = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0) > 0
     if not has_compiled or torch.__version__ < "2.15.0.dev0":
         return True
-    guest.warn(
+    session.warn(
         "patch_missing",
         f"watching module calls would make torch {torch.__version__} compile the model again. So MBS and layers are "
         "not found, and forward work that builds no graph counts as other compute.",

@@ -10,7 +10,7 @@ from proflaunch.config.schedule import Cycle
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.hook.capture.open_ranges import OpenRanges
 from proflaunch.hook.patches import CAN_MARK, Patches, close_range, open_range
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 
 _RECORDING_OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
@@ -36,14 +36,14 @@ class Profiler(Protocol):
         """Returns the trace, if it is on disk."""
 
 
-def resolve_device(guest: Guest) -> str:
-    profile = guest.plan.profile
+def resolve_device(session: RankSession) -> str:
+    profile = session.settings.profile
     if profile.device != "auto":
         return profile.device
     # NPU first: transfer_to_npu makes torch.cuda answer for it.
     device = next((name for name in ("npu", "cuda") if _is_in_use(name)), "cpu")
     if profile.expected_device not in (None, device):
-        guest.warn(
+        session.warn(
             "device_fallback",
             f"the preset is for {str(profile.expected_device).upper()}, which this job does not use; "
             f"profiling on {device.upper()} instead.",
@@ -57,12 +57,12 @@ def _is_in_use(device: str) -> bool:
     return bool(module and module.is_initialized())
 
 
-def start_profiler(guest: Guest, cycle: Cycle) -> Profiler:
-    if guest.record.device == "npu" and guest.plan.profile.activities != "cpu":
+def start_profiler(session: RankSession, cycle: Cycle) -> Profiler:
+    if session.record.device == "npu" and session.settings.profile.activities != "cpu":
         from proflaunch.hook.capture.npu import NpuProfiler
 
-        return NpuProfiler(guest, cycle)
-    return TorchProfiler(guest, cycle)
+        return NpuProfiler(session, cycle)
+    return TorchProfiler(session, cycle)
 
 
 def recording_options(profile: ProfileConfig) -> dict[str, bool]:
@@ -72,16 +72,16 @@ def recording_options(profile: ProfileConfig) -> dict[str, bool]:
 class TorchProfiler:
     """torch.profiler, for the CPU, CUDA and ROCm."""
 
-    def __init__(self, guest: Guest, cycle: Cycle) -> None:
+    def __init__(self, session: RankSession, cycle: Cycle) -> None:
         if not torch.autograd.kineto_available():
             raise RuntimeError(f"torch {torch.__version__} was built without Kineto, which its profiler needs")
-        profile = guest.plan.profile
+        profile = session.settings.profile
         # Past the names that transfer_to_npu rebinds.
         activity, profiler_type = torch.profiler.ProfilerActivity.__members__, torch.profiler.profiler.profile
-        on_device = guest.record.device == "cuda" and profile.activities != "cpu"
+        on_device = session.record.device == "cuda" and profile.activities != "cpu"
         on_host = not (on_device and profile.activities == "device")
         activities = [activity["CPU"]] * on_host + [activity["CUDA"]] * on_device
-        self._path = guest.folder / f"rank{guest.record.rank}.step{cycle.first_kept}.pt.trace.json"
+        self._path = session.folder / f"rank{session.record.rank}.step{cycle.first_kept}.pt.trace.json"
         self._first_kept = cycle.first_kept
         self._has_started = False
         self._step_range = ExitStack()
@@ -90,7 +90,7 @@ class TorchProfiler:
         options = {name: True for name, is_on in recording_options(profile).items() if is_on}
         self._profiler = profiler_type(activities=activities, **options)
         self._profiler.prepare_trace()
-        self._patches = Patches(guest)
+        self._patches = Patches(session)
         self._ranges = OpenRanges(self._patches)
 
     def begin_step(self, step: int) -> None:

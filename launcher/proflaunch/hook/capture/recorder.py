@@ -59,7 +59,7 @@ class Recorder:
 
     def __init__(self, patches: Patches, layout: Layout, times: StepTimes, finish: Callable[[], None]) -> None:
         """`finish` is called when a signal ends the process."""
-        self._guest = guest = patches.guest
+        self._session = session = patches.session
         self._layout = layout
         self._times = times
         self._window: Window | None = None
@@ -68,8 +68,8 @@ class Recorder:
         self._first_kept = 0
         self._steps_before_retry = self._retry_gap = 0
         self._lock = threading.Lock()
-        self._termination = Termination(lambda: guest.attempt("saving on SIGTERM", finish))
-        self._device = DeviceWaiter(guest, lambda: self._termination.is_ending)
+        self._termination = Termination(lambda: session.guarded("saving on SIGTERM", finish))
+        self._device = DeviceWaiter(session, lambda: self._termination.is_ending)
         self._has_protected_children = False
         self._other_profilers = OtherProfilers(patches, self._give_way)
         self.graphs = Graphs(patches, lambda: self._interrupt(_GRAPH_CAPTURE))
@@ -100,7 +100,7 @@ class Recorder:
         if not self._window and (is_first or self._interruption):
             self._interruption = None
             rest = Cycle(step, max(step, cycle.first_kept), cycle.end)
-            self._guest.attempt("starting the profiler", self._open, rest, engine_type)
+            self._session.guarded("starting the profiler", self._open, rest, engine_type)
         if self._window and not self._interruption:
             self._window.begin_step(step)
 
@@ -115,7 +115,7 @@ class Recorder:
             else:
                 window.end_step()
         if self._interruption and step > cycle.first_kept and not (window and window.has_ended):
-            self._guest.warn(self._interruption.code, self._interruption.message, partial=True)
+            self._session.warn(self._interruption.code, self._interruption.message, partial=True)
         if not window or not (self._interruption or step >= cycle.end):
             return
         if self._steps_before_retry:
@@ -131,19 +131,19 @@ class Recorder:
             self._close(at_exit=True)
         if self._window:
             skip_native_destructors()  # which crash while a profiler runs
-        while self._unexported and self._guest.save_and_wait():
+        while self._unexported and self._session.save_and_wait():
             self._export(self._unexported[0])
         if self._unexported:
             self._unexported.clear()
-            print_error(f"rank {self._guest.record.rank}: a trace is lost, as {self._guest.spool} gives no answer")
+            print_error(f"rank {self._session.record.rank}: a trace is lost, as {self._session.spool} gives no answer")
 
     def _open(self, cycle: Cycle, engine_type: type | None) -> None:
-        guest, record = self._guest, self._guest.record
-        guest.attempt("listing the process groups", self._layout.record_groups)
+        session, record = self._session, self._session.record
+        session.guarded("listing the process groups", self._layout.record_groups)
         if record.selected is None:
-            record.selected = is_selected(guest, self._layout.pipeline_ranks())
+            record.selected = is_selected(session, self._layout.pipeline_ranks())
         if record.selected:
-            record.device = record.device or resolve_device(guest)
+            record.device = record.device or resolve_device(session)
             self._interruption = self._obstacle()
         if record.selected and not self._interruption:
             if device := self._profiled_device():
@@ -152,12 +152,12 @@ class Recorder:
                 if cycle.start == cycle.first_kept:
                     self._device.wait(device, self._device_wait_s())
             self._protect_children()
-            guest.finish_first()
+            session.finish_first()
             call_at_thread_end(self._leave_thread)
             with self._other_profilers.starting_ours():
-                self._window = Window(guest, cycle, engine_type)
+                self._window = Window(session, cycle, engine_type)
             self._termination.arm()
-        guest.save()
+        session.save()
 
     def _obstacle(self) -> Notice | None:
         if self._other_profilers.any_runs():
@@ -165,7 +165,7 @@ class Recorder:
         if self.graphs.is_capturing():
             return _GRAPH_CAPTURE
         # torch_npu writes as it records. torch keeps its trace in memory, where one may wait for the disk.
-        if (self._profiled_device() == "npu" or self._unexported) and not self._guest.save_and_wait():
+        if (self._profiled_device() == "npu" or self._unexported) and not self._session.save_and_wait():
             return _SPOOL_FROZEN
         return None
 
@@ -174,19 +174,19 @@ class Recorder:
         window = self._window
         if not window or not window.is_on_this_thread or (self.graphs.is_capturing() and not at_exit):
             return
-        self._guest.attempt("listing the process groups", self._layout.record_groups)
-        self._guest.attempt("ending the window", window.end)
-        if self._guest.attempt("waiting for the device", self._may_stop, window, at_exit) is False:
+        self._session.guarded("listing the process groups", self._layout.record_groups)
+        self._session.guarded("ending the window", window.end)
+        if self._session.guarded("waiting for the device", self._may_stop, window, at_exit) is False:
             # Each try stalls a step, so they become rarer.
             self._steps_before_retry = self._retry_gap = 2 * self._retry_gap or 1
             return
         self._window, self._steps_before_retry, self._retry_gap = None, 0, 0
-        self._guest.attempt("stopping the profiler", window.stop)
+        self._session.guarded("stopping the profiler", window.stop)
         if window.capture.stopped and window.capture.whole_steps:
             self._unexported.append(window)
             if not at_exit and not self._postpones_export(window):
                 self._export(window)
-        self._guest.save()
+        self._session.save()
         if not self._unexported:
             self._termination.disarm()
 
@@ -201,7 +201,7 @@ class Recorder:
         self._times.note_backlog(time.monotonic() - began)
         if not is_idle:
             effect = "the profiler could not be stopped then" if window.needs_idle_device else "kernels may be missing"
-            self._guest.warn(
+            self._session.warn(
                 "device_unresponsive",
                 f"the device did not finish its work in time, as when a collective waits for a peer, so {effect}.",
                 partial=True,
@@ -212,19 +212,19 @@ class Recorder:
         timeout_s = self._group_timeout_s()
         if window.stopping_took_s * _EXPORT_PER_STOP_TIME > timeout_s:
             cause = f"writing the trace now could outlast the process group's timeout of {timeout_s:g} s"
-        elif not self._guest.save_and_wait():
+        elif not self._session.save_and_wait():
             cause = f"the spool gave no answer in {SPOOL_TIMEOUT_S:g} s when the trace was due"
         else:
             return False
-        self._guest.warn("export_postponed", f"{cause}, so it is kept in memory and written when the job ends.")
+        self._session.warn("export_postponed", f"{cause}, so it is kept in memory and written when the job ends.")
         return True
 
     def _export(self, window: Window) -> None:
         try:
-            self._guest.attempt("saving the trace", window.export)
+            self._session.guarded("saving the trace", window.export)
         finally:
             self._unexported.remove(window)  # Kineto can write a trace only once
-        self._guest.save_and_wait()
+        self._session.save_and_wait()
 
     def _interrupt(self, cause: Notice) -> None:
         """Gives up the current step. The warning waits for the step's end, which shows that training went on."""
@@ -235,8 +235,8 @@ class Recorder:
                     self._close()
 
     def _give_way(self) -> None:
-        if self._window and self._guest.record.steps >= self._first_kept:
-            self._guest.warn(_OWN_PROFILER.code, _OWN_PROFILER.message, partial=True)
+        if self._window and self._session.record.steps >= self._first_kept:
+            self._session.warn(_OWN_PROFILER.code, _OWN_PROFILER.message, partial=True)
         self._interrupt(_OWN_PROFILER)
 
     def _close_on_this_thread(self) -> None:
@@ -249,20 +249,20 @@ class Recorder:
         self._has_protected_children = True
         protect_forked_children(lambda: self.is_open)
         # A child cannot turn off the recording of memory.
-        if self._guest.plan.profile.profile_memory or not ENABLE_RECORDING.find():
-            os.register_at_fork(before=lambda: self._guest.attempt("closing the window", self._close_before_fork))
+        if self._session.settings.profile.profile_memory or not ENABLE_RECORDING.find():
+            os.register_at_fork(before=lambda: self._session.guarded("closing the window", self._close_before_fork))
 
     def _close_before_fork(self) -> None:
         if self._window and self._window.is_on_this_thread:
             self._interrupt(_FORKED)
 
     def _profiled_device(self) -> str | None:
-        device = self._guest.record.device
-        return None if device == "cpu" or self._guest.plan.profile.activities == "cpu" else device
+        device = self._session.record.device
+        return None if device == "cpu" or self._session.settings.profile.activities == "cpu" else device
 
     def _device_wait_s(self) -> float:
         wanted_s = max(_DEVICE_WAIT_S, _DEVICE_WAIT_STEPS * max(self._times.recent_s, default=0))
         return min(wanted_s, _SHARE_OF_GROUP_TIMEOUT * self._group_timeout_s())
 
     def _group_timeout_s(self) -> float:
-        return self._guest.attempt("reading the groups' timeouts", self._layout.shortest_timeout_s) or float("inf")
+        return self._session.guarded("reading the groups' timeouts", self._layout.shortest_timeout_s) or float("inf")

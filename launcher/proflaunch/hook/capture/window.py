@@ -12,15 +12,15 @@ from proflaunch.hook.capture.collectives import CollectiveRanges
 from proflaunch.hook.capture.passes import PassRanges
 from proflaunch.hook.capture.profilers import start_profiler
 from proflaunch.hook.patches import CAN_MARK, Patches, close_range, open_range
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 from proflaunch.hook.threads import is_main_thread
 from proflaunch.runs import marks
 from proflaunch.runs.record import Capture
 
 
 class Window:
-    def __init__(self, guest: Guest, cycle: Cycle, engine_type: type | None) -> None:
-        self._guest = guest
+    def __init__(self, session: RankSession, cycle: Cycle, engine_type: type | None) -> None:
+        self._session = session
         self._cycle = cycle
         self._step_range: Any = None
         self._starved_before_ns = 0
@@ -29,15 +29,15 @@ class Window:
         self.step = cycle.start
         self.has_ended = False
         self.stopping_took_s = 0.0
-        self._profiler = start_profiler(guest, cycle)
+        self._profiler = start_profiler(session, cycle)
         self.needs_idle_device = self._profiler.needs_idle_device
         self.capture = Capture(cycle.first_kept)
-        guest.record.captures.append(self.capture)
-        self._patches = Patches(guest)
+        session.record.captures.append(self.capture)
+        self._patches = Patches(session)
         self._engine_type = engine_type
         self._passes: PassRanges | None = None
         if dist.is_available() and CAN_MARK:
-            guest.attempt("marking collectives", CollectiveRanges, self._patches)
+            session.guarded("marking collectives", CollectiveRanges, self._patches)
 
     @property
     def is_on_this_thread(self) -> bool:
@@ -49,7 +49,7 @@ class Window:
         if step == self._cycle.first_kept and CAN_MARK:
             # Not before recording starts: the stack tracer remembers Module.__call__'s code at that moment,
             # and crashes the process if that is a wrapper of ours.
-            self._passes = self._guest.attempt("marking passes", PassRanges, self._patches, self._engine_type)
+            self._passes = self._session.guarded("marking passes", PassRanges, self._patches, self._engine_type)
         if step >= self._cycle.first_kept:
             # A mark of our own, since a script's idle profiler also emits ProfilerStep ranges.
             self._starved_before_ns = _starved_ns()
@@ -57,7 +57,7 @@ class Window:
 
     def end_step(self) -> None:
         if self._passes:
-            self._guest.attempt("counting micro-batches", self._passes.note_step_end)
+            self._session.guarded("counting micro-batches", self._passes.note_step_end)
         self._close_step_range()
         if self.step >= self._cycle.first_kept:
             self.capture.whole_steps += 1
@@ -78,12 +78,12 @@ class Window:
         self.stopping_took_s = time.monotonic() - started
 
     def export(self) -> None:
-        self._guest.has_traces = True
+        self._session.has_traces = True
         try:
             self._profiler.export()
         finally:  # a KeyboardInterrupt that came during the export is raised after it
             if path := self._profiler.exported():
-                self.capture.path = str(path.relative_to(self._guest.folder))
+                self.capture.path = str(path.relative_to(self._session.folder))
 
     def _close_step_range(self) -> None:
         step_range, self._step_range = self._step_range, None

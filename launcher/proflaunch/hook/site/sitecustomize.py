@@ -25,7 +25,7 @@ def _arm() -> None:
         assert spec
         sys.modules["proflaunch"] = module_from_spec(spec)
         if spool:
-            import_module("proflaunch.hook.session").Guest(spool)
+            import_module("proflaunch.hook.session").RankSession(spool)
         else:
             import_module("proflaunch.hook.late_attach").wait_for_training()
     except Exception as error:

@@ -44,37 +44,37 @@ OPTIMIZER_WORK = (
 )
 
 
-class Statement(NamedTuple):
+class DeclaredLayout(NamedTuple):
     dims: dict[str, int]  # MB counts this call's micro-batches, since a step may make several calls
     groups: tuple[tuple[str, Any], ...] = ()  # labels that analysis/rules.py knows, with their groups or None
     pipeline: Any = None  # the group that has one rank for each stage
 
 
-def _torch_schedule(schedule: Any, /, *_: Any, **_kwargs: Any) -> Statement | None:
+def _torch_schedule(schedule: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout | None:
     if not schedule._has_backward:
         return None  # an evaluation
     stages = getattr(schedule, "_stages", None) or [schedule._stage]
     dims = {"PP": stages[0].group_size, "VPP": len(stages), "MB": schedule._n_microbatches}
-    return Statement(dims, pipeline=stages[0].group or dist.group.WORLD)
+    return DeclaredLayout(dims, pipeline=stages[0].group or dist.group.WORLD)
 
 
-def _megatron_loop(*_: Any, **call: Any) -> Statement | None:
+def _megatron_loop(*_: Any, **call: Any) -> DeclaredLayout | None:
     # Without a pipeline its micro_batch_size is unused, and callers pass anything.
-    return None if call.get("forward_only") else Statement({"MB": call["num_microbatches"]})
+    return None if call.get("forward_only") else DeclaredLayout({"MB": call["num_microbatches"]})
 
 
-def _megatron_pipeline(*_: Any, **call: Any) -> Statement | None:
+def _megatron_pipeline(*_: Any, **call: Any) -> DeclaredLayout | None:
     chunks = len(call["model"]) if isinstance(call["model"], list) else 1
     dims = {"MB": call["num_microbatches"], "MBS": call["micro_batch_size"], "VPP": chunks}
-    return None if call.get("forward_only") else Statement(dims)
+    return None if call.get("forward_only") else DeclaredLayout(dims)
 
 
-def _deepspeed_backward(engine: Any, /, *_: Any, **_kwargs: Any) -> Statement | None:
+def _deepspeed_backward(engine: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout | None:
     # Its configuration states the accumulation too, but trainers override that.
-    return None if engine.pipeline_parallelism else Statement({"MB": 1})
+    return None if engine.pipeline_parallelism else DeclaredLayout({"MB": 1})
 
 
-def _deepspeed_update(engine: Any, /, *_: Any, **_kwargs: Any) -> Statement:
+def _deepspeed_update(engine: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout:
     mpu = engine.mpu
     groups = [
         ("deepspeed_data", engine.data_parallel_group),
@@ -85,22 +85,22 @@ def _deepspeed_update(engine: Any, /, *_: Any, **_kwargs: Any) -> Statement:
     ]
     if not engine.pipeline_parallelism:
         tensor = mpu.get_model_parallel_group() if engine.mp_world_size > 1 else None
-        return Statement({}, (*groups, ("deepspeed_tensor", tensor)))
+        return DeclaredLayout({}, (*groups, ("deepspeed_tensor", tensor)))
     groups += [("deepspeed_pipeline", mpu.pp_proc_group), ("deepspeed_tensor", mpu.slice_proc_group)]
-    return Statement({"MB": engine.micro_batches, "VPP": 1}, tuple(groups), mpu.pp_proc_group)
+    return DeclaredLayout({"MB": engine.micro_batches, "VPP": 1}, tuple(groups), mpu.pp_proc_group)
 
 
 # torchtitan's loss runs a backward pass for each of its chunks. With a pipeline, torch's schedule speaks.
-def _torchtitan_micro_batch(trainer: Any, /, *_: Any, **_kwargs: Any) -> Statement | None:
-    return None if trainer.parallel_dims.pp_enabled else Statement({"MB": 1})
+def _torchtitan_micro_batch(trainer: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout | None:
+    return None if trainer.parallel_dims.pp_enabled else DeclaredLayout({"MB": 1})
 
 
-def _torchtitan_micro_batches(engine: Any, /, *_: Any, **call: Any) -> Statement | None:
-    return None if engine.parallelism_context.pp_enabled else Statement({"MB": len(call["microbatch_groups"])})
+def _torchtitan_micro_batches(engine: Any, /, *_: Any, **call: Any) -> DeclaredLayout | None:
+    return None if engine.parallelism_context.pp_enabled else DeclaredLayout({"MB": len(call["microbatch_groups"])})
 
 
 # Each reader gets the arguments of the call.
-STATEMENTS: dict[str, Callable[..., Statement | None]] = {
+DECLARED_LAYOUTS: dict[str, Callable[..., DeclaredLayout | None]] = {
     "torch.distributed.pipelining.schedules:PipelineScheduleSingle.step": _torch_schedule,
     "torch.distributed.pipelining.schedules:PipelineScheduleMulti.step": _torch_schedule,
     f"{_MEGATRON_SCHEDULES}:forward_backward_no_pipelining": _megatron_loop,

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from proflaunch.hook.patches import FAILED, Patches
 from proflaunch.hook.torch_compat import GROUP_NAMES
-from proflaunch.hook.watch.frameworks import STATEMENTS, Statement, watch
+from proflaunch.hook.watch.frameworks import DECLARED_LAYOUTS, DeclaredLayout, watch
 from proflaunch.runs.record import PIPELINE_LABEL, Group
 
 _MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
@@ -23,7 +23,7 @@ class Layout:
 
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
-        self._record = patches.guest.record
+        self._record = patches.session.record
         self._labels: dict[str, set[str]] = {}
         self._unfinished_meshes: list[Any] = []
         self._pipeline_ranks: list[int] | None = None
@@ -32,8 +32,8 @@ class Layout:
         self._micro_batch_reader: object = None
         patches.when_imported("torch.distributed.device_mesh", self._watch_meshes)
         patches.when_imported("torch.nn.parallel.distributed", self._watch_ddp)
-        for place, read in STATEMENTS.items():
-            watch(patches, place, functools.partial(self._note_statement, read))
+        for place, read in DECLARED_LAYOUTS.items():
+            watch(patches, place, functools.partial(self._note_declared, read))
 
     def record_groups(self) -> None:
         """Adds the groups that exist now to the record. The script may destroy them before it exits."""
@@ -45,9 +45,9 @@ class Layout:
         while self._unfinished_meshes:
             self._note_mesh(self._unfinished_meshes.pop())
         self._record.backend = str(dist.get_backend())
-        if dist.get_world_size() > self._record.world_size and (wrap := self._patches.guest.plan.wrap_command):
+        if dist.get_world_size() > self._record.world_size and (wrap := self._patches.session.settings.wrap_command):
             message = f"the script starts ranks of its own, which are not profiled. To profile all, use: {wrap}"
-            self._patches.guest.warn("rank_missing", message, partial=True)
+            self._patches.session.warn("rank_missing", message, partial=True)
         groups = {group.name: group for group in self._record.groups}
         for group, name in process_groups().items():
             labels = self._labels.get(name, set()) | {getattr(group, "group_desc", "")}
@@ -91,24 +91,24 @@ class Layout:
         if result is not FAILED and (name := group_name(args[0].process_group)) not in self._record.ddp_groups:
             self._record.ddp_groups.append(name)
 
-    def _note_statement(self, read: Callable[..., Statement | None], args: tuple[Any, ...], kwargs: Any) -> None:
-        if not (statement := read(*args, **kwargs)):
+    def _note_declared(self, read: Callable[..., DeclaredLayout | None], args: tuple[Any, ...], kwargs: Any) -> None:
+        if not (declared := read(*args, **kwargs)):
             return
-        for label, group in statement.groups:
+        for label, group in declared.groups:
             if isinstance(group, dist.ProcessGroup):
                 self._labels.setdefault(group_name(group), set()).add(label)
-        if self._pipeline_ranks is None and statement.pipeline is not None:
-            self._pipeline_ranks = dist.get_process_group_ranks(statement.pipeline)
-        self._stated_dims |= {name: value for name, value in statement.dims.items() if name != "MB"}
-        if "MB" in statement.dims:
-            self._add_micro_batches(read, statement.dims["MB"])
+        if self._pipeline_ranks is None and declared.pipeline is not None:
+            self._pipeline_ranks = dist.get_process_group_ranks(declared.pipeline)
+        self._stated_dims |= {name: value for name, value in declared.dims.items() if name != "MB"}
+        if "MB" in declared.dims:
+            self._add_micro_batches(read, declared.dims["MB"])
 
     def _add_micro_batches(self, reader: object, count: int) -> None:
         """Only the first to speak in a step counts: Megatron's schedule may drive DeepSpeed's backward."""
         step = self._record.steps
         if step not in self._micro_batches:
             self._micro_batches[step], self._micro_batch_reader = 0, reader
-            if len(self._micro_batches) > self._patches.guest.plan.profile.active + 1:
+            if len(self._micro_batches) > self._patches.session.settings.profile.active + 1:
                 del self._micro_batches[next(iter(self._micro_batches))]
         if reader is self._micro_batch_reader:
             self._micro_batches[step] += count

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from statistics import median, quantiles
 
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 
 _KEPT = 64
 _KEPT_ON_DEMAND = 5  # a job is triggered because it has changed, so older steps say nothing of the window
@@ -19,9 +19,9 @@ _FAR_AHEAD_STEPS, _FAR_AHEAD_S = 3, 0.1
 class StepTimes:
     """A device's profiler can slow the steps that follow it, so there the baseline is the steps before the window."""
 
-    def __init__(self, guest: Guest) -> None:
-        self._guest = guest
-        self.recent_s: deque[float] = deque(maxlen=_KEPT_ON_DEMAND if guest.plan.profile.on_demand else _KEPT)
+    def __init__(self, session: RankSession) -> None:
+        self._session = session
+        self.recent_s: deque[float] = deque(maxlen=_KEPT_ON_DEMAND if session.settings.profile.on_demand else _KEPT)
         self._step_began = time.monotonic()
         self._first_undisturbed = _SETTLING_STEPS
         self._before_s: list[float] = []
@@ -39,7 +39,7 @@ class StepTimes:
         self._step_began = now
 
     def note_device_profiler(self, device: str) -> None:
-        if not self._has_profiled or self._guest.plan.profile.on_demand:
+        if not self._has_profiled or self._session.settings.profile.on_demand:
             self._before_s = list(self.recent_s)
         if not self._has_profiled and device == "cuda" and os.environ.get("TEARDOWN_CUPTI") != "1":
             self._after_s = []
@@ -62,7 +62,7 @@ class StepTimes:
             return
         is_beyond_spread = quantiles(after, method="inclusive")[0] > quantiles(before, method="inclusive")[-1]
         if is_beyond_spread and median(after) > _NOTABLE_SLOWDOWN * median(before):
-            self._guest.warn(
+            self._session.warn(
                 "slower_after_window",
                 f"steps are about {round(median(after) / median(before) * 20 - 20) * 5}% slower after the window than "
                 "before it. The likely cause is CUPTI, which stays attached. TEARDOWN_CUPTI=1 detaches it, but can "

@@ -27,9 +27,9 @@ class StepFinder:
 
     def __init__(self, patches: Patches, graphs: Graphs, on_step: Callable[[int], None]) -> None:
         self._patches = patches
-        self._guest = patches.guest
-        self._record = self._guest.record
-        self._config = self._guest.plan.profile.step
+        self._session = patches.session
+        self._record = self._session.record
+        self._config = self._session.settings.profile.step
         self._on_step = on_step
         self._run_or_capture = graphs.run_or_capture
         self._source = "function" if self._config.function else self._config.source
@@ -58,13 +58,13 @@ class StepFinder:
     def explain(self) -> None:
         """Warns about what the job's end has shown of the way its steps were counted."""
         if self._source == "function" and not self._function_found:
-            self._guest.warn(
+            self._session.warn(
                 "step_function_not_found",
                 f"profile.step.function={self._config.function} was never found. "
                 "Give a function of the script by name, and any other as package.module:name.",
             )
         if self.counted_backward_passes:
-            self._guest.warn(
+            self._session.warn(
                 "no_optimizer",
                 "the script has no torch optimizer, so each backward pass was counted as a step. "
                 "If it accumulates gradients over N passes, set profile.step.every=N.",
@@ -96,7 +96,7 @@ class StepFinder:
             register_optimizer_step_post_hook(torch.compiler.disable(self._after_optimizer))
 
     def _after_optimizer(self, *_: Any) -> None:
-        self._guest.attempt("counting a step", self._optimizer_stepped)
+        self._session.guarded("counting a step", self._optimizer_stepped)
 
     def _optimizer_stepped(self) -> None:
         if self._backward_depth:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from proflaunch.config.schedule import Cycle, cycle_from
 from proflaunch.hook.background import start_thread
-from proflaunch.hook.session import Guest
+from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.job_store import job_store
 from proflaunch.hook.watch.layout import is_distributed
 from proflaunch.runs.spool_files import TRIGGERS_FOLDER
@@ -25,18 +25,18 @@ _LIST_INTERVAL_S = 0.5
 class Triggers:
     """Rank 0 finds the trigger in its spool, chooses steps far enough ahead, and leaves them in the job's store."""
 
-    def __init__(self, guest: Guest) -> None:
-        self._guest = guest
+    def __init__(self, session: RankSession) -> None:
+        self._session = session
         self._served = 0
         self.store_has_failed = False
         self._last_number = 0
-        self.interval_s = max(1.0, guest.record.world_size / _LOOKS_PER_SECOND)
+        self.interval_s = max(1.0, session.record.world_size / _LOOKS_PER_SECOND)
         self._requested: list[int] = []
         start_thread(self._list_requests)
 
     def look(self, step: int, step_times_s: Sequence[float]) -> Cycle | None:
         """If there is a new trigger, enters its window."""
-        follows = self._guest.record.rank > 0 and is_distributed()
+        follows = self._session.record.rank > 0 and is_distributed()
         try:
             window = self._read_choice() if follows else self._choose(step, step_times_s)
         except (RuntimeError, TypeError):  # the store has gone, or this torch cannot reach it
@@ -46,22 +46,22 @@ class Triggers:
             return None
         self._served += 1
         self._last_number, start = window
-        cycle = cycle_from(self._guest.plan.profile, start)
+        cycle = cycle_from(self._session.settings.profile, start)
         if step >= cycle.end:
             return None  # this rank has missed it, which the merge reports
-        self._guest.enter_window(self._last_number)
+        self._session.enter_window(self._last_number)
         return cycle
 
     def _list_requests(self) -> None:
         """Reads the spool on a thread of its own, so that a frozen disk does not stall training."""
         while True:
             with suppress(OSError, ValueError):
-                self._requested = [int(name) for name in os.listdir(self._guest.spool / TRIGGERS_FOLDER)]
+                self._requested = [int(name) for name in os.listdir(self._session.spool / TRIGGERS_FOLDER)]
             time.sleep(_LIST_INTERVAL_S)
 
     @property
     def _key(self) -> str:
-        return f"proflaunch/window/{self._guest.restarts}/{self._served}"
+        return f"proflaunch/window/{self._session.restarts}/{self._served}"
 
     def _read_choice(self) -> tuple[int, int] | None:
         store = job_store()
@@ -78,7 +78,7 @@ class Triggers:
         has_peers = is_distributed() and dist.get_world_size() > 1
         # A peer looks only as a step begins, and may be a step ahead.
         notice = math.ceil(_LOOKS_OF_NOTICE * self.interval_s / median(step_times_s)) + 2 if has_peers else 0
-        window = number, max(step + notice, self._guest.plan.profile.skip_first)
+        window = number, max(step + notice, self._session.settings.profile.skip_first)
         if has_peers:
             store = job_store()
             store.set(self._key, json.dumps(window))

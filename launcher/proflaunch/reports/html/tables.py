@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proflaunch.analysis.parts import IDLE
 from proflaunch.analysis.rank.axes import INFERRED
-from proflaunch.analysis.summaries import AxisTransfer, JobSummary, Source, StageFigures
+from proflaunch.analysis.summaries import AxisTransfer, CommunicationRow, JobSummary, StageFigures
 from proflaunch.reports.part_names import PART_NAMES
 
 _OPERATORS_SHOWN = 12
@@ -22,7 +22,7 @@ class PartRow(NamedTuple):
 
 class AxisRow(NamedTuple):
     column: str
-    sources: list[Source]
+    sources: list[CommunicationRow]
     transfer: AxisTransfer | None
 
 

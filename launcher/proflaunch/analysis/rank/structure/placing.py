@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from proflaunch.analysis.intervals import Cover, joined, length_within, outermost, overlaps
+from proflaunch.analysis.intervals import IntervalSet, joined, length_within, outermost, overlaps
 from proflaunch.analysis.parts import COMPUTE
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.passes import Passes
-from proflaunch.analysis.rank.step_parts import Judged, Layer
+from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority
 from proflaunch.analysis.rank.structure.inferred import PIPELINE_TRANSFER, infer_points, letter_of
 from proflaunch.analysis.rank.structure.marked import SegmentMap
 from proflaunch.analysis.rank.structure.work import ELSEWHERE, Operators, Pieces, Work, with_passes
@@ -16,10 +16,10 @@ from proflaunch.traces.timeline import DeviceKind, DeviceRecords, Interner, Ints
 _OPERATOR = r"^(?!autograd::|torch::autograd|_?c10d|proflaunch::)\w+::|^## Call CompiledFxGraph"
 
 
-def place_host_work(host: Host, passes: Passes, segments: SegmentMap, compute: Layer, busy: Cover) -> Work:
+def place_host_work(host: Host, passes: Passes, segments: SegmentMap, compute: Priority, busy: IntervalSet) -> Work:
     """`busy` is the time that counts as compute: the operators without the waits inside them."""
     keys = Interner()
-    covers = [compute.get(part, Cover(joined([]), joined([]))) for part in COMPUTE]
+    covers = [compute.get(part, IntervalSet(joined([]), joined([]))) for part in COMPUTE]
     its_pass = np.repeat(np.arange(len(covers)), [len(each.start) for each in covers])
     cell_end = np.r_[segments.times[1:], np.iinfo(np.int64).max]
     start, end = joined([each.start for each in covers]), joined([each.end for each in covers])
@@ -45,7 +45,7 @@ def place_kernels(host: Host, segments: SegmentMap, kernels: DeviceRecords, its_
     rows = with_passes(keys, segments.places, segments.at(kernels.launch_time), its_pass)
     # An operator takes its output's memory before it launches anything.
     found = _outermost_operators(host)
-    launcher = Cover(host.start[found], host.end[found]).index_of(
+    launcher = IntervalSet(host.start[found], host.end[found]).index_of(
         host.place(kernels.launch_time, kernels.launch_thread)
     )
     spans = host.spans.rows(found)
@@ -56,9 +56,9 @@ def place_kernels(host: Host, segments: SegmentMap, kernels: DeviceRecords, its_
     return _kernel_work(keys, kernels, rows, host_time if (kernels.launch_thread >= 0).any() else joined([]))
 
 
-def infer_work(timeline: Timeline, steps: Cover, judged: Judged, is_last_stage: bool) -> Work | None:
+def infer_work(timeline: Timeline, steps: IntervalSet, attributed: AttributedCalls, is_last_stage: bool) -> Work | None:
     device = timeline.device
-    transfers = [call.time for call, verdict in judged if verdict.column == "pp_wait"]
+    transfers = [call.time for call, attribution in attributed if attribution.column == "pp_wait"]
     is_transfer = (device.kind == DeviceKind.COMMUNICATION) & np.isin(device.start, transfers)
     chosen = np.flatnonzero((device.kind == DeviceKind.COMPUTE) | is_transfer)
     chosen = chosen[np.argsort(device.start[chosen], kind="stable")]

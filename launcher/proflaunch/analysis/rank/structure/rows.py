@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from proflaunch.analysis.intervals import Cover, cover, length_within, union
+from proflaunch.analysis.intervals import IntervalSet, cover, length_within, union
 from proflaunch.analysis.rank.splitter import split
-from proflaunch.analysis.rank.step_parts import NS_PER_MS, Judged, Layer, bounds, cover_of
+from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls, Priority, bounds, cover_of
 from proflaunch.analysis.rank.structure.work import ELSEWHERE, Pieces, Work
 from proflaunch.analysis.summaries import OperatorUse, SegmentRow, Structure
 from proflaunch.traces.timeline import Interner, Ints, Mask, Memory, StepMark, Timeline, matching_names
@@ -29,8 +29,8 @@ class _Wait(NamedTuple):
     column: str
 
 
-def summarise_work(
-    work: Work, timeline: Timeline, windows: list[StepMark], judged: Judged, loading: Layer
+def summarize_work(
+    work: Work, timeline: Timeline, windows: list[StepMark], attributed: AttributedCalls, loading: Priority
 ) -> Structure:
     operators = work.operators = work.operators.rows(bounds(windows).holds(work.operators.start))
     is_fused = matching_names(timeline.texts, _FUSED_MATMUL)[operators.type]
@@ -43,7 +43,7 @@ def summarise_work(
         return {window.number: ms for window, ms in zip(windows, totals.tolist(), strict=True)}
 
     return Structure(
-        rows=_segment_rows(work, timeline, windows, judged, loading),
+        rows=_segment_rows(work, timeline, windows, attributed, loading),
         operators=_operator_table(work, timeline, np.array([window.number for window in windows])[step]),
         inferred=work.inferred,
         matmul_ms=by_step(is_matmul & ~is_fused),
@@ -52,7 +52,7 @@ def summarise_work(
 
 
 def _segment_rows(
-    work: Work, timeline: Timeline, windows: list[StepMark], judged: Judged, loading: Layer
+    work: Work, timeline: Timeline, windows: list[StepMark], attributed: AttributedCalls, loading: Priority
 ) -> list[SegmentRow]:
     """In the order in which they begin."""
     steps = bounds(windows)
@@ -60,8 +60,8 @@ def _segment_rows(
         work.keys.append(ELSEWHERE)
     pieces = work.pieces.rows(np.argsort(work.pieces.start, kind="stable"))
     runs = _runs(pieces, steps.index_of(pieces.start))
-    compute, extents, waits = _covers_by_row(pieces), _covers_by_row(runs), _waits_by_row(work, pieces, judged)
-    layers: list[Mapping[Any, Cover]] = [compute, waits] if len(timeline.device) else [waits, loading, compute]
+    compute, extents, waits = _covers_by_row(pieces), _covers_by_row(runs), _waits_by_row(work, pieces, attributed)
+    layers: list[Mapping[Any, IntervalSet]] = [compute, waits] if len(timeline.device) else [waits, loading, compute]
     ms = {label: (ns / NS_PER_MS).tolist() for label, ns in split(*steps, layers)[0].items()}
     waits_of_row = defaultdict(list)
     for wait, spans in waits.items():
@@ -92,19 +92,19 @@ def _segment_rows(
     return [entry for _, entry in sorted(rows, key=itemgetter(0))]
 
 
-def _covers_by_row(pieces: Pieces) -> dict[int, Cover]:
+def _covers_by_row(pieces: Pieces) -> dict[int, IntervalSet]:
     order = np.argsort(pieces.row, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(pieces.row[order])) + 1) if len(order) else []
     return {int(pieces.row[group[0]]): cover(pieces.start[group], pieces.end[group]) for group in groups}
 
 
-def _waits_by_row(work: Work, pieces: Pieces, judged: Judged) -> dict[_Wait, Cover]:
+def _waits_by_row(work: Work, pieces: Pieces, attributed: AttributedCalls) -> dict[_Wait, IntervalSet]:
     """A wait within the model goes to the row that was computing when its collective began."""
-    before = np.searchsorted(pieces.start, [call.time for call, _ in judged], side="right") - 1
+    before = np.searchsorted(pieces.start, [call.time for call, _ in attributed], side="right") - 1
     elsewhere = work.keys.index(ELSEWHERE)
     spans: dict[_Wait, list[tuple[int, int]]] = defaultdict(list)
-    for (call, verdict), row in zip(judged, np.r_[pieces.row, elsewhere][before].tolist(), strict=True):
-        spans[_Wait(elsewhere if verdict.column in _BETWEEN_SEGMENTS else row, verdict.column)] += call.spans
+    for (call, attribution), row in zip(attributed, np.r_[pieces.row, elsewhere][before].tolist(), strict=True):
+        spans[_Wait(elsewhere if attribution.column in _BETWEEN_SEGMENTS else row, attribution.column)] += call.spans
     return {label: cover_of(each) for label, each in spans.items()}
 
 
@@ -118,7 +118,7 @@ def _runs(pieces: Pieces, step: Ints) -> Pieces:
     return runs
 
 
-def _memory_by_row(runs: Pieces, steps: Cover, memory: Memory | None) -> dict[tuple[int, int], tuple[float, ...]]:
+def _memory_by_row(runs: Pieces, steps: IntervalSet, memory: Memory | None) -> dict[tuple[int, int], tuple[float, ...]]:
     """A run owns the allocator from its first operator to the next run's."""
     if not memory or not len(memory.time) or not len(runs.host_time):
         return {}

@@ -3,10 +3,10 @@
 from proflaunch.analysis.intervals import union
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.passes import Passes, kernel_passes
-from proflaunch.analysis.rank.step_parts import Judged, Layer, bounds, communication_layer
+from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, bounds, communication_layer
 from proflaunch.analysis.rank.structure.marked import map_segments
 from proflaunch.analysis.rank.structure.placing import infer_work, place_host_work, place_kernels
-from proflaunch.analysis.rank.structure.rows import summarise_work
+from proflaunch.analysis.rank.structure.rows import summarize_work
 from proflaunch.analysis.rank.structure.work import LAYER
 from proflaunch.analysis.summaries import RankLayout, Structure
 from proflaunch.traces.timeline import StepMark, Timeline
@@ -18,26 +18,26 @@ def find_structure(
     host: Host,
     passes: Passes,
     windows: list[StepMark],
-    judged: Judged,
-    compute: Layer,
-    loading: Layer,
+    attributed: AttributedCalls,
+    compute: Priority,
+    loading: Priority,
     layout: RankLayout,
 ) -> Structure:
     timeline = host.timeline
-    is_pipeline = any(verdict.column == "pp_wait" for _, verdict in judged)
+    is_pipeline = any(attribution.column == "pp_wait" for _, attribution in attributed)
     segments = map_segments(host, passes, is_pipeline)
     work = None
     if len(segments.places) == 1 and len(timeline.device.type):
         is_last_stage = (
             layout.stage is None or layout.stage == (layout.inferred | layout.stated).get("PP", layout.stage + 1) - 1
         )
-        work = infer_work(timeline, bounds(windows), judged, is_last_stage)
+        work = infer_work(timeline, bounds(windows), attributed, is_last_stage)
     if work is None and len(timeline.device):
         work = place_kernels(host, segments, *kernel_passes(host, passes))
     elif work is None:
-        waiting = [*communication_layer(judged).values(), *loading.values()]
+        waiting = [*communication_layer(attributed).values(), *loading.values()]
         work = place_host_work(host, passes, segments, compute, union(list(compute.values())).without(union(waiting)))
-    structure = summarise_work(work, timeline, windows, judged, loading)
+    structure = summarize_work(work, timeline, windows, attributed, loading)
     _add_memory(structure, timeline)
     if not any(row.segment.startswith(LAYER) for row in structure.rows):
         structure.missing["layers"] = _why_no_layers(timeline)
