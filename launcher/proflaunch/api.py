@@ -9,10 +9,11 @@ from typing import Any
 from proflaunch.analysis.options import Options, checked_dims
 from proflaunch.analysis.summaries import Finding, JobSummary
 from proflaunch.config.validate import check_ranges
-from proflaunch.errors import Notice, ProflaunchError, UsageError
+from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.flows.analyze.outputs import check_results_folder, save_results
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.analyze.rules_file import with_rules_file
+from proflaunch.notices import Notice
 from proflaunch.reports.nd_csv import detail_csv
 from proflaunch.reports.structure_csv import structure_files
 from proflaunch.reports.summary_json import summary_content

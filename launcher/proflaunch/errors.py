@@ -1,7 +1,6 @@
-"""Expected failures, which reach the user as one message, and warnings."""
+"""Expected failures, which reach the user as one message."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
 
 STRICT_STATUS = 3  # the result is missing or partial, and the user asked to be told by the status
@@ -30,19 +29,6 @@ class CutOffError(TraceError):
 
 class NotATraceError(TraceError):
     """Some other file. Found in a folder, it is passed over."""
-
-
-@dataclass(frozen=True)
-class Notice:
-    """A warning. Its code is stable and listed in docs/warnings.md."""
-
-    code: str
-    message: str
-    partial: bool = False  # something that was asked for is missing from the result
-
-
-def is_partial(notices: Iterable[Notice]) -> bool:
-    return any(notice.partial for notice in notices)
 
 
 def first_few(names: Sequence[str]) -> str:

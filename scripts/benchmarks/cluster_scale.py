@@ -12,8 +12,8 @@ from pathlib import Path
 from measure import PROFLAUNCH, cost_of, report
 
 from proflaunch.analysis.options import Options
-from proflaunch.flows.analyze.paths import no_progress
 from proflaunch.flows.collect.store_node import store_attempt
+from proflaunch.flows.console import no_progress
 from proflaunch.runs.nodes import RUN_FILE, Receipt, encode, load, publish, stored_folder
 from proflaunch.runs.record import RankRecord
 from proflaunch.runs.spool import SpooledRank

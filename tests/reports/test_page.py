@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from proflaunch.analysis.summaries import Finding, LayerFigures, OperatorUse, SegmentFigures, StageFigures, Structure
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.reports.html.grid import rank_grid
 from proflaunch.reports.html.page import report_html
 from proflaunch.reports.part_names import PART_NAMES

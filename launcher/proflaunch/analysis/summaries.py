@@ -7,7 +7,7 @@ from statistics import fmean
 import msgspec
 
 from proflaunch.analysis.parts import COMPUTE, PARTS
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 
 
 class CommunicationRow(msgspec.Struct):

@@ -6,9 +6,10 @@ from proflaunch.cli.console import Warner, progress_bar, show_summary
 from proflaunch.cli.options import add_shared_options, read_options
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser
-from proflaunch.errors import STRICT_STATUS, is_partial, printable
+from proflaunch.errors import STRICT_STATUS, printable
 from proflaunch.flows.analyze.outputs import check_results_folder, save_results
 from proflaunch.flows.analyze.paths import analyze_paths
+from proflaunch.notices import is_partial
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.summary_json import summary_json

@@ -9,8 +9,9 @@ from proflaunch.cli.console import Warner, progress_bar, say
 from proflaunch.cli.options import add_shared_options, read_options
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser
-from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError, is_partial
+from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError
 from proflaunch.flows.analyze.compare import compare_paths, find_runs
+from proflaunch.notices import Notice, is_partial
 from proflaunch.reports.comparison import comparison_json, comparison_text
 from proflaunch.reports.nd_csv import real_rows_csv
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
-from proflaunch.errors import Notice, printable
+from proflaunch.errors import printable
+from proflaunch.notices import Notice
 from proflaunch.storage.credentials import scrub
 
 if TYPE_CHECKING:

@@ -10,9 +10,10 @@ from proflaunch.cli.console import Warner, progress_bar, say
 from proflaunch.cli.options import add_shared_options, read_options
 from proflaunch.cli.parser import Parser
 from proflaunch.config.validate import check_ranges
-from proflaunch.errors import STRICT_STATUS, UsageError, is_partial
+from proflaunch.errors import STRICT_STATUS, UsageError
 from proflaunch.flows.analyze.outputs import save
 from proflaunch.flows.analyze.timeline import AlignedRanks, aligned_ranks
+from proflaunch.notices import is_partial
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.perfetto import opens_as_timeline, write_timeline
 from proflaunch.storage.location import Location

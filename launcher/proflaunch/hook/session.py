@@ -14,11 +14,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
-from proflaunch.errors import Notice
 from proflaunch.hook.background import SPOOL_TIMEOUT_S, Task, Worker
 from proflaunch.hook.imports import ImportWatcher
 from proflaunch.hook.reexec import follow_exec
 from proflaunch.hook.settings import read_settings
+from proflaunch.notices import Notice
 from proflaunch.runs.processes import is_alive, start_time
 from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder, to_json, write_whole
 from proflaunch.runs.spool_files import done_marker, read_rendezvous, window_folder
@@ -71,9 +71,9 @@ class RankSession:
             self.warn("hook_fault", f"{purpose} failed, and the job went on without it: {error!r}")
             return None
 
-    def warn(self, code: str, message: str, partial: bool = False) -> None:
+    def warn(self, code: str, message: str) -> None:
         """Adds a warning to the record. The launcher prints it, once for all ranks."""
-        notice = Notice(code, message, partial)
+        notice = Notice.of(code, message)
         if notice in self.record.warnings or sum(each.code == code for each in self.record.warnings) >= 10:
             return
         self.record.warnings.append(notice)

@@ -7,9 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from proflaunch.config.schema import Config, LaunchConfig
-from proflaunch.errors import Notice, UsageError
+from proflaunch.errors import UsageError
 from proflaunch.launch.children import python_command
 from proflaunch.launch.torchrun import effective
+from proflaunch.notices import Notice
 
 _PROBES = {
     "cuda": "import torch; print(torch.cuda.device_count())",
@@ -69,4 +70,4 @@ def _unused_accelerators(launch: LaunchConfig) -> list[Notice]:
     if not ranks.isdigit() or int(ranks) >= (available := visible_accelerators()):
         return []
     message = f"this run uses {ranks} of {available} accelerators. launch.nproc_per_node=auto uses them all."
-    return [Notice("accelerators_unused", message)]
+    return [Notice.of("accelerators_unused", message)]

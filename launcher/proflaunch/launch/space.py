@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from proflaunch.config.schema import OutputConfig
-from proflaunch.errors import Notice, UsageError
+from proflaunch.errors import UsageError
+from proflaunch.notices import Notice
 from proflaunch.runs.spool import spool_parent
 from proflaunch.storage.frozen import FrozenError, unless_frozen
 from proflaunch.storage.location import Location
@@ -61,7 +62,7 @@ def check_spool(output: OutputConfig) -> list[Notice]:
     advice = "Name a larger local disk with output.spool_dir"
     if free_mb < output.min_spool_mb:
         raise UsageError(f"{found}. {advice}, or lower output.min_spool_mb={output.min_spool_mb}.")
-    return [Notice("spool_low", f"{found}. {advice}.")] if free_mb < _ROOMY_MB else []
+    return [Notice.of("spool_low", f"{found}. {advice}.")] if free_mb < _ROOMY_MB else []
 
 
 def _bucket_exists(probe: Location) -> bool:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.runs.spool import Spool
 
 _POLL_INTERVAL_S = 1.0

@@ -3,7 +3,7 @@
 import msgspec
 
 from proflaunch.analysis.job.comparison import Change, ComparedRun, Measure
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES
 from proflaunch.runs.manifest import FORMAT

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from proflaunch.analysis.parts import PARTS, WAITS
 from proflaunch.analysis.summaries import JobSummary, Step
-from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.errors import ProflaunchError
+from proflaunch.notices import Notice
 from proflaunch.reports.csv_text import to_csv
 from proflaunch.reports.nd_rows import Row, fit_rows, recompute_cell, step_trainer_cell
 

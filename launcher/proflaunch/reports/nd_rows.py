@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from proflaunch.analysis.summaries import JobSummary
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 
 _ROWS_THAT_INFORM = 3
 # Recomputation as a share of the forward pass. Between the two, either mode could have given it.
@@ -28,7 +28,7 @@ def fit_rows(rows: list[Row], warnings: list[Notice]) -> tuple[list[Row], list[s
     kept = []
     for row in rows:
         if problem := _why_not(row, varied):
-            warnings.append(Notice("nd_row_left_out", f"{row.name} has no row: {problem}.", partial=True))
+            warnings.append(Notice.of("nd_row_left_out", f"{row.name} has no row: {problem}."))
         else:
             kept.append(row)
     columns = []
@@ -39,7 +39,7 @@ def fit_rows(rows: list[Row], warnings: list[Notice]) -> tuple[list[Row], list[s
                 f"{name} is not known for {', '.join(lacking)}, so it has no column and ND will take its yaml's "
                 f"value for every row. The other runs have {name}={known}. Give it with --dims."
             )
-            warnings.append(Notice("nd_column_left_out", message))
+            warnings.append(Notice.of("nd_column_left_out", message))
         else:
             columns.append(name)
     warnings += _doubts(kept, columns)
@@ -49,7 +49,9 @@ def fit_rows(rows: list[Row], warnings: list[Notice]) -> tuple[list[Row], list[s
 def step_trainer_cell(row: Row, warnings: list[Notice]) -> str:
     if row.job.unprofiled_step_ms:
         return f"{row.job.unprofiled_step_ms:.3f}"
-    warnings.append(Notice("nd_cell_blank", f"{row.name} timed no step without the profiler: step_trainer is blank."))
+    warnings.append(
+        Notice.of("nd_cell_blank", f"{row.name} timed no step without the profiler: step_trainer is blank.")
+    )
     return ""
 
 
@@ -58,12 +60,12 @@ def recompute_cell(row: Row, warnings: list[Notice]) -> str:
     if share == 0:
         return "off"
     if share is None:
-        warnings.append(Notice("nd_cell_blank", f"{row.name} does not show its passes: recompute is blank."))
+        warnings.append(Notice.of("nd_cell_blank", f"{row.name} does not show its passes: recompute is blank."))
         return ""
     mode = "full" if share >= _FULL_FROM else "selective" if share <= _SELECTIVE_UP_TO else ""
     outcome = f"is inferred to be {mode}" if mode else "could be selective or full, and is blank"
     message = f"{row.name} repeats {share:.0%} of its forward time, so recompute {outcome}. Check the cell."
-    warnings.append(Notice("nd_recompute_inferred" if mode else "nd_cell_blank", message))
+    warnings.append(Notice.of("nd_recompute_inferred" if mode else "nd_cell_blank", message))
     return mode
 
 
@@ -95,7 +97,7 @@ def _doubts(rows: list[Row], columns: list[str]) -> Iterator[Notice]:
         by_layout[row.job.mean["comp_rec"] > 0, tuple(map(row.degree, columns))].append(row.name)
     for names in by_layout.values():
         if len(names) > 1:
-            yield Notice("nd_same_layout", f"{', '.join(names)} have one layout, so ND will estimate them alike.")
+            yield Notice.of("nd_same_layout", f"{', '.join(names)} have one layout, so ND will estimate them alike.")
     if 0 < len(rows) < _ROWS_THAT_INFORM:
         message = f"ND's correlation needs {_ROWS_THAT_INFORM} layouts to say anything, and the file has {len(rows)}."
-        yield Notice("nd_few_rows", message)
+        yield Notice.of("nd_few_rows", message)

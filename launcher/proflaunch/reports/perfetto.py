@@ -8,7 +8,7 @@ import msgspec
 from proflaunch.analysis.intervals import IntervalSet
 from proflaunch.analysis.job.clocks import Alignment
 from proflaunch.analysis.rank.summary import RankAnalysis
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.reports.tracks import Slice, Track, rank_tracks
 from proflaunch.traces.timeline import Timeline
 

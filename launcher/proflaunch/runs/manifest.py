@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 
 FORMAT = 1
 MANIFEST_FILE = "manifest.json"

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.errors import ProflaunchError
+from proflaunch.notices import Notice
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.manifest import FORMAT, StoredFile
 from proflaunch.runs.record import RankRecord, rank_folder

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 
 RECORD_FILE = "record.json"
 PIPELINE_LABEL = "(?i:mesh_(pp|pipe|pipeline|pipeline_parallel))|PIPELINE_MODEL_PARALLEL_GROUP"  # a whole one

@@ -3,7 +3,8 @@
 import shlex
 from dataclasses import dataclass
 
-from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.errors import ProflaunchError
+from proflaunch.notices import Notice
 from proflaunch.runs.manifest import Manifest
 from proflaunch.runs.nodes import RUN_FILE, collect_command
 from proflaunch.runs.spool_files import window_folder, window_numbers
@@ -40,13 +41,11 @@ def stored_windows(run: Location) -> list[StoredWindow]:
 def latest_with_results(windows: list[StoredWindow]) -> tuple[StoredWindow | None, list[Notice]]:
     latest = next((window for window in reversed(windows) if not window.lack), None)
     warnings = [
-        Notice("window_incomplete", f"{window.folder.name} {window.lack}", partial=True)
-        for window in windows
-        if window.lack
+        Notice.of("window_incomplete", f"{window.folder.name} {window.lack}") for window in windows if window.lack
     ]
     if latest and len(windows) > 1:
         message = f"these are the results of {latest.folder.name}, of {len(windows)} triggered."
-        warnings.insert(0, Notice("latest_window", message))
+        warnings.insert(0, Notice.of("latest_window", message))
     return latest, warnings
 
 

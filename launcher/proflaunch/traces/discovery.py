@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from proflaunch.errors import Notice, ProflaunchError, TraceError, first_few
+from proflaunch.errors import ProflaunchError, TraceError, first_few
+from proflaunch.notices import Notice
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
@@ -136,7 +137,7 @@ def _add_cluster_table(inputs: Inputs, file: Location) -> None:
         with file.open() as opened:
             inputs.sources += [TraceSource(file, 0, rank=rank) for rank in read_cluster_totals(opened)]
     except (TraceError, OSError) as error:
-        inputs.warnings.append(Notice("unreadable", f"{file}: {error}.", partial=True))
+        inputs.warnings.append(Notice.of("unreadable", f"{file}: {error}."))
 
 
 def _add_rank(inputs: Inputs, folder: Location, record_name: str, files: dict[str, int]) -> None:
@@ -155,7 +156,7 @@ def _read_record(inputs: Inputs, file: Location) -> RankRecord | None:
     try:
         return read_record(file)
     except ProflaunchError as error:
-        inputs.warnings.append(Notice("unreadable", f"{error} Its rank is left out.", partial=True))
+        inputs.warnings.append(Notice.of("unreadable", f"{error} Its rank is left out."))
         return None
 
 
@@ -163,7 +164,7 @@ def _add_manifest(inputs: Inputs, run: Location, manifest: Manifest | None) -> N
     inputs.is_run, inputs.manifest = True, manifest
     if inputs.manifest is None:
         message = f"{run} has no {MANIFEST_FILE}: it is still being written, or was copied in part."
-        inputs.warnings.append(Notice("run_incomplete", message, partial=True))
+        inputs.warnings.append(Notice.of("run_incomplete", message))
         return
     inputs.warnings += inputs.manifest.warnings
     present = run.files()
@@ -171,4 +172,4 @@ def _add_manifest(inputs: Inputs, run: Location, manifest: Manifest | None) -> N
     stored = {name: file for name, file in inputs.manifest.files.items() if name not in unpacked}
     if differing := [name for name, file in stored.items() if present.get(name) != file.size]:
         message = f"{run} is not as it was stored. Missing or changed: {first_few(differing)}."
-        inputs.warnings.append(Notice("run_incomplete", message, partial=True))
+        inputs.warnings.append(Notice.of("run_incomplete", message))

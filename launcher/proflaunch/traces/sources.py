@@ -11,8 +11,9 @@ import numpy as np
 from isal import igzip, isal_zlib
 
 from proflaunch import limits
-from proflaunch.errors import CutOffError, Notice, TraceError
+from proflaunch.errors import CutOffError, TraceError
 from proflaunch.limits import TOO_DEEP, check_trace_size
+from proflaunch.notices import Notice
 from proflaunch.runs import marks
 from proflaunch.runs.record import Capture, RankRecord
 from proflaunch.storage.location import Location
@@ -99,7 +100,7 @@ def _notice_ascend_host(timeline: Timeline) -> None:
         message = (
             "this is an Ascend trace, of which only the host is read. Name the folder with its kernel_details.csv."
         )
-        timeline.warnings.append(Notice("ascend_trace_alone", message, partial=True))
+        timeline.warnings.append(Notice.of("ascend_trace_alone", message))
 
 
 def _read_file(location: Location, on_progress: OnProgress, detailed: bool) -> Timeline:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.runs.record import Group, RankRecord
 
 Ints = NDArray[np.integer[Any]]

@@ -7,9 +7,10 @@ import pytest
 
 from proflaunch.analysis.options import Options
 from proflaunch.cli.main import main
-from proflaunch.flows.analyze.paths import analyze_paths, no_progress
+from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.collect.deliver import deliver, merge_if_ours
 from proflaunch.flows.collect.upload import claim_run_folder
+from proflaunch.flows.console import no_progress
 
 from support.nodes import add_rank, checked_manifest, made_up_spool, read_folder
 

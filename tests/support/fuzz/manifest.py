@@ -5,8 +5,9 @@ from importlib.metadata import version
 from unittest.mock import patch
 
 from proflaunch.analysis.options import Options
-from proflaunch.flows.analyze.paths import _from_summaries, no_progress
+from proflaunch.flows.analyze.paths import _from_summaries
 from proflaunch.flows.collect.recover import recover
+from proflaunch.flows.console import no_progress
 from proflaunch.runs.spool import Spool
 from proflaunch.storage.location import Location
 

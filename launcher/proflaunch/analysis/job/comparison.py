@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import stdev
 
 from proflaunch.analysis.summaries import JobSummary, mean_parts
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 
 # Student's t for 95%, two-sided, by degrees of freedom.
 _T = {1: 12.71, 1.5: 6.02, 2: 4.30, 2.5: 3.57, 3: 3.18, 3.5: 2.94, 4: 2.78, 6: 2.45, 10: 2.23, 20: 2.09, 60: 2.0}
@@ -65,7 +65,7 @@ def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun
                 f"{run.name} is {change.ms:.1f} ms slower, which is over the limit, but steps vary so much that up to "
                 f"{change.noise_ms:.1f} ms could be noise. Profile more steps, with profile.active."
             )
-            warnings.append(Notice("limit_undecided", message, partial=True))
+            warnings.append(Notice.of("limit_undecided", message))
         else:
             too_slow.append(run)
     return too_slow, warnings
@@ -74,9 +74,9 @@ def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun
 def comparison_warnings(runs: list[ComparedRun]) -> Iterator[Notice]:
     if len(runs) > 1 and (single := [run.name for run in runs if run.measures["time"].steps == 1]):
         message = f"with one step ({', '.join(single)}) there is no spread, so noise cannot be told from a change."
-        yield Notice("spread_unknown", message)
+        yield Notice.of("spread_unknown", message)
     if len({run.job.clock for run in runs}) > 1:
-        yield Notice(
+        yield Notice.of(
             "clocks_differ", "some runs use the host's clock and some a device's, so their parts differ in kind."
         )
     yield from batch_warnings({run.name: run.job for run in runs})
@@ -89,7 +89,7 @@ def batch_warnings(jobs: dict[str, JobSummary]) -> Iterator[Notice]:
     }
     if len(set(batches.values())) > 1:
         listing = ", ".join(f"{samples} in {name}" for name, samples in batches.items())
-        yield Notice("batch_differs", f"the steps hold different numbers of samples (DP x MB x MBS): {listing}.")
+        yield Notice.of("batch_differs", f"the steps hold different numbers of samples (DP x MB x MBS): {listing}.")
 
 
 def _measure(job: JobSummary) -> dict[str, Measure]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.dimension_names import DIMENSIONS, WORLD_FACTORS, fits, ranks_needed
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 
 _DEGREES = ("MP", "PP", "CP", "EP", "OP")
 
@@ -41,7 +41,7 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
     layout.inferred &= set(layout.dims)
     _warn(layout, dims, world_size, exactly)
     layout.warnings += [
-        Notice("dims_mismatch", f"{name}={value} was given, but the traces show {name}={stated[name]}.")
+        Notice.of("dims_mismatch", f"{name}={value} was given, but the traces show {name}={stated[name]}.")
         for name, value in given.items()
         if stated.get(name, value) != value
     ]
@@ -91,12 +91,12 @@ def _warn(layout: JobLayout, dims: dict[str, int], world_size: int | None, exact
             f"{', '.join(missing)} could not be found, so ND will take its yaml's values. "
             f"Give them as dims.{missing[0]}=N at launch, or with analyze --dims."
         )
-        layout.warnings.append(Notice("dims_unknown", message))
+        layout.warnings.append(Notice.of("dims_unknown", message))
     shown = layout.dims
     if {"DP", "OP"} <= set(shown) and shown["DP"] * shown.get("CP", 1) % shown["OP"]:
         message = f"OP {shown['OP']} does not divide DP {shown['DP']}, as it must. Check the dimensions."
-        layout.warnings.append(Notice("dims_mismatch", message))
+        layout.warnings.append(Notice.of("dims_mismatch", message))
     if world_size and not fits(shown, world_size):
         product = " x ".join(f"{name} {shown[name]}" for name in WORLD_FACTORS if name in shown)
         message = f"{product} = {ranks_needed(shown)} does not fit the job's {world_size} ranks. Check the dimensions."
-        layout.warnings.append(Notice("dims_mismatch", message))
+        layout.warnings.append(Notice.of("dims_mismatch", message))

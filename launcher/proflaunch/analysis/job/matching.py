@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from proflaunch.analysis.summaries import AxisTransfer, Exchanges, JobSummary
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 
 
 @dataclass
@@ -58,7 +58,7 @@ def match_exchanges(job: JobSummary) -> Matched:
             f"in {never} of the groups the ranks' collectives differ in every step, so waiting and transfer are not "
             "told apart there. If these traces come from different runs, analyse each alone."
         )
-        matched.warnings.append(Notice("collectives_unmatched", message))
+        matched.warnings.append(Notice.of("collectives_unmatched", message))
     return matched
 
 

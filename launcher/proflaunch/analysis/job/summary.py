@@ -12,7 +12,8 @@ from proflaunch.analysis.job.stages import stage_figures
 from proflaunch.analysis.job.warnings import job_warnings
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import CommunicationRow, JobSummary, RankSummary, Step, mean_parts
-from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.errors import ProflaunchError
+from proflaunch.notices import Notice
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
 
 
@@ -79,7 +80,7 @@ def _choose_steps(ranks: Sequence[RankSummary], wanted: str | None) -> set[int]:
 def _unrecorded_steps(wanted: str | None, chosen: set[int]) -> Iterable[Notice]:
     if wanted and any(len(each) > sum(number in each for number in chosen) for each in parse_ranges(wanted)):
         message = f"steps {wanted} were asked for, but only {format_ranges(chosen)} of them were recorded and averaged."
-        yield Notice("steps_unrecorded", message)
+        yield Notice.of("steps_unrecorded", message)
 
 
 def _mean_idle_causes(steps: Sequence[Step]) -> dict[str, float]:

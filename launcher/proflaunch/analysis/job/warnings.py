@@ -6,7 +6,8 @@ from statistics import fmean, median, median_low
 
 from proflaunch.analysis.parts import IDLE, UNCLASSIFIED
 from proflaunch.analysis.summaries import JobSummary, RankSummary
-from proflaunch.errors import Notice, first_few
+from proflaunch.errors import first_few
+from proflaunch.notices import Notice
 from proflaunch.ranges import format_ranges, name_numbers
 
 _ODD_STEP_RATIO = 1.5
@@ -18,16 +19,16 @@ def job_warnings(job: JobSummary) -> Iterable[Notice]:
     ranks, mean = job.ranks, job.mean
     yield from _stage_warnings(job)
     if len({rank.clock for rank in ranks}) > 1:
-        yield Notice("mixed_clocks", "only some ranks have device records, so the mean mixes two clocks.")
+        yield Notice.of("mixed_clocks", "only some ranks have device records, so the mean mixes two clocks.")
     if mean[UNCLASSIFIED] > _NOTABLE_UNCLASSIFIED_SHARE * mean["time"]:
-        yield Notice(
+        yield Notice.of(
             "unclassified",
             f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication of no known axis, "
             "which ND will see as idle. Name its group or call site in a rules file, or give the parallel degrees.",
         )
     if not job.common_steps():
         message = "the ranks have no step in common, so they cannot be compared, and there are no findings."
-        yield Notice("no_common_step", f"{message} If these traces come from different runs, analyse each alone.")
+        yield Notice.of("no_common_step", f"{message} If these traces come from different runs, analyse each alone.")
     yield from _odd_steps(job)
 
 
@@ -42,7 +43,7 @@ def _odd_steps(job: JobSummary) -> Iterable[Notice]:
     }
     if odd and len(odd) < len(step_times):
         times = first_few([f"{step_times[number]:.1f} ms" for number in sorted(odd)])
-        yield Notice(
+        yield Notice.of(
             "odd_step",
             f"{name_numbers('step', odd)} took {times} against a typical "
             f"{typical:.1f} ms, as an evaluation, a checkpoint save or a skipped update would."
@@ -64,8 +65,8 @@ def _stage_warnings(job: JobSummary) -> Iterable[Notice]:
     ranks_per_stage = Counter(job.stages.values())
     advice = "so the mean does not stand for the whole pipeline. Profile with profile.ranks=per_stage or all."
     if missing := set(range(stages)) - set(ranks_per_stage) if ranks_per_stage else None:
-        yield Notice("stage_missing", f"no profiled rank is in pipeline {name_numbers('stage', missing)}, {advice}")
+        yield Notice.of("stage_missing", f"no profiled rank is in pipeline {name_numbers('stage', missing)}, {advice}")
     elif rank_count < stages:
-        yield Notice("stage_missing", f"{rank_count} ranks cannot cover {stages} pipeline stages, {advice}")
+        yield Notice.of("stage_missing", f"{rank_count} ranks cannot cover {stages} pipeline stages, {advice}")
     elif len(set(ranks_per_stage.values())) > 1:
-        yield Notice("stages_uneven", f"some pipeline stages have more profiled ranks than others, {advice}")
+        yield Notice.of("stages_uneven", f"some pipeline stages have more profiled ranks than others, {advice}")

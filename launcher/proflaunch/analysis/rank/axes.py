@@ -10,12 +10,12 @@ from proflaunch.analysis.parts import UNCLASSIFIED, Pass
 from proflaunch.analysis.rank.calls import Call
 from proflaunch.analysis.rank.usage import Usage, axis_by_kind, degrees_are_complete, purpose_by_usage, sole_owner
 from proflaunch.analysis.rules import ANY_OTHER, PURPOSES, SITE_RULES, SiteRule, group_names
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.runs.record import Group
 from proflaunch.traces.timeline import Timeline
 
 INFERRED, CALL_SITE = "inferred", "call site"
-_BY_KIND = Notice(
+_BY_KIND = Notice.of(
     "ascend_axes_by_kind",
     "the capture has no table of groups, so axes are inferred from each collective's kind and --dims (a degree "
     "not given counts as 1), and a tensor-parallel all-reduce would count as dp_wait. A run through proflaunch "

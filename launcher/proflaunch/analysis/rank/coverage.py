@@ -8,7 +8,7 @@ from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.step_parts import AttributedCalls, bounds
 from proflaunch.analysis.rules import DDP_REDUCER, SHARDING
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.traces.timeline import KERNEL_LAUNCH, DeviceKind, StepMark, Timeline, matching_names
 
 _DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
@@ -16,23 +16,20 @@ _MUST_BE_AWAITED = ("all_reduce", "all_to_all", "recv", *SHARDING)
 _COLLECTIVE_CALL = "^(nccl:|record_param_comms)"
 _TORCHS_KERNEL = re.compile("at::native")
 _NOTABLE_SHARE = 0.02
-_HOST_ONLY = Notice(
+_HOST_ONLY = Notice.of(
     "host_only_trace",
     "the job runs on an accelerator, but the trace has no kernels, so it shows neither "
     "the waits nor the device's compute and idle time. Record device activity too.",
-    partial=True,
 )
-_NO_STACKS = Notice(
+_NO_STACKS = Notice.of(
     "waits_invisible",
     "on gloo a wait leaves no event unless stacks are on, so waiting counts as idle here. "
     "Record with with_stack=True, or run the job through proflaunch.",
-    partial=True,
 )
-_NO_COLLECTIVE_KERNELS = Notice(
+_NO_COLLECTIVE_KERNELS = Notice.of(
     "waits_invisible",
     "the host issued collectives, but no kernel is of a communication library that we know, as with gloo. "
     "So waiting counts as idle or compute here.",
-    partial=True,
 )
 
 
@@ -57,10 +54,10 @@ def device_coverage_warnings(host: Host, attributed: AttributedCalls, windows: l
         return
     if on_gloo > _NOTABLE_SHARE:
         message = f"for {on_gloo:.0%} of the step the device stood still during collectives on gloo. That is idle here."
-        yield Notice("wait_unseen", message)
+        yield Notice.of("wait_unseen", message)
     if unknown > _NOTABLE_SHARE:
         message = f"for {unknown:.0%} of the step collectives ran kernels that we do not know. That is compute here."
-        yield Notice("wait_unseen", message)
+        yield Notice.of("wait_unseen", message)
 
 
 def _libraries_used(timeline: Timeline) -> set[str]:
@@ -95,7 +92,7 @@ def notice_unseen_waits(timeline: Timeline, attributed: AttributedCalls, windows
             f"no wait was seen for some {' and '.join(sorted(kinds))} calls. If the script polls is_completed() "
             "or waits on another thread, that time counts as idle."
         )
-        timeline.warnings.append(Notice("wait_unseen", message))
+        timeline.warnings.append(Notice.of("wait_unseen", message))
 
 
 def notice_unused_rules(timeline: Timeline, options: Options, attributed: AttributedCalls) -> None:
@@ -104,4 +101,4 @@ def notice_unused_rules(timeline: Timeline, options: Options, attributed: Attrib
     unused = [name for name in options.groups if not {name, f"mesh_{name}"} & known]
     unused += [rule.label for rule in options.site_rules if rule.label not in labels]
     if unused:
-        timeline.warnings.append(Notice("rule_unused", f"these rules matched nothing: {', '.join(unused)}."))
+        timeline.warnings.append(Notice.of("rule_unused", f"these rules matched nothing: {', '.join(unused)}."))

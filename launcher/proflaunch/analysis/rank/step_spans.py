@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from proflaunch.analysis.intervals import cover
-from proflaunch.errors import NotATraceError, Notice
+from proflaunch.errors import NotATraceError
+from proflaunch.notices import Notice
 from proflaunch.traces.timeline import WHOLE_TRACE, HostSpans, SpanKind, StepMark, Timeline
 
 _STUB_SHARE = 0.02  # of the step before it
@@ -56,7 +57,7 @@ def _whole_trace(timeline: Timeline, start: int, end: int) -> StepMark:
         "the trace has no ProfilerStep marks, so all of it is reported as one step. "
         "To get them, give the profiler a schedule and call its step()."
     )
-    timeline.warnings.append(Notice("no_step_marks", message))
+    timeline.warnings.append(Notice.of("no_step_marks", message))
     return StepMark(0, WHOLE_TRACE, start, end)
 
 
@@ -64,5 +65,5 @@ def _without_stub(timeline: Timeline, windows: list[StepMark], last_is_empty: bo
     """Stopping the profiler right after its step() leaves a last step with nothing in it."""
     if len(windows) < 2 or not last_is_empty or timeline.record:
         return windows
-    timeline.warnings.append(Notice("stub_step", f"{windows[-1].label} did no work, and is left out."))
+    timeline.warnings.append(Notice.of("stub_step", f"{windows[-1].label} did no work, and is left out."))
     return windows[:-1]

@@ -26,7 +26,7 @@ from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, commu
 from proflaunch.analysis.rank.step_spans import device_windows, host_windows
 from proflaunch.analysis.rank.structure.summary import find_structure
 from proflaunch.analysis.summaries import RankSummary, Step
-from proflaunch.errors import is_partial
+from proflaunch.notices import is_partial
 from proflaunch.runs.record import RankRecord
 from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark, Timeline
 

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from proflaunch.analysis.job.comparison import ComparedRun, compare_jobs, comparison_warnings
 from proflaunch.analysis.options import Options
-from proflaunch.errors import Notice, ProflaunchError, printable
-from proflaunch.flows.analyze.paths import ProgressBar, analyze_paths, no_progress
+from proflaunch.errors import ProflaunchError, printable
+from proflaunch.flows.analyze.paths import analyze_paths
+from proflaunch.flows.console import ProgressBar, no_progress
+from proflaunch.notices import Notice
 from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.stored_windows import is_on_demand, stored_windows
 from proflaunch.storage.location import Location
@@ -37,7 +39,7 @@ def compare_paths(
         except ProflaunchError as error:
             if need_all:
                 raise ProflaunchError(f"{name} cannot be compared: {error}") from error
-            warnings.append(Notice("run_left_out", f"{name} is left out: {error}", partial=True))
+            warnings.append(Notice.of("run_left_out", f"{name} is left out: {error}"))
             continue
         names.append(name)
         jobs.append(job)

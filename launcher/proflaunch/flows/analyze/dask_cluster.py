@@ -6,8 +6,9 @@ from importlib.metadata import version
 from importlib.util import find_spec
 
 from proflaunch.analysis.options import Options
-from proflaunch.errors import Notice, ProflaunchError, UsageError
+from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.flows.analyze.gather import Outcome, reduce_source
+from proflaunch.notices import Notice
 from proflaunch.storage.credentials import scrub
 from proflaunch.storage.retry import error_text
 from proflaunch.traces.sources import TraceSource

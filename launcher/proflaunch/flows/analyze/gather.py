@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank.summary import summarize_rank
 from proflaunch.analysis.summaries import RankSummary, Structure
-from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError
+from proflaunch.errors import NotATraceError, ProflaunchError, TraceError
+from proflaunch.notices import Notice
 from proflaunch.traces.sources import OnProgress, TraceSource, read_timeline
 from proflaunch.traces.timeline import WHOLE_TRACE
 
@@ -53,7 +54,7 @@ def _number_unranked(traces: list[Reduced]) -> list[Notice]:
     if not numbers or (len(numbers) == 1 and not first_free):
         return []
     message = f"{len(unranked)} traces do not say their rank, and were numbered from {first_free} in order of name."
-    return [Notice("rank_unknown", message)]
+    return [Notice.of("rank_unknown", message)]
 
 
 def _check_ranks_agree(firsts: list[Reduced]) -> None:
@@ -106,7 +107,7 @@ def reduce_source(source: TraceSource, options: Options, on_progress: OnProgress
     except TraceError as error:
         if isinstance(error, NotATraceError) and not source.named:
             return None
-        return Notice("unreadable", f"{source.location}: {error}.", partial=True)
+        return Notice.of("unreadable", f"{source.location}: {error}.")
     finally:
         if collecting:
             gc.enable()

@@ -1,27 +1,21 @@
 """From paths to a job summary."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary
-from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.errors import ProflaunchError
 from proflaunch.flows.analyze.stored_options import over_stored
 from proflaunch.flows.analyze.stored_summaries import read_summaries
 from proflaunch.flows.analyze.summarize import summarize_sources
+from proflaunch.flows.console import ProgressBar, no_progress
+from proflaunch.notices import Notice
 from proflaunch.runs.manifest import CONFIG_FILE
 from proflaunch.runs.nodes import RUN_FILE, collect_command
 from proflaunch.runs.validation import read_manifest
 from proflaunch.storage.location import Location
 from proflaunch.traces.discovery import discover
-
-ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-"""Given a title and a total, gives a function to call with the amount done."""
-
-
-def no_progress(_title: str, _total: int) -> AbstractContextManager[Callable[[int], None]]:
-    return nullcontext(lambda _done: None)
 
 
 def analyze_paths(
@@ -37,7 +31,7 @@ def analyze_paths(
     inputs = discover(paths)
     if folder and not inputs.is_run and (folder / RUN_FILE).exists() and (folder / CONFIG_FILE).exists():
         message = f"no rank of {folder} has been stored in full. If the job has ended, run: {collect_command(folder)}"
-        inputs.warnings.append(Notice("run_incomplete", message, partial=True))
+        inputs.warnings.append(Notice.of("run_incomplete", message))
     options = over_stored(given, inputs.manifest)
     with progress("Reading traces", sum(source.size for source in inputs.sources)) as show:
         ranks, warnings = summarize_sources(inputs.sources, options, show, dask_address)

@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankSummary
-from proflaunch.errors import Notice, ProflaunchError
+from proflaunch.errors import ProflaunchError
 from proflaunch.flows.analyze.gather import Outcome, gather, reduce_source
+from proflaunch.notices import Notice
 from proflaunch.storage.frozen import WatchedThread
 from proflaunch.traces.sources import TraceSource
 

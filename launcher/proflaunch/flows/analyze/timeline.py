@@ -9,10 +9,11 @@ from proflaunch.analysis.job.summary import merge_warnings
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank.step_parts import cover_of
 from proflaunch.analysis.rank.summary import analyze_rank
-from proflaunch.errors import NotATraceError, Notice, ProflaunchError, TraceError, UsageError
+from proflaunch.errors import NotATraceError, ProflaunchError, TraceError, UsageError
 from proflaunch.flows.analyze.gather import Reduced, gather
-from proflaunch.flows.analyze.paths import ProgressBar, no_progress
 from proflaunch.flows.analyze.stored_options import over_stored
+from proflaunch.flows.console import ProgressBar, no_progress
+from proflaunch.notices import Notice
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
 from proflaunch.reports.perfetto import RankTrace
 from proflaunch.traces.discovery import Inputs
@@ -37,7 +38,7 @@ def aligned_ranks(
     warnings = inputs.warnings + reader.warnings
     if made_up := [rank for rank, its in cycles.items() if any(each.timeline.apportioned for each in its)]:
         message = f"only totals were recorded for {name_numbers('rank', made_up)}, with no times to draw."
-        warnings.append(Notice("no_timeline", f"{message} Supply kernel_details.csv.", partial=True))
+        warnings.append(Notice.of("no_timeline", f"{message} Supply kernel_details.csv."))
     cycles = {rank: its for rank, its in cycles.items() if rank not in made_up}
     if not cycles:
         raise ProflaunchError(
@@ -76,7 +77,7 @@ class _Reader:
         if absent := self._absent():
             others = self._seen | {source.record.rank for source in sources if source.record}
             choices = f" The input has {name_numbers('rank', others)}." if others else ""
-            self.warnings.append(Notice("ranks_absent", f"--ranks {absent}: no trace was read.{choices}", partial=True))
+            self.warnings.append(Notice.of("ranks_absent", f"--ranks {absent}: no trace was read.{choices}"))
         return cycles
 
     def _read_all(self, sources: list[TraceSource]) -> None:
@@ -92,7 +93,7 @@ class _Reader:
                     self._read_one(source, count)
                 except TraceError as error:
                     if source.named or not isinstance(error, NotATraceError):
-                        self.warnings.append(Notice("unreadable", f"{source.location}: {error}.", partial=True))
+                        self.warnings.append(Notice.of("unreadable", f"{source.location}: {error}."))
 
     def _read_one(self, source: TraceSource, on_progress: Callable[[int], None]) -> None:
         timeline = read_timeline(source, on_progress)
@@ -140,7 +141,7 @@ def _only_steps(cycles: dict[int, list[RankTrace]], steps: str) -> dict[int, lis
 def _unaligned(alignments: dict[int, Alignment]) -> Iterator[Notice]:
     first = min(alignments)
     if apart := [rank for rank, alignment in alignments.items() if alignment.anchor != first]:
-        yield Notice(
+        yield Notice.of(
             "clocks_not_aligned",
             f"no matched collective ties {name_numbers('rank', apart)} to rank {first}, so their machines' wall clocks "
             "are taken as they are, and may be milliseconds apart. Add a rank that shares a group with both.",

@@ -12,8 +12,10 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from proflaunch.errors import Notice, printable
-from proflaunch.flows.analyze.paths import ProgressBar
+from proflaunch.accelerators import is_parsed_afterwards
+from proflaunch.errors import printable
+from proflaunch.flows.console import ProgressBar
+from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
 from proflaunch.runs.ascend import (
     ANALYSIS_DATABASE,
@@ -42,7 +44,7 @@ def parse_ascend_captures(ranks: Sequence[SpooledRank], progress: ProgressBar) -
         rank.folder / capture.path: rank.record.rank
         for rank in ranks
         for capture in rank.record.captures
-        if rank.record.device == "npu" and capture.path and _needs_parsing(rank.folder / capture.path)
+        if is_parsed_afterwards(rank.record.device) and capture.path and _needs_parsing(rank.folder / capture.path)
     }
     if not captures:
         return []
@@ -51,7 +53,7 @@ def parse_ascend_captures(ranks: Sequence[SpooledRank], progress: ProgressBar) -
         failed.setdefault(cause, set()).add(captures[capture])
     advice = "The raw data is kept. With CANN's set_env.sh sourced, `proflaunch collect` on the run parses it again."
     return [
-        Notice("ascend_parse_failed", f"{name_numbers('rank', numbers)}: parsing failed: {cause}. {advice}", True)
+        Notice.of("ascend_parse_failed", f"{name_numbers('rank', numbers)}: parsing failed: {cause}. {advice}")
         for cause, numbers in failed.items()
     ]
 

@@ -8,10 +8,10 @@ from itertools import groupby
 import msgspec
 
 from proflaunch.analysis.options import Options
-from proflaunch.errors import Notice, is_partial
-from proflaunch.flows.analyze.paths import ProgressBar
 from proflaunch.flows.collect.merge import Merged, merge
 from proflaunch.flows.collect.store_node import store_attempt, versions
+from proflaunch.flows.console import ProgressBar
+from proflaunch.notices import Notice, is_partial
 from proflaunch.ranges import name_numbers
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.manifest import MANIFEST_FILE

@@ -9,11 +9,12 @@ from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary, RankSummary
 from proflaunch.config.schema import ProfileConfig
-from proflaunch.errors import Notice, ProflaunchError, first_few, is_partial
+from proflaunch.errors import ProflaunchError, first_few
 from proflaunch.flows.analyze.stored_summaries import read_summaries
 from proflaunch.flows.collect.missing_data import find_missing_ranks, missing_data_warnings
 from proflaunch.flows.collect.restarts import choose_attempt, promote, restart_warnings
 from proflaunch.flows.collect.windows import window_results
+from proflaunch.notices import Notice, is_partial
 from proflaunch.reports.files import result_files
 from proflaunch.runs.ending import JobEnd, first_of_nodes
 from proflaunch.runs.manifest import CONFIG_FILE, FORMAT, MANIFEST_FILE, RANK_SUMMARY_FILE, Manifest, StoredFile
@@ -124,7 +125,7 @@ def _damage(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]
     if not differing:
         return []
     message = f"files that a node stored are missing or changed: {first_few(differing)}."
-    return [Notice("run_incomplete", message, partial=True)]
+    return [Notice.of("run_incomplete", message)]
 
 
 def _summarize(summaries: list[RankSummary], info: RunInfo, warnings: list[Notice]) -> JobSummary | None:
@@ -136,7 +137,7 @@ def _summarize(summaries: list[RankSummary], info: RunInfo, warnings: list[Notic
     except ProflaunchError as error:
         if options.steps is None:
             raise
-        missed = Notice("steps_missing", f"analysis.steps: {error} All of those were averaged.", partial=True)
+        missed = Notice.of("steps_missing", f"analysis.steps: {error} All of those were averaged.")
         return summarize_job(summaries, msgspec.structs.replace(options, steps=None), [*warnings, missed])
 
 

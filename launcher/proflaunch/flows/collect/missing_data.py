@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from proflaunch.analysis.job.summary import merge_warnings
 from proflaunch.config.schedule import describe_kept_steps, nth_cycle, overrides_that_fit
 from proflaunch.config.schema import ProfileConfig
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.ranges import in_ranges, name_numbers, parse_ranges
 from proflaunch.runs.record import RankRecord
 
@@ -18,10 +18,10 @@ def missing_data_warnings(
 ) -> list[Notice]:
     if not records:
         cause = "no rank started: no Python process came from torchrun, joined a group or stepped a torch optimizer"
-        return [_missing("no_steps", f"{cause}, so nothing was profiled.")]
+        return [Notice.of("no_steps", f"{cause}, so nothing was profiled.")]
     if all(record.selected is False for record in records):
         ranks = name_numbers("rank", (record.rank for record in records))
-        return [_missing("rank_missing", f"profile.ranks={profile.ranks} selects none of the job's {ranks}.")]
+        return [Notice.of("rank_missing", f"profile.ranks={profile.ranks} selects none of the job's {ranks}.")]
     wanted = [record for record in records if record.selected is not False]
     return merge_warnings({record.rank: list(_of_rank(record, profile, job_failed, wrap_command)) for record in wanted})
 
@@ -38,7 +38,7 @@ def find_missing_ranks(records: Sequence[RankRecord], profile: ProfileConfig, co
         f"nothing final has arrived from {name_numbers('rank', missing)}: a node is late or lost, or wrote to a disk "
         f"of its own. Copy such nodes' folders into this one, or go to the node, and run: {collect_command}"
     )
-    return [_missing("rank_missing", message)]
+    return [Notice.of("rank_missing", message)]
 
 
 def _of_rank(
@@ -48,19 +48,19 @@ def _of_rank(
     was_killed = record.exit_status is None
     if any(not each.path and (each.whole_steps or not each.stopped) for each in record.captures):
         cause = "the rank was killed before it could save" if was_killed else "it could not be saved"
-        yield _missing("trace_lost", f"a trace is lost: {cause}.")
+        yield Notice.of("trace_lost", f"a trace is lost: {cause}.")
     elif saved >= profile.active * max(1, profile.repeat) or any(n.code in _EXPLAINED for n in record.warnings):
         return
     elif profile.on_demand and record.steps:
         cause = "the job ended or restarted, or the rank could not start profiling in time"
-        yield _missing("window_incomplete", f"{saved} of the window's {profile.active} steps were kept: {cause}.")
+        yield Notice.of("window_incomplete", f"{saved} of the window's {profile.active} steps were kept: {cause}.")
     elif saved:
-        yield _missing(
+        yield Notice.of(
             "window_incomplete",
             f"{saved} whole steps were kept of {describe_kept_steps(profile)}; the job made {record.steps}.",
         )
     elif job_failed:
-        yield _missing("job_too_short", f"the job ended before it had finished any of {describe_kept_steps(profile)}.")
+        yield Notice.of("job_too_short", f"the job ended before it had finished any of {describe_kept_steps(profile)}.")
     else:
         yield _nothing_recorded(record, profile, wrap_command)
 
@@ -68,16 +68,16 @@ def _of_rank(
 def _nothing_recorded(record: RankRecord, profile: ProfileConfig, wrap_command: str | None) -> Notice:
     first = nth_cycle(profile, 0)
     if first and record.steps > first.first_kept:
-        return _missing("trace_lost", "the profiler could not be run; see the warnings above.")
+        return Notice.of("trace_lost", "the profiler could not be run; see the warnings above.")
     if record.steps:
-        return _missing(
+        return Notice.of(
             "job_too_short",
             f"the job made only {record.steps} steps, numbered from 0, and {describe_kept_steps(profile)} "
             f"were to be kept. This would fit: {overrides_that_fit(profile, record.steps)}",
         )
     if wrap_command and not record.backward_passes and not profile.step.function:
         seen = "never imported torch" if record.torch_version is None else "ran no backward pass in its own process"
-        return _missing(
+        return Notice.of(
             "no_steps",
             f"nothing was profiled: the script {seen}. If it does no training, name the function that makes a step "
             f"with profile.step.function=NAME. If it starts its ranks itself, as mp.spawn does, use: {wrap_command}",
@@ -91,8 +91,4 @@ def _nothing_recorded(record: RankRecord, profile: ProfileConfig, wrap_command: 
         )
     else:
         cause = "no training step was seen. Name the function that makes one with profile.step.function=NAME"
-    return _missing("no_steps", f"nothing was profiled: {cause}.")
-
-
-def _missing(code: str, message: str) -> Notice:
-    return Notice(code, message, partial=True)
+    return Notice.of("no_steps", f"nothing was profiled: {cause}.")

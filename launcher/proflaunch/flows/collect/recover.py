@@ -10,15 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from proflaunch.accelerators import is_parsed_afterwards
 from proflaunch.analysis.options import Options
-from proflaunch.errors import ProflaunchError, is_partial
-from proflaunch.flows.analyze.paths import ProgressBar
+from proflaunch.errors import ProflaunchError
 from proflaunch.flows.analyze.stored_options import check_stored_profile, stored_options
 from proflaunch.flows.collect.deliver import deliver
 from proflaunch.flows.collect.merge import Merged, merge
 from proflaunch.flows.collect.store_node import store_attempt, versions
 from proflaunch.flows.collect.upload import claim_run_folder
 from proflaunch.flows.collect.windows import address_window
+from proflaunch.flows.console import ProgressBar
+from proflaunch.notices import is_partial
 from proflaunch.runs.manifest import MANIFEST_FILE, RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import RUN_FILE, Receipt, encode, receipt_sizes, stored_folder
 from proflaunch.runs.record import RECORD_FILE, RankRecord
@@ -149,7 +151,9 @@ def _store_again(
     lost_summaries = differing and all(name.endswith(f"/{RANK_SUMMARY_FILE}") for name in differing)
     for attempt, warnings in list(receipt.warnings.items()):
         records = [record for record in receipt.records if record.attempt == attempt]
-        if not lost_summaries and not (is_partial(warnings) and any(record.device == "npu" for record in records)):
+        if not lost_summaries and not (
+            is_partial(warnings) and any(is_parsed_afterwards(record.device) for record in records)
+        ):
             continue
         folders = [run / stored_folder(record) for record in records]
         ranks = [SpooledRank(Path(folder.path), read_record(folder / RECORD_FILE)) for folder in folders]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE, StoredFile
 from proflaunch.runs.nodes import encode, load, publish, stored_folder
 from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder
@@ -24,7 +24,7 @@ def restart_warnings(records: Sequence[RankRecord], chosen: Sequence[RankRecord]
     if not (last := max((record.attempt for record in records), default=0)):
         return []
     message = f"the job ran as attempts 0 to {last}, and the results are those of attempt {chosen[0].attempt}."
-    return [Notice("restarted", f"{message} The others' traces are in the ranks' folders too.")]
+    return [Notice.of("restarted", f"{message} The others' traces are in the ranks' folders too.")]
 
 
 def promote(run: Location, chosen: Sequence[RankRecord], files: dict[str, StoredFile]) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
 
+from proflaunch.accelerators import is_parsed_afterwards
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankSummary
-from proflaunch.errors import Notice
-from proflaunch.flows.analyze.paths import ProgressBar
 from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.collect.ascend_parse import parse_ascend_captures
 from proflaunch.flows.collect.upload import compress_traces, file_checksum, rank_files, upload, upload_finished
+from proflaunch.flows.console import ProgressBar
+from proflaunch.notices import Notice
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import Receipt, encode, publish, stored_folder
 from proflaunch.runs.record import RECORD_FILE
@@ -32,7 +33,7 @@ def store_attempt(
     Returns the warnings of the Ascend parse.
     """
     for rank in ranks:
-        if rank.record.device == "npu":  # parsing takes minutes, and SIGKILL may be near
+        if is_parsed_afterwards(rank.record.device):  # parsing takes minutes, and SIGKILL may be near
             upload_finished(rank, run / stored_folder(rank.record))
     parse_warnings = parse_ascend_captures(ranks, progress)
     for rank in ranks:

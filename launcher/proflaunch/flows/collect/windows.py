@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.runs.manifest import MANIFEST_FILE, StoredFile
 from proflaunch.runs.nodes import checksum
 from proflaunch.runs.record import write_json
@@ -30,7 +30,7 @@ def window_results(run: Location) -> WindowResults:
             files |= {f"{window.folder.name}/{name}": stored for name, stored in own.items()}
     latest, warnings = latest_with_results(windows)
     if not windows:
-        warnings.append(Notice("not_triggered", "the job ended without a trigger, so nothing was profiled."))
+        warnings.append(Notice.of("not_triggered", "the job ended without a trigger, so nothing was profiled."))
     if not (latest and latest.manifest):
         return WindowResults(files, [], warnings)
     summaries = [f"{latest.folder.name}/{name}" for name in latest.manifest.summaries]

@@ -15,7 +15,7 @@ from proflaunch.cli.run_arguments import wrap_command
 from proflaunch.config.compose import to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
-from proflaunch.errors import STRICT_STATUS, Notice, ProflaunchError, UsageError
+from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError
 from proflaunch.flows.collect.upload import Uploader
 from proflaunch.flows.run import store_background, store_window
 from proflaunch.flows.run.on_demand import OnDemandCollector
@@ -37,6 +37,7 @@ from proflaunch.launch.spool_watcher import SpoolWatcher
 from proflaunch.launch.supervisor import Job, TorchrunJob
 from proflaunch.launch.topology import Topology
 from proflaunch.launch.torchrun import Target, torchrun_command
+from proflaunch.notices import Notice
 from proflaunch.runs.naming import already_used, claim
 from proflaunch.runs.nodes import RunInfo, collect_command
 from proflaunch.runs.record import write_json
@@ -121,7 +122,7 @@ class _Launch:
                 self._collector.look(folder)
         except (OSError, ProflaunchError) as error:
             message = f"triggers cannot be served for now: {error_text(error)}. The job goes on, and we keep trying."
-            self._prepared.warn([Notice("trigger_failed", message)])
+            self._prepared.warn([Notice.of("trigger_failed", message)])
 
     def _finish(self, job: Job) -> Stored:
         """Stores the run. Nothing that goes wrong here may change the job's status."""
@@ -196,4 +197,4 @@ def _still_running(folder: Location) -> Notice:
         "the command has ended, but processes that it started still run. Profiling goes on, and a background "
         f"process stores {folder} when they end. If it does not, run: {collect_command(folder)}"
     )
-    return Notice("ranks_in_background", message, partial=True)
+    return Notice.of("ranks_in_background", message)

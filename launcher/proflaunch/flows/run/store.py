@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from proflaunch.cli.console import Warner, progress_bar, say, show_summary
-from proflaunch.errors import Notice, ProflaunchError, is_partial
+from proflaunch.errors import ProflaunchError
 from proflaunch.flows.collect.upload import claim_run_folder
 from proflaunch.flows.collect.windows import address_window
 from proflaunch.flows.run.on_demand import OnDemandCollector
 from proflaunch.launch.signals import WARNING_SIGNALS
+from proflaunch.notices import Notice, is_partial
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.nodes import collect_command
 from proflaunch.runs.spool import Destination, Spool
@@ -95,4 +96,4 @@ def store_share(spool: Spool, end: JobEnd, merge_wait: MergeWait, warn: Warner) 
 def unfinished_run(error: BaseException, spool: Spool) -> Notice:
     reason = error_text(error) if isinstance(error, ProflaunchError | OSError) else repr(error)
     advice = f"This node's traces are kept. To finish, run on {os.uname().nodename}: {collect_command(spool.path)}"
-    return Notice("collection_failed", f"the run is unfinished: {reason}. {advice}", partial=True)
+    return Notice.of("collection_failed", f"the run is unfinished: {reason}. {advice}")

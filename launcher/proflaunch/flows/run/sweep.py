@@ -10,11 +10,12 @@ from proflaunch.cli.run_arguments import RunArguments
 from proflaunch.config.compose import compose_config
 from proflaunch.config.schema import Config
 from proflaunch.config.sweep import expand_sweep, unfilled_placeholders
-from proflaunch.errors import Notice, ProflaunchError, UsageError
+from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.flows.run.launch import launch
 from proflaunch.flows.run.prepare import prepare
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.torchrun import Target
+from proflaunch.notices import Notice
 from proflaunch.storage.frozen import unless_frozen
 from proflaunch.storage.location import Location
 

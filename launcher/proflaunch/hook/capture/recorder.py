@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from proflaunch.config.schedule import Cycle
-from proflaunch.errors import Notice
 from proflaunch.hook.background import SPOOL_TIMEOUT_S
 from proflaunch.hook.capture.devices import DeviceWaiter
 from proflaunch.hook.capture.forks import protect_forked_children, skip_native_destructors
@@ -23,6 +22,7 @@ from proflaunch.hook.watch.layout import Layout
 from proflaunch.hook.watch.other_profilers import OtherProfilers
 from proflaunch.hook.watch.step_times import StepTimes
 from proflaunch.hook.watch.termination import Termination
+from proflaunch.notices import Notice
 
 # Exporting takes about as long as stopping did; the rest is a margin for a slow disk.
 _EXPORT_PER_STOP_TIME = 10
@@ -31,23 +31,23 @@ _SHARE_OF_GROUP_TIMEOUT = 0.25  # which our wait for the device may use up
 _LOCK_TIMEOUT_S = 10.0
 
 _MOVE_WINDOW = "Move the window with profile.skip_first."
-_OWN_PROFILER = Notice(
+_OWN_PROFILER = Notice.of(
     "own_profiler",
     "the script runs a profiler of its own during our window, so ours gave way. "
     "Turn that one off, or move our window past it with profile.skip_first.",
 )
-_GRAPH_CAPTURE = Notice(
+_GRAPH_CAPTURE = Notice.of(
     "graph_capture", f"a step that captures a graph was not profiled, as that could spoil the capture. {_MOVE_WINDOW}"
 )
-_THREAD_CHANGED = Notice(
+_THREAD_CHANGED = Notice.of(
     "thread_changed",
     f"training moved to another thread during the window, and the profiler records only one. {_MOVE_WINDOW}",
 )
-_FORKED = Notice(
+_FORKED = Notice.of(
     "forked_in_window",
     f"a step that forks was not profiled, as the child would have recorded for as long as it lives. {_MOVE_WINDOW}",
 )
-_SPOOL_FROZEN = Notice(
+_SPOOL_FROZEN = Notice.of(
     "spool_unresponsive",
     f"the spool gave no answer in {SPOOL_TIMEOUT_S:g} s, so steps were not profiled. "
     "Name a local disk with output.spool_dir.",
@@ -115,7 +115,7 @@ class Recorder:
             else:
                 window.end_step()
         if self._interruption and step > cycle.first_kept and not (window and window.has_ended):
-            self._session.warn(self._interruption.code, self._interruption.message, partial=True)
+            self._session.warn(self._interruption.code, self._interruption.message)
         if not window or not (self._interruption or step >= cycle.end):
             return
         if self._steps_before_retry:
@@ -204,7 +204,6 @@ class Recorder:
             self._session.warn(
                 "device_unresponsive",
                 f"the device did not finish its work in time, as when a collective waits for a peer, so {effect}.",
-                partial=True,
             )
         return is_idle or not window.needs_idle_device
 
@@ -236,7 +235,7 @@ class Recorder:
 
     def _give_way(self) -> None:
         if self._window and self._session.record.steps >= self._first_kept:
-            self._session.warn(_OWN_PROFILER.code, _OWN_PROFILER.message, partial=True)
+            self._session.warn(_OWN_PROFILER.code, _OWN_PROFILER.message)
         self._interrupt(_OWN_PROFILER)
 
     def _close_on_this_thread(self) -> None:

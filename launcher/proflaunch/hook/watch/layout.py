@@ -47,7 +47,7 @@ class Layout:
         self._record.backend = str(dist.get_backend())
         if dist.get_world_size() > self._record.world_size and (wrap := self._patches.session.settings.wrap_command):
             message = f"the script starts ranks of its own, which are not profiled. To profile all, use: {wrap}"
-            self._patches.session.warn("rank_missing", message, partial=True)
+            self._patches.session.warn("rank_missing", message)
         groups = {group.name: group for group in self._record.groups}
         for group, name in process_groups().items():
             labels = self._labels.get(name, set()) | {getattr(group, "group_desc", "")}

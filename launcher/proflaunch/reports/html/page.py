@@ -8,7 +8,7 @@ import jinja2
 
 from proflaunch.analysis.parts import UNCLASSIFIED, WAITS
 from proflaunch.analysis.summaries import JobSummary
-from proflaunch.errors import is_partial
+from proflaunch.notices import is_partial
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.html.charts import chart_data
 from proflaunch.reports.html.grid import rank_grid

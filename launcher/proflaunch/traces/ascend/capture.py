@@ -6,8 +6,9 @@ from typing import IO, Any, TypeVar
 
 import msgspec
 
-from proflaunch.errors import Notice, TraceError
+from proflaunch.errors import TraceError
 from proflaunch.limits import TOO_DEEP, check_document_size
+from proflaunch.notices import Notice
 from proflaunch.runs import ascend as layout
 from proflaunch.runs.record import Group
 from proflaunch.storage.location import Location
@@ -118,7 +119,7 @@ class CaptureFiles:
         host = self._read(TRACE_FILE, read_trace_view) or self._query(self._main, database.host_side) or HostSide()
         if host.skipped:
             message = f"{host.skipped} events of {TRACE_FILE} were damaged past repair, and are left out."
-            self.warnings.append(Notice("events_skipped", message, partial=True))
+            self.warnings.append(Notice.of("events_skipped", message))
         return host
 
     def step_totals(self) -> list[StepTotals]:
@@ -184,8 +185,6 @@ class CaptureFiles:
             cause = TOO_DEEP
         except OSError as error:
             cause = f"it cannot be read ({error.strerror or error})"
-        if (
-            notice := Notice("ascend_file_unusable", f"{name} is left out: {cause}.", partial=True)
-        ) not in self.warnings:
+        if (notice := Notice.of("ascend_file_unusable", f"{name} is left out: {cause}.")) not in self.warnings:
             self.warnings.append(notice)
         return None

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 import msgspec
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.runs.record import Group
 from proflaunch.traces.ascend.operators import Operator, split_name
 from proflaunch.traces.collective_names import kind_of
@@ -71,7 +71,7 @@ class GroupTable:
             f"the ids of the groups {' and '.join(sorted(map(str, groups)))} end in the same digits, {digits}, and the "
             "capture has no full ids, so their collectives cannot be told apart. Profile at Level1."
         )
-        if (notice := Notice("ascend_group_ambiguous", message)) not in self._timeline.warnings:
+        if (notice := Notice.of("ascend_group_ambiguous", message)) not in self._timeline.warnings:
             self._timeline.warnings.append(notice)
         return Collective(kind, None, operator.nbytes)
 

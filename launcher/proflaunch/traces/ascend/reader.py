@@ -1,6 +1,6 @@
 """Reads one Ascend capture into a Timeline: exactly from its kernels, or else from the profiler's totals."""
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.runs.ascend import KERNELS_FILE, STEPS_FILE
 from proflaunch.runs.marks import LAYER
 from proflaunch.storage.location import Location
@@ -62,7 +62,7 @@ def _from_kernels(
     marks = find_step_marks(Timeline(names=list(host.names), host=host.spans))
     if marks and not marks[0].start - _LAG_NS < kernels.start.min() < marks[-1].end + _LAG_NS:
         message = "the host's steps lie minutes from the kernels, as if from another run, and are left out."
-        timeline.warnings.append(Notice("ascend_clocks_differ", message))
+        timeline.warnings.append(Notice.of("ascend_clocks_differ", message))
         host, marks = HostSide(), []
     records = link(kernels, kernels.kind, host.flows)
     if (
@@ -71,23 +71,23 @@ def _from_kernels(
         and not table.looks_rounded
     ):
         message = "the host's trace launches next to none of these kernels, as if from another rank, and is left out."
-        timeline.warnings.append(Notice("ascend_inconsistent", message, partial=True))
+        timeline.warnings.append(Notice.of("ascend_inconsistent", message))
         host, marks = HostSide(), []
         records = link(kernels, kernels.kind, host.flows)
     reconcile_steps(kernels, records, marks)
     if totals and (difference := disagreement(table, totals)):
         cause = _ROUNDED if table.looks_rounded else "the kernel list is cut short, edited or from another run"
         message = f"the capture is inconsistent: {difference}. It seems that {cause}, so it is left out. {ORIGINAL}."
-        timeline.warnings.append(Notice("ascend_inconsistent", message, partial=True))
+        timeline.warnings.append(Notice.of("ascend_inconsistent", message))
         return False
     if len(totals) > 1 and (kernels.step == NO_STEP).all():
         return False
     if not totals:
         message = f"there is no usable {STEPS_FILE} to check the kernels against, so missing rows would go unnoticed."
-        timeline.warnings.append(Notice("ascend_unchecked", message))
+        timeline.warnings.append(Notice.of("ascend_unchecked", message))
     if table.looks_rounded:
         message = f"it seems that {_ROUNDED}, so each may be 5 us off. {ORIGINAL}."
-        timeline.warnings.append(Notice("ascend_times_rounded", message, partial=not totals))
+        timeline.warnings.append(Notice.of("ascend_times_rounded", message, partial=not totals))
     timeline.steps = marks
     describe_kernels(timeline, table, records, any(name.startswith(LAYER) for name in host.names))
     timeline.memory = files.memory() if timeline.detailed else None
@@ -100,7 +100,7 @@ def _from_kernels(
 def _from_totals(timeline: Timeline, totals: list[StepTotals], operators: list[Operator], groups: GroupTable) -> None:
     if difference := operators_disagreement(operators, totals):
         message = f"the capture is inconsistent: {difference}. The list seems to be another rank's, and is left out."
-        timeline.warnings.append(Notice("ascend_inconsistent", message, partial=True))
+        timeline.warnings.append(Notice.of("ascend_inconsistent", message))
         operators = []
     lay_out_totals(timeline, totals, operators, groups)
     how = (
@@ -109,7 +109,7 @@ def _from_totals(timeline: Timeline, totals: list[StepTotals], operators: list[O
         else "has no list of collectives to be apportioned to, so only its Bubble gets an axis"
     )
     message = f"with no usable kernel list ({KERNELS_FILE}), the exposed time of {STEPS_FILE} {how}."
-    timeline.warnings.append(Notice("ascend_apportioned", message))
+    timeline.warnings.append(Notice.of("ascend_apportioned", message))
 
 
 def _notice_steps(timeline: Timeline, asked: int) -> None:
@@ -119,13 +119,13 @@ def _notice_steps(timeline: Timeline, asked: int) -> None:
             "no host step marks (trace_view.json) were read, so a step is the device's span, Stage + Bubble. "
             "That can leave out the host's time before the first kernel, and compute is not split by pass."
         )
-        warnings.append(Notice("ascend_device_span", message))
+        warnings.append(Notice.of("ascend_device_span", message))
     if steps[0].label == WHOLE_TRACE:
         message = (
             f"the capture has no step numbers, so all of it{f' ({asked} steps)' * (asked > 1)} is reported as one "
             "step. To get them, record CPU activity too, give the profiler a schedule and call its step()."
         )
-        warnings.append(Notice("no_step_marks", message, partial=asked > 1))
+        warnings.append(Notice.of("no_step_marks", message, partial=asked > 1))
         return
     launched = timeline.device.launch_time
     worked = [step for step in steps if ((launched >= step.start) & (launched < step.end)).any()]
@@ -134,7 +134,7 @@ def _notice_steps(timeline: Timeline, asked: int) -> None:
             f"the capture has device work for {len(worked)} of the {asked} steps that were asked for. The job ended "
             "early, or the profiler lost records. Let it run longer, or profile again with fewer or earlier steps."
         )
-        warnings.append(Notice("ascend_steps_missing", message, partial=True))
+        warnings.append(Notice.of("ascend_steps_missing", message))
         if worked:
             timeline.steps = steps[steps.index(worked[0]) : steps.index(worked[-1]) + 1]
 
@@ -145,4 +145,4 @@ def _no_group_ids(level: str | None) -> Notice:
     else:
         cause = "the capture is Level0" if level else "the capture has no communication.json, as at Level0"
         fix = "Profile with +profile=npu_level1, or ProfilerLevel.Level1"
-    return Notice("ascend_no_group_ids", f"{cause}, so its collectives have no full group ids and no sizes. {fix}.")
+    return Notice.of("ascend_no_group_ids", f"{cause}, so its collectives have no full group ids and no sizes. {fix}.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proflaunch.errors import Notice
+from proflaunch.notices import Notice
 from proflaunch.traces.kineto.events import DetailedEvent, Event
 from proflaunch.traces.timeline import (
     BEFORE_THE_TRACE,
@@ -84,7 +84,7 @@ def _notice_missing_kernels(launches: Launches, answered: Ints, timeline: Timeli
     missing = int((matching_names(timeline.names, KERNEL_LAUNCH)[launches.name] & unanswered).sum())
     if missing:
         message = f"{missing} launched kernels or graphs are not in the trace, so their time counts as idle."
-        timeline.warnings.append(Notice("kernels_missing", message))
+        timeline.warnings.append(Notice.of("kernels_missing", message))
 
 
 def _cut_runaway_kernels(records: RawDeviceRecords, in_graph: Ints, timeline: Timeline) -> None:
@@ -96,14 +96,14 @@ def _cut_runaway_kernels(records: RawDeviceRecords, in_graph: Ints, timeline: Ti
     if len(runaway):
         records.end[rows[runaway]] = records.start[rows[runaway + 1]]
         message = f"{len(runaway)} kernels ran on over later ones of their stream, and were cut at the next start."
-        timeline.warnings.append(Notice("kernels_cut", message))
+        timeline.warnings.append(Notice.of("kernels_cut", message))
 
 
 def _notice_several_devices(records: RawDeviceRecords, timeline: Timeline) -> None:
     devices = np.count_nonzero(np.bincount(records.device[records.kind == DeviceKind.COMPUTE]))
     if devices > 1:
         message = f"one process drove {devices} devices; an instant counts as compute if any of them computes."
-        timeline.warnings.append(Notice("several_devices", message))
+        timeline.warnings.append(Notice.of("several_devices", message))
 
 
 class MemoryEvents:

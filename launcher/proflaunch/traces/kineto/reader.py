@@ -9,8 +9,9 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from proflaunch.errors import Notice, TraceError
+from proflaunch.errors import TraceError
 from proflaunch.limits import LARGEST_NUMBER
+from proflaunch.notices import Notice
 from proflaunch.traces.autograd_marks import mark_autograd
 from proflaunch.traces.collective_names import C10D_OPERATOR, COMMUNICATION_KERNEL, kind_of
 from proflaunch.traces.event_stream import CHUNK_BYTES, EventStream
@@ -69,7 +70,7 @@ def read_kineto(file: IO[bytes], chunk_bytes: int = CHUNK_BYTES, detailed: bool 
         ("events_skipped", stream.skipped, "events were damaged past repair, and are left out"),
     ):
         if count:
-            timeline.warnings.append(Notice(code, f"{count} {what}.", partial=code == "events_skipped"))
+            timeline.warnings.append(Notice.of(code, f"{count} {what}."))
     return builder.finish()
 
 
@@ -119,7 +120,7 @@ class _Builder:
         timeline.memory = self._memory.memory(on_device=len(timeline.device) > 0)
         if self._timeless:
             message = f"{self._timeless} events had no usable timestamp, and are left out."
-            timeline.warnings.append(Notice("events_without_time", message))
+            timeline.warnings.append(Notice.of("events_without_time", message))
         return timeline
 
     def _add_category(self, category: str, events: list[Event]) -> None:

@@ -1,0 +1,28 @@
+"""How a flow speaks to the user. The command passes in an implementation, so flows never print."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Protocol
+
+from proflaunch.notices import Notice
+
+if TYPE_CHECKING:
+    from proflaunch.analysis.summaries import JobSummary
+
+ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+"""Given a title and a total, gives a function to call with the amount done."""
+
+
+class Console(Protocol):
+    def say(self, message: str) -> None: ...
+
+    def warn(self, notices: Iterable[Notice]) -> None:
+        """Shows those that have not been shown yet."""
+
+    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]: ...
+
+    def summary(self, job: "JobSummary", files: str) -> None: ...
+
+
+def no_progress(_title: str, _total: int) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda _done: None)
