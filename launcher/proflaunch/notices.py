@@ -50,6 +50,7 @@ SECTIONS = {
     "The traces": [
         Kind("unreadable", ALWAYS, "A file is cut off or damaged, or an Ascend capture is unparsed; its rank is left out.", "Copy it again, or parse it: `collect`, or `torch_npu.profiler.profiler.analyse(FOLDER)`."),
         Kind("run_incomplete", ALWAYS, "A run folder has no manifest, or differs from it.", "Copy it again."),
+        Kind("summary_outdated", SOMETIMES, "The stored rank summaries are of another version than this release writes, and the traces are not at hand. Partial if the message names something that is missing as a result.", "Copy the traces too, or upgrade proflaunch."),
         Kind("trace_repaired", NEVER, "Invalid JSON was mended. No time was lost.", ""),
         Kind("events_skipped", ALWAYS, "Events were past repair.", ""),
         Kind("events_without_time", NEVER, "Events with no timestamp were left out.", ""),
