@@ -59,6 +59,7 @@ class Receipt:
     records: list[RankRecord] = field(default_factory=list)  # without their groups, which grow with the job
     files: dict[str, StoredFile] = field(default_factory=dict)
     warnings: dict[int, list[Notice]] = field(default_factory=dict)  # by attempt
+    launcher_warnings: list[Notice] = field(default_factory=list)  # these apply to every attempt
 
     @property
     def name(self) -> str:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from proflaunch.errors import ProflaunchError
+from proflaunch.notices import Notice
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.nodes import RunInfo, decode
 from proflaunch.runs.processes import is_alive, is_rank_of, start_time
@@ -29,6 +30,7 @@ from proflaunch.runs.spool_files import (
 
 DESTINATION_FILE = "destination.json"
 _END_FILE = "end.json"
+_WARNINGS_FILE = "warnings.json"
 _LOCK_FILE = "lock"
 _PREFIX = "proflaunch-"
 
@@ -124,6 +126,17 @@ class Spool:
     def note_end(self, end: JobEnd) -> None:
         with suppress(OSError):  # a full disk must not stop the upload
             write_json(self.path / _END_FILE, end)
+
+    def warnings(self) -> list[Notice]:
+        """Returns what `note_warnings` saved. A missing or damaged file must not stop the upload, so it gives none."""
+        with suppress(OSError, ProflaunchError):
+            return decode((self.path / _WARNINGS_FILE).read_bytes(), list[Notice], _WARNINGS_FILE)
+        return []
+
+    def note_warnings(self, notices: Iterable[Notice]) -> None:
+        """Saves the launcher's own warnings for the run's results, replacing those saved before."""
+        with suppress(OSError):
+            write_json(self.path / _WARNINGS_FILE, list(notices))
 
     @contextmanager
     def held(self, wait: bool = False) -> Iterator[None]:

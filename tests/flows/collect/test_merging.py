@@ -11,6 +11,7 @@ from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.collect.deliver import deliver, merge_if_ours
 from proflaunch.flows.collect.upload import claim_run_folder
 from proflaunch.flows.console import no_progress
+from proflaunch.notices import Notice
 
 from support.nodes import add_rank, checked_manifest, made_up_spool, read_folder
 
@@ -111,6 +112,33 @@ def test_an_output_disk_that_fails_leaves_the_spool_for_another_try(tmp_path, ca
     (tmp_path / "run" / "rank_0").unlink()
     assert main(["collect", str(spool.path), "--strict"]) == 0
     assert (status(tmp_path / "run"), spool.path.exists()) == ("complete", False)
+
+
+@pytest.mark.parametrize("by_collect", [False, True])
+def test_the_launchers_warnings_reach_the_results_once(tmp_path, by_collect):
+    other, restarted = node(tmp_path, 1), node(tmp_path, 0)
+    add_rank(restarted, 0, 1, 40, attempt=1)
+    restarted.note_warnings([Notice.of("trigger_failed", "replaced")])
+    for spool in (other, restarted):
+        spool.note_warnings(iter([Notice.of("spool_low", "1 GB is free.")]))
+    finish(other)
+
+    if by_collect:
+        assert main(["collect", str(restarted.path)]) == 0
+    else:
+        finish(restarted)
+
+    for name in ("manifest.json", "summary.json"):
+        codes = [notice["code"] for notice in json.loads((tmp_path / "run" / name).read_text())["warnings"]]
+        assert (codes.count("spool_low"), codes.count("trigger_failed")) == (1, 0)
+
+
+def test_the_launchers_warnings_never_stop_a_delivery(tmp_path):
+    spool = node(tmp_path, 0, nodes=1)
+    (spool.path / "warnings.json").write_text("[{")
+
+    assert finish(spool).complete
+    spool.note_warnings([Notice.of("spool_low", "the spool is gone.")])
 
 
 def test_collect_refuses_what_is_no_run(tmp_path, capsys):

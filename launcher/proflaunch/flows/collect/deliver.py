@@ -41,6 +41,7 @@ def deliver(spool: Spool, run: Location, progress: ProgressBar, end: JobEnd | No
     ranks = spool.ranks()
     node_rank, attempt = (ranks[-1].record.node_rank, ranks[-1].record.attempt) if ranks else (rendezvous.node_rank, 0)
     receipt = Receipt(rendezvous.token, node_rank, attempt, end or spool.end() or _LAUNCHER_KILLED, versions())
+    receipt.launcher_warnings = spool.warnings()
     parse_warnings = []
     for _, of_attempt in groupby(ranks, lambda rank: rank.record.attempt):
         parse_warnings += store_attempt(list(of_attempt), run, options, receipt, progress)

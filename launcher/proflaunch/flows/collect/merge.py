@@ -108,7 +108,8 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
 def _warnings_of_nodes(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]) -> list[Notice]:
     attempt = chosen[0].attempt if chosen else 0
     of_ranks = [notice for record in chosen for notice in record.warnings]
-    return list(dict.fromkeys(of_ranks + [notice for each in receipts for notice in each.warnings.get(attempt, ())]))
+    of_nodes = [notice for each in receipts for notice in each.launcher_warnings + each.warnings.get(attempt, [])]
+    return list(dict.fromkeys(of_ranks + of_nodes))
 
 
 def _missing_data(run: Location, info: RunInfo, chosen: Sequence[RankRecord], end: JobEnd) -> list[Notice]:
