@@ -1,4 +1,4 @@
-"""Which column each collective lands in, on constructed device traces."""
+"""Tests which wait column each collective gets, on constructed device traces."""
 
 import io
 
@@ -19,7 +19,7 @@ MEGATRON = "megatron/core/"
 
 
 def one_step(description, kinds, when=FORWARD, frames=(), elements=10_000):
-    """Collectives of 10 us each on a group of two, in a job of four."""
+    """Returns a trace with collectives of 10 us each, on a group of two ranks in a job of four."""
     trace = Trace(world_size=4, groups={"0": ("default_pg", [0, 1, 2, 3]), "g": (description, [0, 1])})
     trace.step(1, 100, 900).span("aten::mm", 100, 90, args=WITH_GRADIENTS).span(
         BACKWARD_NODE, 200, 90, thread=2, args=OF_THAT_OPERATOR
@@ -111,7 +111,7 @@ def test_unclassified_traffic_leaves_its_degrees_unknown_until_they_are_given():
     assert columns(trace, given) == {"cp_wait": "inferred"}
 
 
-def test_a_gathered_metric_is_no_sharded_state():
+def test_a_small_all_gather_is_a_metric_and_not_sharded_state():
     assert columns(one_step("mesh_dp", "_allgather_base", AFTERWARDS, elements=1)) == {"dp_wait": "group name"}
 
 
@@ -139,7 +139,7 @@ def test_communication_kernels_are_known_by_name(kernel, part):
     assert parts_us(step) == {part: 10}
 
 
-def test_hidden_communication_stands_beside_the_exposed():
+def test_hidden_and_exposed_communication_are_both_reported():
     trace = one_step("mesh_dp", "allreduce").kernel("gemm", 120, 497, 10)
 
     (source,) = summarise(trace).steps[0].sources
@@ -147,7 +147,7 @@ def test_hidden_communication_stands_beside_the_exposed():
     assert (source.ms, source.hidden_ms) == pytest.approx((0.003, 0.007))
 
 
-def test_the_hooks_range_names_a_batched_send_that_carries_no_group():
+def test_the_hooks_range_gives_the_group_of_a_batched_send():
     mark = marks.CollectiveMark("send", "7", 0, 4096, 0, 1)
     trace = Trace().annotation(f"{marks.STEP}9", 10, 90).annotation(marks.CALL + mark.text(), 20, 5)
     timeline = read_kineto(io.BytesIO(trace.kernel(NCCL, 21, 30, 40).text()))

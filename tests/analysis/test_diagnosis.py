@@ -1,4 +1,4 @@
-"""Planted causes on real jobs, and a sweep over layouts."""
+"""Tests the findings of real jobs with planted faults, and a sweep over layouts."""
 
 import re
 import subprocess
@@ -10,12 +10,12 @@ from support.commands import EXAMPLES, SCRIPTS, SHORT_WINDOW, profile, proflaunc
 
 pytestmark = pytest.mark.slow
 TINY = ("--steps=6", "--width=64", "--length=8", "--layers=1")
-BLAME = {"slow_rank", "stage_imbalance", "uneven_work"}
+STRAGGLER_KINDS = {"slow_rank", "stage_imbalance", "uneven_work"}
 
 
 @pytest.mark.timing
 @pytest.mark.parametrize("late", [0, 3])
-def test_the_late_rank_of_dp_x_tp_comes_first(tmp_path, late):
+def test_the_late_rank_of_dp_x_tp_is_the_first_finding(tmp_path, late):
     result = profile(
         tmp_path, EXAMPLES / "tensor_parallel.py", *SHORT_WINDOW, ranks=4, args=[*TINY, f"--slow-rank={late}"]
     )
@@ -26,22 +26,24 @@ def test_the_late_rank_of_dp_x_tp_comes_first(tmp_path, late):
 
 
 @pytest.mark.timing
-def test_a_slow_data_loader(tmp_path):
+def test_a_slow_data_loader_is_found(tmp_path):
     first = profile(tmp_path, SCRIPTS / "loops.py", *SHORT_WINDOW, args=["slow_loader"]).summary["findings"][0]
 
     assert (first["kind"], first["cost_ms"]) == ("input_bound", pytest.approx(100, rel=0.2))
 
 
 @pytest.mark.timing
-def test_a_heavy_pipeline_stage(tmp_path):
+def test_a_heavy_pipeline_stage_is_found(tmp_path):
     args = ["--steps=6", "--layers=6", "--width=192", "--first-stage-layers=1"]
 
     findings = profile(tmp_path, EXAMPLES / "pipeline.py", *SHORT_WINDOW, ranks=2, args=args).summary["findings"]
 
-    assert [(each["kind"], each["ranks"]) for each in findings if each["kind"] in BLAME] == [("stage_imbalance", [1])]
+    assert [(each["kind"], each["ranks"]) for each in findings if each["kind"] in STRAGGLER_KINDS] == [
+        ("stage_imbalance", [1])
+    ]
 
 
-def test_nobody_is_blamed_on_a_busy_machine(tmp_path):
+def test_no_straggler_is_reported_on_a_busy_machine(tmp_path):
     neighbour = subprocess.Popen([sys.executable, "-c", "while True: pass"])
     try:
         result = profile(tmp_path, EXAMPLES / "ddp.py", ranks=2, args=["--steps=12"])
@@ -49,10 +51,10 @@ def test_nobody_is_blamed_on_a_busy_machine(tmp_path):
         neighbour.kill()
         neighbour.wait()
 
-    assert not BLAME & {finding["kind"] for finding in result.summary["findings"]}
+    assert not STRAGGLER_KINDS & {finding["kind"] for finding in result.summary["findings"]}
 
 
-def test_a_sweep_leaves_a_row_for_each_layout_and_outlives_a_failed_run(tmp_path):
+def test_a_sweep_leaves_a_row_for_each_layout_and_continues_after_a_failed_run(tmp_path):
     sweep = ["--multirun", "sweep.tp=1,3,2,4", "output.name=layouts", "launch.nproc_per_node=4", *SHORT_WINDOW]
 
     result = proflaunch(

@@ -1,4 +1,4 @@
-"""Findings against known causes: production jobs, real traces and planted faults."""
+"""Tests findings against known causes: production jobs, real traces and planted faults."""
 
 from collections import defaultdict
 
@@ -14,7 +14,7 @@ from support.kineto import Trace, summarise
 
 
 def production_job(name):
-    """The tables give compute and garbage collection. The rest of a step is waiting, on an axis not recorded."""
+    """Builds a job from a table of compute and garbage collection times. The rest of a step is unclassified waiting."""
     steps, stages = defaultdict(list), {}
     for row in read_csv(shared_data(f"stragglers/{name}.csv")):
         parts = {part: float(row[part]) for part in ("comp_fw", "comp_bw", "comp_opt")} | {"idle": float(row["gc"])}
@@ -33,7 +33,7 @@ def production_job(name):
         ("uneven_batches", "uneven_work", None, 2, 1.54),
     ],
 )
-def test_production_jobs_get_their_authors_cause(name, kind, ranks, within, slowdown):
+def test_production_jobs_get_the_cause_that_their_authors_reported(name, kind, ranks, within, slowdown):
     job = production_job(name)
 
     (found,) = (finding for finding in job.findings[:within] if finding.kind == kind)
@@ -58,13 +58,13 @@ def test_a_real_pipelines_heavier_last_stage_is_named():
 
 
 def dp_x_tp(rank, late_rank, delay_us):
-    """Each step: 10 ms of compute, then all-reduces of 4 MB on tp and on dp that take 1 and 2 ms once all are there."""
+    """Returns a rank whose steps compute for 10 ms, then all-reduce 4 MB on tp and dp, with 1 and 2 ms of transfer."""
     groups = {"t": ("mesh_tp", [rank & 2, rank | 1]), "d": ("mesh_dp", [rank & 1, rank | 2])}
     trace, clock_offset = Trace(rank, 4, groups), 10**6 * (rank + 1)
     for step in range(3):
         start = clock_offset + step * (13_000 + delay_us)
-        computed = 10_000 + delay_us * (rank == late_rank)
-        reduced = 11_000 + delay_us * (rank // 2 == late_rank // 2)
+        computed = 10_000 + (delay_us if rank == late_rank else 0)
+        reduced = 11_000 + (delay_us if rank // 2 == late_rank // 2 else 0)
         trace.step(step, start, 13_000 + delay_us).kernel("gemm", start, start, computed)
         trace.collective("allreduce", "t", start + 1, start + computed, reduced - computed, 10**6)
         trace.collective("allreduce", "d", start + 2, start + reduced, 13_000 + delay_us - reduced, 10**6)
@@ -87,7 +87,7 @@ def test_the_late_rank_is_followed_through_the_groups(late):
     }
 
 
-def test_a_healthy_job_has_only_its_communication_to_answer_for():
+def test_a_healthy_job_has_only_an_exposed_communication_finding():
     job = summarize_job([dp_x_tp(rank, 0, 0) for rank in range(4)], Options())
 
     assert [(each.kind, each.cost_ms) for each in job.findings] == [("exposed_communication", pytest.approx(2))]
@@ -100,7 +100,7 @@ def test_a_subset_of_ranks_makes_waiting_a_lower_bound():
     assert {axis.is_lower_bound for axis in analyze_paths(paths, Options()).transfers} == {True}
 
 
-def test_a_rank_that_was_only_kept_from_a_core_is_not_blamed():
+def test_a_rank_that_only_waited_for_a_cpu_core_is_not_a_slow_rank():
     def rank(number, compute, starved):
         parts = {"comp_fw": compute, "dp_wait": 400 - compute}
         return RankSummary(number, [Step(n, "", 400, parts, starved_ms=starved) for n in range(3)], "host")
@@ -111,7 +111,7 @@ def test_a_rank_that_was_only_kept_from_a_core_is_not_blamed():
     assert (kinds(starved=0), kinds(starved=190)) == (["slow_rank"], [])
 
 
-def test_an_idle_device_and_a_costly_profiler_are_named():
+def test_an_idle_device_slow_loading_and_profiler_overhead_are_found():
     steps = [Step(0, "", 100, {"comp_fw": 40, "idle": 60}, {"data_loading": 15})]
 
     job = summarize_job([RankSummary(0, steps, unprofiled_step_ms=80)], Options())

@@ -1,4 +1,4 @@
-"""The mean, and the warnings that say when it cannot stand for the job."""
+"""Tests the job's mean, and the warnings that it may not represent the job."""
 
 import pytest
 
@@ -17,7 +17,7 @@ def warnings(job):
     return {notice.code: notice.message for notice in job.warnings}
 
 
-def test_a_far_step_is_named_and_can_be_left_out():
+def test_an_outlier_step_is_named_and_can_be_left_out():
     ranks = [rank(0, [10, 50, 12])]
 
     assert "--steps 0,2" in warnings(summarize_job(ranks, Options()))["odd_step"]
@@ -27,7 +27,7 @@ def test_a_far_step_is_named_and_can_be_left_out():
         summarize_job(ranks, Options(steps="7"))
 
 
-def test_a_stall_names_its_rank_and_is_not_the_profilers_cost():
+def test_a_stall_names_its_rank_and_is_not_profiler_overhead():
     ranks = [rank(0, [10, 500, 10]), rank(1, [10, 500, 10])]
     ranks[0].steps[1].parts = {"comp_fw": 10, "dp_wait": 490}
     ranks[0].unprofiled_step_ms = 10
@@ -44,7 +44,7 @@ def test_a_stage_with_no_profiled_rank_is_named():
     assert "stage 1" in warnings(job)["stage_missing"]
 
 
-def test_a_pipeline_on_the_world_group_is_as_long_as_its_chain_of_peers():
+def test_pp_on_the_world_group_is_found_from_send_and_recv_peers():
     ranks = [rank(number, inferred={"PP": 4}, pipeline_peers=[number ^ 2]) for number in range(4)]
 
     job = summarize_job(ranks, Options())
@@ -53,7 +53,7 @@ def test_a_pipeline_on_the_world_group_is_as_long_as_its_chain_of_peers():
     assert "PP" not in summarize_job(ranks[:1], Options()).dims
 
 
-def test_dimensions_that_do_not_fit_the_job_are_noticed():
+def test_dimensions_that_do_not_fit_the_job_give_a_warning():
     job = summarize_job([rank(0)], Options(dims={"MP": 2, "DP": 4}), exact_dims=True)
 
     assert list(job.dims) == ["MP", "DP"]

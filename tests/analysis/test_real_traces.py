@@ -1,4 +1,4 @@
-"""Real traces against figures that were worked out independently of this code."""
+"""Tests real traces against figures that were computed independently of this code."""
 
 import json
 
@@ -31,7 +31,7 @@ def job_of(case):
     return analyze_paths([str(shared_data(case))], Options())
 
 
-def test_hybrid_gives_trace_classifys_figures_and_files(tmp_path):
+def test_a_hybrid_job_matches_the_output_of_trace_classify(tmp_path):
     case = shared_data("nd/hybrid")
     files = {option: tmp_path / option for option in ("--csv", "--perf-parts", "--detail")}
     dims = (case / "dims.txt").read_text().strip()
@@ -96,7 +96,7 @@ def test_device_traces_agree_with_the_expected_figures(case, warning):
             assert found == pytest.approx({name: theirs[name] / 1000 for name in found}, abs=1e-5)
 
 
-def test_passes_follow_the_launches():
+def test_a_kernel_gets_the_pass_of_the_code_that_launched_it():
     steps = job_of("gpu/ddp_mi300_recompute").ranks[0].steps
 
     totals_us = [sum(step.parts[part] for step in steps) * 1000 for part in COMPUTE]
@@ -110,7 +110,7 @@ def test_ddps_traffic_is_data_parallel(case):
 
 
 @pytest.mark.parametrize(("case", "code"), [("rank_missing", "host_only_trace"), ("cpu_only_gloo", "waits_invisible")])
-def test_a_trace_that_cannot_show_waits_gives_nd_nothing_unasked(tmp_path, case, code):
+def test_a_trace_that_cannot_show_waits_writes_nd_files_only_on_request(tmp_path, case, code):
     result = analyze(tmp_path, shared_data(f"gpu/{case}"), "--csv", tmp_path / "asked.csv")
 
     assert (result.summary["clock"], code in result.codes) == ("host", True)
@@ -137,7 +137,7 @@ def test_damaged_traces_give_the_right_split(name, warning):
     assert warning in codes if warning else not codes
 
 
-def test_a_cut_off_trace_is_named():
+def test_the_error_for_a_truncated_trace_names_the_file():
     result = proflaunch("analyze", shared_data("damaged/truncated.json"))
 
     assert (result.status, "truncated.json: it is cut off" in result.stderr) == (1, True)

@@ -1,4 +1,4 @@
-"""The splitter, and the whole path to it, against an oracle that looks at one instant at a time."""
+"""Tests the splitter, alone and from a trace, against an oracle that looks at one instant at a time."""
 
 import random
 from collections import Counter
@@ -18,11 +18,13 @@ spans = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), max_size=6)
 edges = st.lists(st.integers(0, 80), min_size=2, max_size=6).map(sorted)
 
 
-def oracle(window, layers):
+def oracle(window, priorities):
     totals = Counter()
     for instant in range(*window):
-        for layer in layers:
-            busy = [label for label, each in layer.items() if any(at <= instant < at + length for at, length in each)]
+        for priority in priorities:
+            busy = [
+                label for label, each in priority.items() if any(at <= instant < at + length for at, length in each)
+            ]
             if busy:
                 totals.update(dict.fromkeys(busy, 1 / len(busy)))
                 break
@@ -34,19 +36,19 @@ def oracle(window, layers):
 @settings(max_examples=300)
 @given(st.lists(st.lists(spans, max_size=3), max_size=3), edges, st.sampled_from([1, 2]))
 def test_every_instant_goes_where_the_oracle_puts_it(drawn, step_edges, stride):
-    layers = [{(i, j): each for j, each in enumerate(layer)} for i, layer in enumerate(drawn)]
+    priorities = [{(i, j): each for j, each in enumerate(priority)} for i, priority in enumerate(drawn)]
     windows = list(pairwise(step_edges))[::stride]  # steps touch, or have gaps between them
 
     def as_cover(each):
         start, length = np.array(each, np.int64).reshape(-1, 2).T
         return cover(start, start + length)
 
-    covers = [{label: as_cover(each) for label, each in layer.items()} for layer in layers]
-    totals, unclaimed = split(*np.array(windows).T, covers)
+    sets = [{label: as_cover(each) for label, each in priority.items()} for priority in priorities]
+    totals, unlabelled = split(*np.array(windows).T, sets)
 
     for index, window in enumerate(windows):
-        expected = oracle(window, layers)
-        found = {label: each[index] for label, each in totals.items()} | {"nothing": unclaimed[index]}
+        expected = oracle(window, priorities)
+        found = {label: each[index] for label, each in totals.items()} | {"nothing": unlabelled[index]}
         assert found == pytest.approx({label: expected[label] for label in found})
         assert sum(found.values()) == pytest.approx(window[1] - window[0])
         assert min(found.values()) >= 0
@@ -82,13 +84,13 @@ def test_order_clock_layout_and_chunk_size_change_nothing(drawn, origin, chunk_b
     steps = summarise(trace.text(indent=indent), chunk_bytes=chunk_bytes).steps
 
     busy = {kind: [(at + queued, length) for its, at, queued, length in drawn if its == kind] for kind in KINDS}
-    layers = [{kind: busy[kind] for kind in layer} for layer in (KINDS[:1], KINDS[1:3], KINDS[3:])]
+    priorities = [{kind: busy[kind] for kind in priority} for priority in (KINDS[:1], KINDS[1:3], KINDS[3:])]
     bounds = [
         max([host, *(at + queued + length for _, at, queued, length in drawn if at < host)]) for host in (0, 40, 80)
     ]
-    assert len(steps) == 1 + any(launch >= 40 for _, launch, _, _ in drawn)
+    assert len(steps) == (2 if any(launch >= 40 for _, launch, _, _ in drawn) else 1)
     for step, window in zip(steps, pairwise(bounds), strict=False):
-        expected = oracle(window, layers)
+        expected = oracle(window, priorities)
         expected["idle"] = expected["nothing"] + expected["copies"]
         assert step.time * 1000 == pytest.approx(window[1] - window[0])
         assert {part: ms * 1000 for part, ms in step.parts.items()} == pytest.approx(

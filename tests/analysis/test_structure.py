@@ -1,4 +1,4 @@
-"""Structure from kernels: inferred on Ascend, and through the hook's marks on a device."""
+"""Tests the model's structure from kernels: inferred on Ascend, and from the hook's marks on a device."""
 
 import shutil
 from itertools import groupby, pairwise
@@ -38,7 +38,7 @@ def test_a_real_pipeline_with_four_norms_a_layer(tmp_path):
     assert sum(float(row["compute_ms"]) for row in rows if row["rank"] == "2") == pytest.approx(400.448, abs=0.05)
 
 
-def test_a_capture_with_no_memory_files_says_so(tmp_path):
+def test_a_capture_with_no_memory_files_reports_memory_as_missing(tmp_path):
     capture = shared_data("ascend/pp2_dp2_cann83/rank_0_ascend_pt")
     shutil.copytree(capture, tmp_path / capture.name, ignore=shutil.ignore_patterns("*mem*"))
 
@@ -48,7 +48,7 @@ def test_a_capture_with_no_memory_files_says_so(tmp_path):
     assert "profile.profile_memory=true" in stage["missing"]["memory"]
 
 
-def test_a_capture_with_no_transformer_gives_the_rest(tmp_path):
+def test_a_capture_with_no_transformer_still_gives_the_other_figures(tmp_path):
     (stage,) = analyze(tmp_path, shared_data("ascend/ddp_level1_text")).summary["stages"]
 
     assert (stage["layers"], "no repeating norms" in stage["missing"]["layers"]) == ([], True)
@@ -67,25 +67,25 @@ def test_a_capture_with_no_transformer_gives_the_rest(tmp_path):
 def test_inference_recovers_the_schedule_that_made_the_kernels(layers, norms, batches, position, recomputed, rings):
     is_first, is_last = position in ("only", "first"), position in ("only", "last")
     layer = "nm" * norms[0] + "a." * rings + "nm" * norms[1]
-    undone = layer[::-1].upper().replace("M", "m")
+    layer_backward = layer[::-1].upper().replace("M", "m")
     edge = "" if position == "only" else "|"
-    kernels = []  # each letter, and the row that it truly belongs to
+    kernels = []  # each letter, and the row that it should get
 
     def emit(letters, batch=None, segment="other", phase=""):
         kernels.extend((letter, (batch, segment, phase)) for letter in letters)
 
     def forward(batch):
-        emit(edge + "e" * is_first, batch, "embedding", "forward")
+        emit(edge + ("e" if is_first else ""), batch, "embedding", "forward")
         for index in range(layers):
             emit(layer, batch, f"layer.{index}", "forward")
-        emit("nm." * is_last, batch, "loss", "forward")
+        emit("nm." if is_last else "", batch, "loss", "forward")
 
     def backward(batch):
         emit("smmN" if is_last else "|", batch, "loss", "backward")
         for index in reversed(range(layers)):
-            emit(layer * (index < recomputed), batch, f"layer.{index}", "recompute")
-            emit(undone, batch, f"layer.{index}", "backward")
-        emit(".E" * is_first, batch, "embedding", "backward")
+            emit(layer if index < recomputed else "", batch, f"layer.{index}", "recompute")
+            emit(layer_backward, batch, f"layer.{index}", "backward")
+        emit(".E" if is_first else "", batch, "embedding", "backward")
 
     ahead = 0 if is_last else min(2, batches)
     for turn in range(batches + ahead):
@@ -111,7 +111,7 @@ def test_inference_recovers_the_schedule_that_made_the_kernels(layers, norms, ba
     assert [key for key, _ in groupby(found)][-1] == (None, "optimizer", "")
 
 
-def test_kernels_follow_their_launches_to_the_marked_layers():
+def test_a_kernel_belongs_to_the_marked_layer_that_launched_it():
     trace = Trace().annotation(f"{marks.STEP}9", 100, 900).annotation(marks.FORWARD, 100, 100)
     for index, (launch, length) in enumerate([(110, 10), (150, 40)]):
         numbered = {"Sequence number": index, "Input Dims": [[8, 8]]}

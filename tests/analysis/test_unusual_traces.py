@@ -1,4 +1,4 @@
-"""Traces that could pass for something that they are not. Times are microseconds."""
+"""Tests traces that are easy to misread. Times are in microseconds."""
 
 import pytest
 
@@ -53,13 +53,13 @@ def test_a_cpu_job_that_copies_to_a_device_is_still_on_the_hosts_clock():
 
 
 @pytest.mark.parametrize("call", ["cudaLaunchKernel", "cudaGraphLaunch", "hipLaunchKernel"])
-def test_kernels_that_were_launched_and_not_recorded(call):
+def test_kernels_that_were_launched_and_not_recorded_give_a_warning(call):
     only = Trace(backend=None).step(1, 0, 1000).span("aten::mm", 10, 50)
     for trace, code in ((only, "host_only_trace"), (computing(Trace()), "kernels_missing")):
         assert codes(summarise(trace.span(call, 20, 5, "cuda_runtime", args={"correlation": 500}))) == {code}
 
 
-def test_a_device_job_that_communicates_on_gloo():
+def test_a_device_job_that_communicates_on_gloo_gives_a_warning():
     trace = computing(Trace(world_size=2, groups=PAIR)).annotation("gloo:all_reduce", 200, 700, thread=2)
     assert (codes(summarise(trace)), summarise(trace).waits_are_visible) == ({"waits_invisible"}, False)
 
@@ -67,11 +67,11 @@ def test_a_device_job_that_communicates_on_gloo():
     assert (notice.code, "50% of the step" in notice.message) == ("wait_unseen", True)
 
 
-def test_a_brief_barrier_on_gloo_costs_nothing():
+def test_a_brief_barrier_on_gloo_gives_no_warning():
     assert not codes(summarise(computing(Trace(world_size=2)).annotation("gloo:barrier", 200, 2, thread=2)))
 
 
-def test_a_collectives_kernel_that_we_do_not_know_beside_one_that_we_do():
+def test_an_unknown_collective_kernel_beside_a_known_one_gives_a_warning():
     trace = computing(Trace(world_size=2, groups=PAIR)).collective("allreduce", "0", 3, 100, 100)
 
     (notice,) = summarise(trace.span("record_param_comms", 10, 5).kernel("ring_sum", 12, 300, 400)).warnings
@@ -79,13 +79,13 @@ def test_a_collectives_kernel_that_we_do_not_know_beside_one_that_we_do():
     assert (notice.code, "40% of the step" in notice.message) == ("wait_unseen", True)
 
 
-def test_a_kernel_with_a_length_and_no_time_is_noticed():
+def test_a_kernel_with_a_duration_and_no_timestamp_gives_a_warning():
     trace = computing(Trace(), start=5e12).kernel("gemm", 5e12 + 3, 0, 700)
 
     assert "events_without_time" in codes(summarise(trace))
 
 
-def test_a_step_number_that_returns_is_refused():
+def test_a_repeated_step_number_is_refused():
     with pytest.raises(TraceError, match="step 1 twice"):
         summarise(computing(computing(Trace()), start=1000))
 
@@ -97,7 +97,7 @@ def test_a_last_step_that_only_looks_short_is_kept():
     assert len(summarise(trace.span("aten::mm", 100_000, 900)).steps) == 2
 
 
-def test_an_unknown_form_of_the_groups_does_not_cost_the_rank():
+def test_the_rank_is_still_read_when_pg_config_has_an_unknown_format():
     trace = computing(Trace(3, 8))
     trace.metadata["distributedInfo"]["pg_config"] = {"0": "cuda:nccl"}
 
@@ -108,7 +108,7 @@ def test_a_lora_rank_is_not_a_rank():
     assert rank_in_path("/rank_2/lora_rank16/trace.json") == 2
 
 
-def test_a_pipeline_that_sends_on_the_world_group_is_not_as_long_as_the_world():
+def test_pp_is_not_the_world_size_when_a_pipeline_sends_on_the_world_group():
     def rank(number):
         trace = computing(Trace(number, 8, {"0": ("default_pg", list(range(8)))}))
         trace.span("deepspeed/runtime/pipe/p2p.py(60): send", 190, 50, "python_function")
@@ -157,5 +157,5 @@ def test_each_odd_step_is_given_with_its_own_time():
 
 
 @pytest.mark.parametrize(("wanted", "expected"), [("1", set()), ("1-2", {"steps_unrecorded"})])
-def test_chosen_steps_that_were_not_recorded(wanted, expected):
+def test_chosen_steps_that_were_not_recorded_give_a_warning(wanted, expected):
     assert codes(summarize_job([summarise(computing(Trace()))], Options(steps=wanted))) == expected

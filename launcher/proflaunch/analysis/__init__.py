@@ -1,1 +1,1 @@
-"""Timeline to rank summary to job summary. Pure: no I/O."""
+"""Reduces each rank's Timeline to a rank summary, and merges those into a job summary. Does no I/O."""

@@ -9,16 +9,16 @@ from proflaunch.traces.timeline import Ints, Mask
 
 
 class IntervalSet(NamedTuple):
-    """Intervals that are sorted, apart from each other and not empty."""
+    """Sorted, disjoint, non-empty intervals."""
 
     start: Ints
     end: Ints
 
-    def holds(self, points: Ints) -> Mask:
+    def contains(self, points: Ints) -> Mask:
         return self.index_of(points) >= 0
 
     def index_of(self, points: Ints) -> Ints:
-        """The interval that holds each point, or -1."""
+        """Returns the index of the interval that contains each point, or -1."""
         if not len(self.start):
             return np.full(len(points), -1)
         index = np.searchsorted(self.start, points, side="right") - 1
@@ -34,18 +34,18 @@ class IntervalSet(NamedTuple):
 
 
 def cover(start: Ints, end: Ints) -> IntervalSet:
-    """The union of any intervals."""
-    real = end > start
-    # Sorting the two ends apart is quicker than sorting pairs, and the union is the same.
-    start, end = np.sort(start[real], kind="stable"), np.sort(end[real], kind="stable")
+    """Returns the union of intervals, which may overlap, be empty and come in any order."""
+    nonempty = end > start
+    # Sorting starts and ends separately is faster than sorting pairs, and the union is the same.
+    start, end = np.sort(start[nonempty], kind="stable"), np.sort(end[nonempty], kind="stable")
     if not len(start):
         return IntervalSet(start, end)
     gap = start[1:] > end[:-1]
     return IntervalSet(start[np.r_[True, gap]], end[np.r_[gap, True]])
 
 
-def union(covers: Sequence[IntervalSet]) -> IntervalSet:
-    return cover(joined([each.start for each in covers]), joined([each.end for each in covers]))
+def union(sets: Sequence[IntervalSet]) -> IntervalSet:
+    return cover(joined([each.start for each in sets]), joined([each.end for each in sets]))
 
 
 def joined(arrays: Sequence[Ints]) -> Ints:
@@ -53,21 +53,16 @@ def joined(arrays: Sequence[Ints]) -> Ints:
 
 
 def overlaps(start: Ints, end: Ints, cell_start: Ints, cell_end: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-    """Cuts intervals by sorted, disjoint cells: each piece's start, end, interval and cell."""
+    """Intersects intervals with sorted, disjoint cells. Returns each piece's start, end, interval and cell index."""
     first = np.searchsorted(cell_end, start, side="right")
     counts = (np.searchsorted(cell_start, end, side="left") - first).clip(min=0)
     interval = np.repeat(np.arange(len(start)), counts)
     cell = np.arange(len(interval)) - np.repeat(np.cumsum(counts) - counts - first, counts)
-    return (
-        np.maximum(start[interval], cell_start[cell]),
-        np.minimum(end[interval], cell_end[cell]),
-        interval,
-        cell,
-    )
+    return np.maximum(start[interval], cell_start[cell]), np.minimum(end[interval], cell_end[cell]), interval, cell
 
 
 def outermost(start: Ints, end: Ints) -> Ints:
-    """In order of time, the intervals that do not start inside an earlier one."""
+    """Returns the indices of the intervals that do not start inside an earlier one, in time order."""
     order = np.lexsort((-end, start))
     if not len(order):
         return order
@@ -79,6 +74,6 @@ def count_within(sorted_points: Ints, start: Ints, end: Ints) -> Ints:
 
 
 def length_within(covered: IntervalSet, start: Ints, end: Ints) -> Ints:
-    """How much of each interval the cover holds."""
+    """Returns how much of each interval is inside `covered`."""
     piece_start, piece_end, interval, _ = overlaps(start, end, *covered)
     return np.bincount(interval, piece_end - piece_start, len(start)).astype(np.int64)

@@ -1,4 +1,4 @@
-"""What the user tells the analysis."""
+"""The user's options for the analysis."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,12 +12,12 @@ from proflaunch.errors import UsageError
 class Options(msgspec.Struct):
     dims: dict[str, int] = {}
     steps: str | None = None  # the step numbers to average, such as `9,11-13`
-    groups: dict[str, str] = {}  # a group's name or label, to its purpose
+    groups: dict[str, str] = {}  # maps a process group's name or label to its purpose (see rules.py)
     site_rules: list[SiteRule] = []
 
 
 def checked_dims(given: str | Mapping[str, int]) -> dict[str, int]:
-    """A mapping, or text such as `DP=4,tp=2`: names in any case, and TP for MP."""
+    """Validates degrees given as a mapping or as text such as `DP=4,tp=2`. Ignores case, and reads TP as MP."""
     pairs: Iterable[tuple[str, object]] = (
         [item.strip().partition("=")[::2] for item in given.split(",") if item.strip()]
         if isinstance(given, str)

@@ -1,4 +1,4 @@
-"""The parts of a step, under their column names."""
+"""The parts that a step's time is split into, by their column names."""
 
 from enum import IntEnum
 
@@ -9,7 +9,7 @@ class Pass(IntEnum):
     RECOMPUTE = 2
     OPTIMIZER = 3
     OTHER = 4
-    UNSPLIT = 5  # the trace does not say
+    UNSPLIT = 5  # the trace does not show which pass
 
 
 COMPUTE = ("comp_fw", "comp_bw", "comp_rec", "comp_opt", "comp_other", "comp_unsplit")  # in Pass's order

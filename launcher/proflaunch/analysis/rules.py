@@ -1,4 +1,8 @@
-"""What groups' names and call sites say of an axis. A new framework is new rows here."""
+"""The rules that map process group names and call sites to parallel axes.
+
+To support a framework, add its group names to GROUP_NAMES, and its functions that communicate to SITE_RULES.
+Each row gives a *purpose*: an axis such as "pp", or a key of PURPOSES whose axis depends on the kind of collective.
+"""
 
 import re
 from dataclasses import dataclass
@@ -11,19 +15,19 @@ SHARDING = ("all_gather", "reduce_scatter")
 ALL_TO_ALL = ("all_to_all", "dispatch", "combine")
 POINT_TO_POINT = ("send", "recv", "send_recv")
 ANY_OTHER = "other"
-DDP_REDUCER = "DistributedDataParallel's reducer"  # a frame that we supply, since the reducer is in C++
+DDP_REDUCER = "DistributedDataParallel's reducer"  # a synthetic frame, since the reducer is in C++
 
 
 def _purpose(other: str | None, **axes: tuple[str, ...]) -> dict[str, str | None]:
     return {ANY_OTHER: other} | {kind: axis for axis, kinds in axes.items() for kind in kinds}
 
 
-# The axis of each kind of collective in a group, or at a call site, of that purpose. None says nothing.
+# For each purpose, the axis of each kind of collective. None leaves the axis to the next source of evidence.
 PURPOSES: dict[str, dict[str, str | None]] = {
     **{axis: _purpose(axis) for axis in AXES},
     "data": _purpose("dp", op=SHARDING) | dict.fromkeys(ALL_TO_ALL + POINT_TO_POINT),
     "tensor": _purpose("mp", sp=SHARDING),
-    # Ranks that split the context or the experts are replicas of all else, and average its gradients.
+    # Context- and expert-parallel ranks replicate the other parameters, and average those gradients.
     "context": _purpose("cp", dp=REDUCTIONS),
     "expert": _purpose("ep", dp=REDUCTIONS),
     "sequence": _purpose(None, sp=SHARDING, cp=ALL_TO_ALL + POINT_TO_POINT, dp=REDUCTIONS),
@@ -33,15 +37,15 @@ PURPOSES: dict[str, dict[str, str | None]] = {
 
 @dataclass(frozen=True)
 class GroupName:
-    """A label that a framework gives a group. `dimension` is the ND degree that the group's size states."""
+    """A framework's label for a process group. `dimension` is the ND degree that equals the group's size."""
 
-    pattern: str  # for the whole label, since Megatron's names contain one another
+    pattern: str  # must match the whole label, since Megatron's names contain one another
     purpose: str
     dimension: str | None = None
 
 
 GROUP_NAMES = (
-    GroupName(PIPELINE_LABEL, "pp", "PP"),  # DeviceMesh's and Megatron's, which the hook needs too
+    GroupName(PIPELINE_LABEL, "pp", "PP"),  # DeviceMesh's and Megatron's labels, shared with the hook
     # DeviceMesh dimensions.
     GroupName("(?i)mesh_(tp|mp|model|tensor|(tensor|model)_parallel)", "tensor", "MP"),
     GroupName("(?i)mesh_etp", "tensor"),
@@ -66,7 +70,7 @@ GROUP_NAMES = (
     GroupName(r"HYBRID_DP_CP_GROUP_\d+", "context"),
     GroupName("INTRA_DISTRIBUTED_OPTIMIZER_INSTANCE_GROUP", "mixed"),
     GroupName("(MODEL|TENSOR_AND_(DATA|CONTEXT)|EXPERT_TENSOR_MODEL_PIPELINE)_PARALLEL_GROUP(_WITH_CP)?", "mixed"),
-    # DeepSpeed's groups have no names. The hook gives them these.
+    # DeepSpeed does not name its groups, so the hook gives them these labels.
     GroupName("deepspeed_data", "data"),
     GroupName("deepspeed_tensor", "tensor", "MP"),
     GroupName("deepspeed_pipeline", "pp", "PP"),
@@ -90,17 +94,17 @@ def group_names(labels: list[str]) -> list[GroupName]:
 
 @dataclass(frozen=True)
 class SiteRule:
-    """The innermost frame that any rule matches decides; within a frame, the first rule."""
+    """A call site's purpose. The innermost frame that matches any rule is used, with the first rule that matches."""
 
-    pattern: str
+    pattern: str  # searched for in each frame
     purpose: str
     label: str
-    kinds: tuple[str, ...] = ()  # all, if empty
-    overrides_name: bool = False  # a group that this code uses has a second purpose, whatever its name
+    kinds: tuple[str, ...] = ()  # the kinds of collective that it applies to; all if empty
+    overrides_name: bool = False  # wins over the group's name, because this code reuses groups named for other axes
 
 
 def _hyper_parallel(text: str, purpose: str, label: str, kinds: tuple[str, ...] = ()) -> SiteRule:
-    # Only under that folder: Megatron's expert dispatch lives in one named tensor_parallel.
+    # Matches only under hyper_parallel/, because Megatron's expert dispatch is also in a tensor_parallel folder.
     return SiteRule(f"hyper_parallel/.*({text})", purpose, label, kinds, overrides_name="fully_shard" in text)
 
 
@@ -139,7 +143,7 @@ SITE_RULES = (
         "dp",
         "ddp buffer broadcast",
         ("broadcast",),
-        True,
+        overrides_name=True,
     ),
     SiteRule(r"^DistributedDataParallel\.forward$", "dp", "ddp buffer broadcast", ("broadcast",)),
     SiteRule(r"torch/nn/modules/_functions\.py|^SyncBatchNorm", "dp", "batch-norm sync", overrides_name=True),
@@ -163,7 +167,7 @@ SITE_RULES = (
         rf"{_MEGATRON}(timers|rerun_state_machine)\.py.*: (start|stop|_get_\w+|_reduce_\w+)$", "dp", "trainer sync"
     ),
     SiteRule(r"megatron/training/training\.py", "dp", "trainer sync", ("barrier",)),
-    # DeepSpeed. ZeRO-1 and -2 scatter gradients by reducing them whole and keeping a part.
+    # DeepSpeed. ZeRO-1 and -2 scatter gradients by reducing the whole tensor and keeping one shard.
     SiteRule(
         rf"{_DEEPSPEED}zero/stage(_1_and_2|3)\.py.*: (average_tensor|allreduce_bucket|__avg_scatter\w*)$",
         "op",
@@ -184,12 +188,12 @@ SITE_RULES = (
     SiteRule(r"deepspeed/(moe/sharded_moe|module_inject/auto_ep_layer)\.py", "ep", "expert parallel", ALL_TO_ALL),
     SiteRule(r"deepspeed/sequence/layer\.py", "cp", "context parallel", ALL_TO_ALL),
     SiteRule(r"deepspeed/module_inject/layers\.py", "tensor", "tensor parallel"),
-    # Trainers' own traffic. Only these functions, since their other frames enclose the whole model.
+    # Trainers' own collectives. Only these functions are listed, since their other frames enclose the whole model.
     SiteRule(r"lightning/(\w+/)?strategies/.*: (barrier|broadcast|reduce|all_gather)$", "dp", "trainer sync"),
     SiteRule(r"lightning/.*: _broadcast_sigterm_tensor$", "dp", "trainer sync"),
     SiteRule(r"accelerate/utils/operations\.py.*: (_gpu_\w+|reduce|broadcast_object_list)$", "dp", "trainer sync"),
     SiteRule(r"accelerate/(state\.py.*: wait_for_everyone|utils/random\.py.*: synchronize_\w+)$", "dp", "trainer sync"),
-    # Kernels whose name is their purpose.
+    # Kernels whose name shows their purpose.
     SiteRule("(dpsk::ep|deep_ep)::.*pp_(send|recv)", "pp", "pipeline p2p"),
     SiteRule("(dpsk::ep|deep_ep)::", "ep", "expert parallel"),
 )

@@ -1,1 +1,1 @@
-"""Merges rank summaries into the job's, and makes its findings."""
+"""Merges rank summaries into the job summary, and derives its findings and warnings."""

@@ -1,4 +1,4 @@
-"""ND's dimensions for the job: what its ranks know, completed and checked."""
+"""Combines the ranks' layouts into the job's ND dimensions, fills in the missing ones and checks them."""
 
 from dataclasses import dataclass, field
 
@@ -18,7 +18,7 @@ class JobLayout:
 
 
 def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str, int], exactly: bool) -> JobLayout:
-    """With `exactly`, the given dimensions are the columns, in their order; otherwise they override those found."""
+    """Returns the layout. `given` overrides the dimensions found; with `exactly` it replaces them, in its order."""
     layout = _combine(ranks)
     stated = {name: value for name, value in layout.dims.items() if name not in layout.inferred}
     if "PP" in layout.inferred:
@@ -26,6 +26,7 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
     dims = layout.dims
     if world_size and all(rank.waits_are_visible for rank in ranks):
         left_open = {name for rank in ranks for name in rank.layout.unknown}
+        # A degree is 1 if no rank has any collective that could belong to it.
         shown = {name for rank in ranks for name in rank.layout.inferred}
         dims.update({name: 1 for name in _DEGREES if name not in dims and name not in left_open | shown})
     dims.update(given)
@@ -39,7 +40,7 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
         dims.pop("VPP", None)
     layout.dims = dict(given) if exactly else {name: dims[name] for name in DIMENSIONS if name in dims}
     layout.inferred &= set(layout.dims)
-    _warn(layout, dims, world_size, exactly)
+    _check_dims(layout, dims, world_size, exactly)
     layout.warnings += [
         Notice.of("dims_mismatch", f"{name}={value} was given, but the traces show {name}={stated[name]}.")
         for name, value in given.items()
@@ -56,7 +57,7 @@ def _combine(ranks: list[RankSummary]) -> JobLayout:
         if stated:
             layout.dims[name] = max(stated)
         elif inferred:
-            # Only the first stage sees the batch itself.
+            # Only the first pipeline stage gets the input batch, so MBS is taken from the lowest rank.
             layout.dims[name] = inferred[0] if name == "MBS" else max(inferred)
             layout.inferred.add(name)
     layout.stages = {rank.rank: rank.layout.stage for rank in ranks if rank.layout.stage is not None}
@@ -64,7 +65,7 @@ def _combine(ranks: list[RankSummary]) -> JobLayout:
 
 
 def _follow_pipeline_peers(layout: JobLayout, ranks: list[RankSummary], world_size: int | None) -> None:
-    """A hand-made pipeline may send on the world group or on pairs, whose size is not its length."""
+    """Finds PP and the stages from send/recv peers, since a custom pipeline may use the world group or pairs."""
     peers = {rank.rank: rank.layout.pipeline_peers for rank in ranks if rank.layout.pipeline_peers}
     stages: dict[int, int] = {}
     for first in peers:
@@ -84,11 +85,11 @@ def _follow_pipeline_peers(layout: JobLayout, ranks: list[RankSummary], world_si
         layout.stages = {}
 
 
-def _warn(layout: JobLayout, dims: dict[str, int], world_size: int | None, exactly: bool) -> None:
+def _check_dims(layout: JobLayout, dims: dict[str, int], world_size: int | None, exactly: bool) -> None:
     wanted = [name for name in DIMENSIONS if name != "VPP" or dims.get("PP", 1) > 1]
     if not exactly and (missing := [name for name in wanted if name not in dims]):
         message = (
-            f"{', '.join(missing)} could not be found, so ND will take its yaml's values. "
+            f"{', '.join(missing)} could not be found, so ND will use the values in its YAML file. "
             f"Give them as dims.{missing[0]}=N at launch, or with analyze --dims."
         )
         layout.warnings.append(Notice.of("dims_unknown", message))

@@ -1,4 +1,4 @@
-"""Matches each collective across its group's ranks: the shortest is the transfer, and the rest is waiting."""
+"""Matches each collective across its group's ranks. Its shortest time is the transfer, and any more is waiting."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from proflaunch.notices import Notice
 
 @dataclass
 class Delay:
-    """How long, over all steps, a group's other ranks waited when one rank came last."""
+    """How long a group's other ranks waited for one rank that arrived last, summed over all steps."""
 
     ms: float = 0.0
     waiters: set[int] = field(default_factory=set)
@@ -19,6 +19,8 @@ class Delay:
 
 @dataclass
 class Matched:
+    """The result of matching. `delays` is keyed by the late rank, then by column."""
+
     transfers: list[AxisTransfer] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     delays: dict[int, dict[str, Delay]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(Delay)))
@@ -29,7 +31,7 @@ class _Totals:
     waiting_ms: float = 0.0
     transfer_ms: float = 0.0
     nbytes: float = 0.0
-    moving_ms: float = 0.0
+    in_flight_ms: float = 0.0
     is_lower_bound: bool = False
 
 
@@ -37,11 +39,12 @@ def match_exchanges(job: JobSummary) -> Matched:
     matched = Matched()
     totals: dict[str, _Totals] = defaultdict(_Totals)
     rank_steps: dict[str, set[tuple[int, int]]] = defaultdict(set)
-    never = 0
+    unmatched_groups = 0
     for by_step in _shared_exchanges(job):
-        # If the counts differ, a collective crossed the step's edge on some ranks, and order tells nothing.
+        # If the counts differ, a collective crossed a step boundary on some ranks, so order cannot match them.
         agreeing = [by_rank for by_rank in by_step.values() if len({len(each.ms) for each in by_rank.values()}) == 1]
-        never += not agreeing
+        if not agreeing:
+            unmatched_groups += 1
         columns: set[str] = set()
         for by_rank in agreeing:
             columns |= _match_group(by_rank, totals, matched, weight=len(by_step) / len(agreeing))
@@ -49,21 +52,21 @@ def match_exchanges(job: JobSummary) -> Matched:
             rank_steps[column].update((rank, number) for number, by_rank in by_step.items() for rank in by_rank)
     for column, total in sorted(totals.items()):
         count = len(rank_steps[column])
-        rate = total.nbytes / total.moving_ms / 1e6 if total.moving_ms else None
+        rate = total.nbytes / total.in_flight_ms / 1e6 if total.in_flight_ms else None
         matched.transfers.append(
             AxisTransfer(column, total.waiting_ms / count, total.transfer_ms / count, rate, total.is_lower_bound)
         )
-    if never:
+    if unmatched_groups:
         message = (
-            f"in {never} of the groups the ranks' collectives differ in every step, so waiting and transfer are not "
-            "told apart there. If these traces come from different runs, analyse each alone."
+            f"in {unmatched_groups} of the process groups, the ranks' collectives differ in every step, so waiting "
+            "cannot be separated from transfer. If these traces come from different runs, analyze each separately."
         )
         matched.warnings.append(Notice.of("collectives_unmatched", message))
     return matched
 
 
 def _shared_exchanges(job: JobSummary) -> list[dict[int, dict[int, Exchanges]]]:
-    """For each group, by step and rank, where several of its ranks were profiled."""
+    """Returns each group's collectives by step and rank, for the steps that several of its ranks recorded."""
     groups: dict[str, dict[int, dict[int, Exchanges]]] = defaultdict(lambda: defaultdict(dict))
     for rank in job.ranks:
         for step in job.averaged(rank):
@@ -76,21 +79,21 @@ def _shared_exchanges(job: JobSummary) -> list[dict[int, dict[int, Exchanges]]]:
 def _match_group(
     by_rank: dict[int, Exchanges], totals: dict[str, _Totals], matched: Matched, weight: float
 ) -> set[str]:
-    """With `weight`, this step stands also for those in which the group could not be matched."""
-    ranks, everyone = list(by_rank), list(by_rank.values())
-    first = everyone[0]
-    ms = np.array([each.ms for each in everyone])
+    """Adds one group's step to the totals, and returns its columns. `weight` makes up for its unmatched steps."""
+    ranks, members = list(by_rank), list(by_rank.values())
+    first = members[0]
+    ms = np.array([each.ms for each in members])
     transfer, last = ms.min(axis=0), ms.argmin(axis=0)
     waiting = (ms - transfer).sum(axis=0)
     # On the host's clock data may move while the rank computes, so the rate uses the whole time in flight.
-    moving = np.min([each.elapsed_ms for each in everyone], axis=0)
+    in_flight = np.min([each.elapsed_ms for each in members], axis=0)
     nbytes, columns = np.array(first.nbytes), np.array(first.columns)
     for column in set(first.columns):
         chosen, total = columns == column, totals[column]
         total.waiting_ms += float(waiting[chosen].sum()) * weight
         total.transfer_ms += float(transfer[chosen].sum()) * len(ranks) * weight
         total.nbytes += float(nbytes[chosen].sum())
-        total.moving_ms += float(moving[chosen & (nbytes > 0)].sum())
+        total.in_flight_ms += float(in_flight[chosen & (nbytes > 0)].sum())
         total.is_lower_bound |= first.size != len(ranks)
         caused = np.bincount(last[chosen], waiting[chosen]) / (len(ranks) - 1)
         late = int(caused.argmax())

@@ -1,4 +1,4 @@
-"""Each pipeline stage's figures, from its first rank."""
+"""Computes each pipeline stage's time, memory and communication, from the first profiled rank in the stage."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -26,14 +26,14 @@ def stage_figures(job: JobSummary) -> list[StageFigures]:
     for rank in job.ranks:
         stage = job.stages.get(rank.rank, 0)
         if stage not in figures and rank.structure and (steps := job.averaged(rank)):
-            figures[stage] = _of_rank(stage, rank, rank.structure, steps)
+            figures[stage] = _rank_figures(stage, rank, rank.structure, steps)
             if rank.rank not in job.stages and job.dims.get("PP", 1) > 1:
-                reason = f"rank {rank.rank}'s stage is not known, and it is shown as stage 0"
+                reason = f"rank {rank.rank}'s stage is unknown, so it is shown as stage 0"
                 figures[stage].missing = rank.structure.missing | {"the other stages": reason}
     return [figures[stage] for stage in sorted(figures)]
 
 
-def _of_rank(stage: int, rank: RankSummary, structure: Structure, steps: list[Step]) -> StageFigures:
+def _rank_figures(stage: int, rank: RankSummary, structure: Structure, steps: list[Step]) -> StageFigures:
     numbers = {step.number for step in steps}
     rows = [row for row in structure.rows if row.step in numbers]
     in_layers = [row for row in rows if row.segment.startswith(LAYER)]
@@ -48,15 +48,15 @@ def _of_rank(stage: int, rank: RankSummary, structure: Structure, steps: list[St
         inferred=structure.inferred,
         layers=layers,
         micro_batches=max(batches) + 1 if batches else None,
-        segments={name: _segment([row for row in rows if _segment_of(row) == name], len(steps)) for name in SEGMENTS},
-        layer=_typical_layer(in_layers) if in_layers else None,
-        layer_ms={name: _per_micro_batch(by_layer[name]) for name in layers},
+        segments={name: _segment_figures(name, rows, len(steps)) for name in SEGMENTS},
+        layer=_median_layer(in_layers) if in_layers else None,
+        layer_ms={name: _micro_batch_ms(by_layer[name]) for name in layers},
         matmul_ms=fmean(structure.matmul_ms.get(number, 0.0) for number in numbers),
         fused_matmul_ms=fmean(structure.fused_matmul_ms.get(number, 0.0) for number in numbers),
         peak_allocated_mib=structure.peak_allocated_mib,
         peak_reserved_mib=structure.peak_reserved_mib,
         outside_allocator_mib=structure.outside_allocator_mib,
-        axes=_axes(steps, on_device=rank.clock == "device"),
+        axes=_axis_figures(steps, on_device=rank.clock == "device"),
         missing=structure.missing,
     )
 
@@ -67,16 +67,17 @@ def _segment_of(row: SegmentRow) -> str | None:
     return {FORWARD: FORWARD, RECOMPUTE: BACKWARD, BACKWARD: BACKWARD}.get(row.phase)
 
 
-def _segment(rows: list[SegmentRow], steps: int) -> SegmentFigures:
+def _segment_figures(name: str, rows: list[SegmentRow], steps: int) -> SegmentFigures:
+    rows = [row for row in rows if _segment_of(row) == name]
     if not rows:
         return SegmentFigures()
-    # From the last step: a step's first optimizer row is the tail of the previous step's update.
+    # start_mib is from the last step: a step's first optimizer row is the tail of the previous step's update.
     in_last = [row for row in rows if row.step == rows[-1].step]
     peaks = [row.peak_mib for row in rows if row.peak_mib is not None]
     return SegmentFigures(sum(row.compute_ms for row in rows) / steps, in_last[0].start_mib, max(peaks, default=None))
 
 
-def _typical_layer(rows: list[SegmentRow]) -> LayerFigures:
+def _median_layer(rows: list[SegmentRow]) -> LayerFigures:
     def time(phase: str) -> float | None:
         return _median(row.compute_ms for row in rows if row.phase == phase)
 
@@ -89,7 +90,7 @@ def _typical_layer(rows: list[SegmentRow]) -> LayerFigures:
     return LayerFigures(time(FORWARD), time(RECOMPUTE), time(BACKWARD), growth(FORWARD), growth(RECOMPUTE))
 
 
-def _per_micro_batch(rows: list[SegmentRow]) -> float:
+def _micro_batch_ms(rows: list[SegmentRow]) -> float:
     totals: dict[tuple[int, int | None], float] = defaultdict(float)
     for row in rows:
         totals[row.step, row.micro_batch] += row.compute_ms
@@ -101,18 +102,17 @@ def _median(values: Iterable[float]) -> float | None:
     return median(listed) if listed else None
 
 
-def _axes(steps: list[Step], on_device: bool) -> dict[str, AxisFigures]:
+def _axis_figures(steps: list[Step], on_device: bool) -> dict[str, AxisFigures]:
     by_axis: dict[str, list[CommunicationRow]] = defaultdict(list)
     for step in steps:
-        for source in step.sources:
-            by_axis[source.column.removesuffix("_wait")].append(source)
+        for row in step.sources:
+            by_axis[row.column.removesuffix("_wait")].append(row)
     figures = {}
-    for axis, sources in sorted(by_axis.items()):
+    for axis, rows in sorted(by_axis.items()):
         calls, nbytes, exposed, hidden = (
-            sum(getattr(source, name) for source in sources) / len(steps)
-            for name in ("calls", "nbytes", "ms", "hidden_ms")
+            sum(getattr(row, name) for row in rows) / len(steps) for name in ("calls", "nbytes", "ms", "hidden_ms")
         )
-        shortest = min(filter(None, (source.shortest_ms for source in sources)), default=None)
+        shortest = min(filter(None, (row.shortest_ms for row in rows)), default=None)
         figures[axis] = AxisFigures(
             calls, nbytes or None, exposed + hidden, exposed, hidden if on_device else None, shortest
         )

@@ -1,4 +1,4 @@
-"""Merges rank summaries into the job's."""
+"""Merges rank summaries into the job summary."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ def summarize_job(
         averaged_steps=sorted(chosen),
         mean=mean_parts(steps),
         idle_causes=_mean_idle_causes(steps),
-        sources=_mean_sources(steps),
+        sources=_mean_communication(steps),
         unprofiled_step_ms=median(unprofiled) if unprofiled else None,
         waits_are_visible=all(rank.waits_are_visible for rank in ranks),
         warnings=[
@@ -54,16 +54,16 @@ def summarize_job(
 
 
 def merge_warnings(by_rank: dict[int, list[Notice]]) -> list[Notice]:
-    """Each distinct warning once. It names its ranks unless all gave it."""
-    givers = defaultdict(set)
+    """Returns each distinct warning once, prefixed with its ranks unless every rank has it."""
+    ranks_of = defaultdict(set)
     for rank, notices in by_rank.items():
         for notice in notices:
-            givers[notice].add(rank)
+            ranks_of[notice].add(rank)
     return [
         notice
         if len(ranks) == len(by_rank)
         else replace(notice, message=f"{name_numbers('rank', ranks)}: {notice.message}")
-        for notice, ranks in givers.items()
+        for notice, ranks in ranks_of.items()
     ]
 
 
@@ -79,7 +79,7 @@ def _choose_steps(ranks: Sequence[RankSummary], wanted: str | None) -> set[int]:
 
 def _unrecorded_steps(wanted: str | None, chosen: set[int]) -> Iterable[Notice]:
     if wanted and any(len(each) > sum(number in each for number in chosen) for each in parse_ranges(wanted)):
-        message = f"steps {wanted} were asked for, but only {format_ranges(chosen)} of them were recorded and averaged."
+        message = f"steps {wanted} were requested, but only {format_ranges(chosen)} of them were recorded and averaged."
         yield Notice.of("steps_unrecorded", message)
 
 
@@ -91,16 +91,16 @@ def _mean_idle_causes(steps: Sequence[Step]) -> dict[str, float]:
     return dict(totals)
 
 
-def _mean_sources(steps: Sequence[Step]) -> list[CommunicationRow]:
+def _mean_communication(steps: Sequence[Step]) -> list[CommunicationRow]:
     means: dict[tuple[str, str, str], CommunicationRow] = {}
     for step in steps:
-        for source in step.sources:
-            key = source.column, source.label, source.evidence
+        for row in step.sources:
+            key = row.column, row.label, row.evidence
             mean = means.get(key) or means.setdefault(key, CommunicationRow(*key))
-            mean.ms += source.ms / len(steps)
-            mean.hidden_ms += source.hidden_ms / len(steps)
-            mean.calls += source.calls / len(steps)
-            mean.waits += source.waits / len(steps)
-            mean.nbytes += source.nbytes / len(steps)
-            mean.shortest_ms = min(filter(None, (mean.shortest_ms, source.shortest_ms)), default=None)
-    return sorted(means.values(), key=lambda source: -source.ms)
+            mean.ms += row.ms / len(steps)
+            mean.hidden_ms += row.hidden_ms / len(steps)
+            mean.calls += row.calls / len(steps)
+            mean.waits += row.waits / len(steps)
+            mean.nbytes += row.nbytes / len(steps)
+            mean.shortest_ms = min(filter(None, (mean.shortest_ms, row.shortest_ms)), default=None)
+    return sorted(means.values(), key=lambda row: -row.ms)

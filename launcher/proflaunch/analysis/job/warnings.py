@@ -1,4 +1,4 @@
-"""Reasons why the mean may not stand for the job."""
+"""Warnings that the mean over the profiled ranks and steps may not represent the job."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -23,12 +23,14 @@ def job_warnings(job: JobSummary) -> Iterable[Notice]:
     if mean[UNCLASSIFIED] > _NOTABLE_UNCLASSIFIED_SHARE * mean["time"]:
         yield Notice.of(
             "unclassified",
-            f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication of no known axis, "
-            "which ND will see as idle. Name its group or call site in a rules file, or give the parallel degrees.",
+            f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication on an unknown axis, "
+            "which ND counts as idle. Name its group or call site in a rules file, or give the parallel degrees.",
         )
     if not job.common_steps():
         message = "the ranks have no step in common, so they cannot be compared, and there are no findings."
-        yield Notice.of("no_common_step", f"{message} If these traces come from different runs, analyse each alone.")
+        yield Notice.of(
+            "no_common_step", f"{message} If these traces come from different runs, analyze each separately."
+        )
     yield from _odd_steps(job)
 
 
@@ -46,24 +48,25 @@ def _odd_steps(job: JobSummary) -> Iterable[Notice]:
         yield Notice.of(
             "odd_step",
             f"{name_numbers('step', odd)} took {times} against a typical "
-            f"{typical:.1f} ms, as an evaluation, a checkpoint save or a skipped update would."
-            f"{_busiest(ranks, odd)} To average the others, use --steps {format_ranges(set(step_times) - odd)}.",
+            f"{typical:.1f} ms, perhaps because of an evaluation, a checkpoint save or a skipped update."
+            f"{_late_rank_note(ranks, odd)} To average the others, use --steps {format_ranges(set(step_times) - odd)}.",
         )
 
 
-def _busiest(ranks: Sequence[RankSummary], numbers: set[int]) -> str:
+def _late_rank_note(ranks: Sequence[RankSummary], numbers: set[int]) -> str:
     own = {
         rank.rank: sum(step.compute + step.parts.get(IDLE, 0) for step in rank.steps if step.number in numbers)
         for rank in ranks
     }
     worst = max(own, key=own.__getitem__)
-    return f" The others waited for rank {worst}." * (own[worst] > _ODD_STEP_RATIO * median_low(own.values()))
+    stands_out = own[worst] > _ODD_STEP_RATIO * median_low(own.values())
+    return f" The other ranks waited for rank {worst}." if stands_out else ""
 
 
 def _stage_warnings(job: JobSummary) -> Iterable[Notice]:
     stages, rank_count = job.dims.get("PP", 1), len(job.ranks)
     ranks_per_stage = Counter(job.stages.values())
-    advice = "so the mean does not stand for the whole pipeline. Profile with profile.ranks=per_stage or all."
+    advice = "so the mean does not represent the whole pipeline. Profile with profile.ranks=per_stage or all."
     if missing := set(range(stages)) - set(ranks_per_stage) if ranks_per_stage else None:
         yield Notice.of("stage_missing", f"no profiled rank is in pipeline {name_numbers('stage', missing)}, {advice}")
     elif rank_count < stages:

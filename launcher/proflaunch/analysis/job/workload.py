@@ -1,4 +1,4 @@
-"""What each rank spent on itself in each step, as matrices of ranks by steps."""
+"""Each rank's time in each step, as the rank-by-step matrices that findings are computed from."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ Matrix = NDArray[np.float64]
 
 
 class Workload:
-    """Only steps that every rank recorded can be compared, so only those are here."""
+    """Times in milliseconds. Has only the steps that every rank recorded, since no others can be compared."""
 
     def __init__(self, job: JobSummary) -> None:
         by_rank = {rank.rank: {step.number: step for step in job.averaged(rank)} for rank in job.ranks}
@@ -20,6 +20,7 @@ class Workload:
         numbers = job.common_steps()
         self._steps = [[steps[number] for number in numbers] for steps in by_rank.values()]
         self.step_count = len(numbers)
+        self.on_device = job.clock == "device"
         self.ranks = np.array(list(by_rank))
         self.time = self.of(lambda step: step.time)
         self.compute = self.of(lambda step: step.compute)
@@ -28,10 +29,11 @@ class Workload:
         self.copies = self.of(lambda step: step.idle_causes.get(COPIES, 0.0))
         self.starved = self.of(lambda step: step.starved_ms)
         self.waits = self.of(lambda step: sum(step.parts.get(part, 0.0) for part in (*WAITS, UNCLASSIFIED)))
-        self.own = self.compute + self.idle
-        # Ranks of different stages do different work; with the stages unknown, none can be compared.
+        self.own = self.compute + self.idle  # "own work": the step without its communication waits
+        # Pipeline stages do different work, so a pipeline's ranks can be compared only if their stages are known.
         has_stages = all(rank in job.stages for rank in by_rank)
-        self.is_comparable = has_stages or not (job.dims.get("PP", 1) > 1 or job.mean["pp_wait"] > 0)
+        is_pipeline = job.dims.get("PP", 1) > 1 or job.mean["pp_wait"] > 0
+        self.is_comparable = len(by_rank) > 1 and (has_stages or not is_pipeline)
         self.stage = np.array([job.stages[rank] if has_stages else 0 for rank in by_rank])
 
     def of(self, figure: Callable[[Step], float]) -> Matrix:
@@ -41,7 +43,7 @@ class Workload:
         return self.of(lambda step: step.parts.get(name, 0.0))
 
     def typical_of_stage(self, values: Matrix) -> Matrix:
-        """For each rank and step, the value of its stage's typical rank."""
+        """Returns, for each rank and step, the typical value among the ranks of its pipeline stage."""
         result = np.empty_like(values)
         for stage in np.unique(self.stage):
             result[self.stage == stage] = typical(values[self.stage == stage])
@@ -49,5 +51,5 @@ class Workload:
 
 
 def typical(values: Matrix) -> Matrix:
-    """The lower median over ranks: of two ranks the quicker, so that the slower can be found."""
+    """Returns the lower median over ranks. With two ranks that is the faster one, so the slower one stands out."""
     return np.asarray(np.quantile(values, 0.5, axis=0, method="lower"))

@@ -1,4 +1,4 @@
-"""Gives each collective its axis, from the first source that speaks, and keeps the evidence."""
+"""Gives each collective its axis, and records the evidence for it."""
 
 import re
 from collections import defaultdict
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import UNCLASSIFIED, Pass
+from proflaunch.analysis.rank import usage
 from proflaunch.analysis.rank.calls import Call
-from proflaunch.analysis.rank.usage import Usage, axis_by_kind, degrees_are_complete, purpose_by_usage, sole_owner
 from proflaunch.analysis.rules import ANY_OTHER, PURPOSES, SITE_RULES, SiteRule, group_names
 from proflaunch.notices import Notice
 from proflaunch.runs.record import Group
@@ -24,43 +24,46 @@ _BY_KIND = Notice.of(
 
 
 class Attribution(NamedTuple):
+    """A collective's wait column, its label in reports, and the source that gave the axis."""
+
     column: str
     label: str
     evidence: str  # user map, group name, call site, inferred or none
 
 
-def classify(calls: list[Call], timeline: Timeline, options: Options, trains: bool) -> list[Attribution]:
-    judge = _AxisClassifier(calls, timeline, options, trains)
+def classify(calls: list[Call], timeline: Timeline, options: Options, has_backward: bool) -> list[Attribution]:
+    classifier = _AxisClassifier(calls, timeline, options, has_backward)
     attributions: dict[object, Attribution] = {}
     found = []
     for call in calls:
         size = None if call.nbytes is None else call.is_small
         key = (call.kind, call.group, size, call.within, call.around, call.frames)
         if key not in attributions:
-            attributions[key] = judge.decide(call)
+            attributions[key] = classifier.attribute(call)
         found.append(attributions[key])
-    if judge.went_by_kind:
+    if classifier.inferred_by_kind:
         timeline.warnings.append(_BY_KIND)
     return found
 
 
 class _AxisClassifier:
-    def __init__(self, calls: list[Call], timeline: Timeline, options: Options, trains: bool) -> None:
+    def __init__(self, calls: list[Call], timeline: Timeline, options: Options, has_backward: bool) -> None:
         self._groups = timeline.groups
         self._user_map = options.groups
         self._rules = (*options.site_rules, *SITE_RULES)
         self._rules_matching = cache(lambda frame: [rule for rule in self._rules if re.search(rule.pattern, frame)])
-        self._trains = trains
+        self._has_backward = has_backward
         self._dims = dims = timeline.stated_dims | options.dims
-        self._has_no_table = timeline.axes_by_kind
-        self.went_by_kind = False
-        self._degrees = dims if degrees_are_complete(dims, timeline.world_size) else None
+        self._has_no_group_table = timeline.axes_by_kind
+        self.inferred_by_kind = False
+        self._degrees = dims if usage.degrees_are_complete(dims, timeline.world_size) else None
         by_group = defaultdict(list)
         for call in calls:
             by_group[call.group].append(call)
-        self._usage = {group: Usage.of(members) for group, members in by_group.items()}
+        self._usage = {group: usage.Usage.of(members) for group, members in by_group.items()}
 
-    def decide(self, call: Call) -> Attribution:
+    def attribute(self, call: Call) -> Attribution:
+        """Returns the first axis given by the user's map, the group's name, the call site or inference."""
         group = self._groups.get(call.group or "") or Group(call.group or "")
         kind = (call.kind or "unknown").replace("_", "-")
         for name in (group.name, *group.labels, *(label.removeprefix("mesh_") for label in group.labels)):
@@ -73,21 +76,21 @@ class _AxisClassifier:
             return by_name
         if by_site:
             return by_site[1]
-        if self._has_no_table and not group.ranks:
+        if self._has_no_group_table and not group.ranks:
             return self._by_kind(call)
-        by_degrees = sole_owner(call, self._degrees, len(group.ranks)) if self._degrees else None
-        purpose = by_degrees or purpose_by_usage(call, self._usage[call.group], self._trains)
+        by_degrees = usage.purpose_by_degrees(call, self._degrees, len(group.ranks)) if self._degrees else None
+        purpose = by_degrees or usage.purpose_by_usage(call, self._usage[call.group], self._has_backward)
         if column := self._column(purpose, call):
             return Attribution(column, f"{'small ' if call.is_small else ''}{kind}", INFERRED)
         return Attribution(UNCLASSIFIED, kind, "none")
 
     def _by_kind(self, call: Call) -> Attribution:
-        self.went_by_kind = True
-        axis, label = axis_by_kind(call.kind, self._dims)
+        self.inferred_by_kind = True
+        axis, label = usage.axis_by_kind(call.kind, self._dims)
         return Attribution(f"{axis}_wait", label, INFERRED) if axis else Attribution(UNCLASSIFIED, label, "none")
 
     def _by_group_name(self, call: Call, group: Group, kind: str) -> Attribution | None:
-        """A group may have several names, as the world often has. They speak only if they agree."""
+        """Uses the group's names only if they agree on one axis. The world group often has several names."""
         columns = {
             column: label.removeprefix("mesh_")
             for label in group.labels
@@ -114,7 +117,7 @@ class _AxisClassifier:
         if purpose == "data" and axis == "op" and call.is_small:
             axis = "dp"  # a trainer gathering its metrics
         elif purpose == "tensor" and axis == "sp" and not self._usage[call.group].scatters:
-            axis = "mp"  # sequence parallelism always scatters too; this gathers a layer's output
+            axis = "mp"  # sequence parallelism would also reduce-scatter, so this gathers a layer's output
         elif purpose in ("context", "expert") and call.around == Pass.FORWARD and not call.is_small:
             axis = axes[ANY_OTHER]  # a reduction here is of activations, not gradients
         return f"{axis}_wait" if axis else None

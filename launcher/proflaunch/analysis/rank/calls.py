@@ -1,4 +1,8 @@
-"""A rank's communication before it is given an axis."""
+"""A rank's collectives before they are given an axis.
+
+`find_device_calls` builds them from communication kernels. For a trace with no kernels, host_calls.py builds them from
+host spans. Both use `CallSites` to fill in the details.
+"""
 
 from dataclasses import dataclass, field
 from itertools import compress
@@ -14,7 +18,7 @@ from proflaunch.traces.collective_names import C10D_OPERATOR, kind_of
 from proflaunch.traces.timeline import DeviceKind, SpanKind
 
 _NUMBERED_MARKS = ("ProfilerStep#", marks.STEP, marks.CALL)
-SMALL_BYTES = 1024  # losses, norms, counts and flags, as against parameters and activations
+SMALL_BYTES = 1024  # up to this size, a tensor is a loss, norm, count or flag, not a parameter or activation
 
 
 @dataclass(slots=True)
@@ -25,7 +29,7 @@ class Call:
     time: int
     group: str | None = None
     nbytes: int | None = None
-    peer: int | None = None  # within the group
+    peer: int | None = None  # the other end of a send or receive, as a rank within the group
     frames: tuple[str, ...] = ()  # the names that enclose the call, innermost first
     within: Pass = Pass.OTHER  # the pass whose own code made the call
     around: Pass = Pass.OTHER  # the same, or forward for a call between two pieces of the model
@@ -46,49 +50,8 @@ class Call:
         return max((end for _, end in self.spans), default=self.time)
 
 
-class CallSites:
-    """Describes calls from the host spans that enclose them."""
-
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        timeline = host.timeline
-        self._record = timeline.record
-        self._has_ddp = any("DistributedDataParallel" in name or "reducer::" in name for name in timeline.names)
-        self._has_ddp |= bool(self._record and self._record.ddp_groups)
-
-    def describe(self, call: Call, stack: list[int], mark: marks.CollectiveMark | None = None) -> None:
-        """Fills in what is still unknown of the call."""
-        spans, timeline = self._host.spans, self._host.timeline
-        frames = tuple(map(timeline.names.__getitem__, spans.name[stack].tolist()))
-        if mark is None and self._host.has_hook_ranges:
-            mark = next(filter(None, map(marks.parse_collective, frames)), None)
-        if mark:
-            call.kind, call.group, call.nbytes = mark.kind, mark.group, call.nbytes or mark.nbytes
-            call.peer = None if mark.peer == marks.NO_PEER else mark.peer
-            if self._record and mark.site < len(self._record.call_sites):
-                frames = (*self._record.call_sites[mark.site], *frames)
-        for number in filter(None, spans.collective[stack].tolist()):
-            said = timeline.collectives[number]
-            call.kind, call.group = call.kind or said.kind, call.group or said.group
-            call.nbytes = call.nbytes or said.nbytes
-        if call.kind == "all_reduce" and self._has_ddp and self._is_post_hook(stack):
-            frames = (DDP_REDUCER, *frames)
-            if self._record and len(self._record.ddp_groups) == 1:
-                call.group = call.group or self._record.ddp_groups[0]
-        if call.group is None and len(timeline.groups) == 1:
-            (call.group,) = timeline.groups
-        # Without the step's own mark, one call site has the same frames in every step.
-        call.frames += tuple(frame for frame in frames if not frame.startswith(_NUMBERED_MARKS))
-
-    def _is_post_hook(self, stack: list[int]) -> bool:
-        """Whether the call comes after a backward node's own work, where DDP's reducer sits."""
-        for name in map(self._host.name_of, compress(stack, self._host.spans.kind[stack] == SpanKind.OPERATOR)):
-            if not (C10D_OPERATOR.match(name) or name.startswith(("record_param_comms", "nccl:"))):
-                return name.startswith(BACKWARD_NODE[1:])
-        return False
-
-
 def find_device_calls(host: Host, passes: Passes) -> list[Call]:
+    """Returns one Call for each communication kernel, in time order."""
     timeline = host.timeline
     kernels = timeline.device.rows(timeline.device.kind == DeviceKind.COMMUNICATION)
     kernels = kernels.rows(np.lexsort((kernels.end, kernels.start)))
@@ -100,10 +63,52 @@ def find_device_calls(host: Host, passes: Passes) -> list[Call]:
     names, collectives = kernels.name.tolist(), kernels.collective.tolist()
     spans = list(zip(kernels.start.tolist(), kernels.end.tolist(), strict=True))
     for row, stack in enumerate(host.stacks_at(places)):
-        name, said, span = timeline.names[names[row]], timeline.collectives[collectives[row]], spans[row]
-        call = Call(said.kind, span[0], said.group, said.nbytes, frames=(name,), spans=[span])
+        name, recorded, span = timeline.names[names[row]], timeline.collectives[collectives[row]], spans[row]
+        call = Call(recorded.kind, span[0], recorded.group, recorded.nbytes, frames=(name,), spans=[span])
         call.within, call.around = Pass(within[row]), Pass(around[row])
-        sites.describe(call, stack)
+        sites.fill_in(call, stack)
         call.kind = call.kind or kind_of(name)
         calls.append(call)
     return calls
+
+
+class CallSites:
+    """Reads a call's details from the host spans that enclose it."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        timeline = host.timeline
+        self._record = timeline.record
+        self._has_ddp = any("DistributedDataParallel" in name or "reducer::" in name for name in timeline.names)
+        self._has_ddp |= bool(self._record and self._record.ddp_groups)
+
+    def fill_in(self, call: Call, stack: list[int], mark: marks.CollectiveMark | None = None) -> None:
+        """Adds the call's frames, and its kind, group and size, from `stack`: the enclosing rows, innermost first."""
+        spans, timeline = self._host.spans, self._host.timeline
+        frames = tuple(map(timeline.names.__getitem__, spans.name[stack].tolist()))
+        if mark is None and self._host.has_hook_ranges:
+            mark = next(filter(None, map(marks.parse_collective, frames)), None)
+        if mark:
+            call.kind, call.group, call.nbytes = mark.kind, mark.group, call.nbytes or mark.nbytes
+            call.peer = None if mark.peer == marks.NO_PEER else mark.peer
+            if self._record and mark.site < len(self._record.call_sites):
+                frames = (*self._record.call_sites[mark.site], *frames)
+        for number in filter(None, spans.collective[stack].tolist()):
+            recorded = timeline.collectives[number]
+            call.kind, call.group = call.kind or recorded.kind, call.group or recorded.group
+            call.nbytes = call.nbytes or recorded.nbytes
+        if call.kind == "all_reduce" and self._has_ddp and self._is_post_hook(stack):
+            frames = (DDP_REDUCER, *frames)
+            if self._record and len(self._record.ddp_groups) == 1:
+                call.group = call.group or self._record.ddp_groups[0]
+        if call.group is None and len(timeline.groups) == 1:
+            (call.group,) = timeline.groups
+        # Drop the numbered marks, so that a call site has the same frames in every step.
+        call.frames += tuple(frame for frame in frames if not frame.startswith(_NUMBERED_MARKS))
+
+    def _is_post_hook(self, stack: list[int]) -> bool:
+        """Returns whether a backward node's post-hook made the call, which is where DDP's reducer runs."""
+        for name in map(self._host.name_of, compress(stack, self._host.spans.kind[stack] == SpanKind.OPERATOR)):
+            if not (C10D_OPERATOR.match(name) or name.startswith(("record_param_comms", "nccl:"))):
+                return name.startswith(BACKWARD_NODE[1:])
+        return False

@@ -1,4 +1,4 @@
-"""Warnings for what a rank's trace cannot show."""
+"""Warnings about waits that a rank's trace cannot show, and about user rules that matched nothing."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from proflaunch.traces.timeline import KERNEL_LAUNCH, DeviceKind, StepMark, Time
 _DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
 _MUST_BE_AWAITED = ("all_reduce", "all_to_all", "recv", *SHARDING)
 _COLLECTIVE_CALL = "^(nccl:|record_param_comms)"
-_TORCHS_KERNEL = re.compile("at::native")
+_TORCH_KERNEL = re.compile("at::native")
 _NOTABLE_SHARE = 0.02
 _HOST_ONLY = Notice.of(
     "host_only_trace",
@@ -23,18 +23,18 @@ _HOST_ONLY = Notice.of(
 )
 _NO_STACKS = Notice.of(
     "waits_invisible",
-    "on gloo a wait leaves no event unless stacks are on, so waiting counts as idle here. "
+    "on gloo, waits are recorded only with stacks on, so waiting is counted as idle. "
     "Record with with_stack=True, or run the job through proflaunch.",
 )
 _NO_COLLECTIVE_KERNELS = Notice.of(
     "waits_invisible",
-    "the host issued collectives, but no kernel is of a communication library that we know, as with gloo. "
-    "So waiting counts as idle or compute here.",
+    "the host issued collectives, but no kernel is from a known communication library, as happens with gloo. "
+    "Waiting is therefore counted as idle or compute.",
 )
 
 
-def host_coverage_warnings(host: Host) -> Iterator[Notice]:
-    """A partial one means that the trace does not show the waits at all."""
+def host_warnings(host: Host) -> Iterator[Notice]:
+    """Yields warnings for a trace with no kernels. A partial warning means that the trace shows no waits at all."""
     timeline, used = host.timeline, _libraries_used(host.timeline)
     has_device_backend = _DEVICE_BACKEND.search(timeline.backend or "") and "gloo" not in used
     if "nccl" in used or has_device_backend or any(map(KERNEL_LAUNCH.search, timeline.names)):
@@ -43,20 +43,21 @@ def host_coverage_warnings(host: Host) -> Iterator[Notice]:
         yield _NO_STACKS
 
 
-def device_coverage_warnings(host: Host, attributed: AttributedCalls, windows: list[StepMark]) -> Iterator[Notice]:
-    """As on the host. Here only kernels that we know are waits."""
+def device_warnings(host: Host, attributed: AttributedCalls, windows: list[StepMark]) -> Iterator[Notice]:
+    """Yields the same for a trace with kernels, where only known communication kernels count as waits."""
     timeline, used, steps = host.timeline, _libraries_used(host.timeline), bounds(windows)
     length = max(1, int((steps.end - steps.start).sum()))
-    on_gloo, unknown = (length_within(each, *steps).sum() / length for each in (_idle_on_gloo(host), _unknown(host)))
+    unseen = _idle_on_gloo(host), _unknown_kernels(host)
+    on_gloo, unknown = (length_within(each, *steps).sum() / length for each in unseen)
     is_notable = max(on_gloo, unknown) > _NOTABLE_SHARE or (used and "gloo" not in used)
     if not attributed and (timeline.world_size or 1) > 1 and is_notable:
         yield _NO_COLLECTIVE_KERNELS
         return
     if on_gloo > _NOTABLE_SHARE:
-        message = f"for {on_gloo:.0%} of the step the device stood still during collectives on gloo. That is idle here."
+        message = f"for {on_gloo:.0%} of the step the device waited for collectives on gloo. That counts as idle."
         yield Notice.of("wait_unseen", message)
     if unknown > _NOTABLE_SHARE:
-        message = f"for {unknown:.0%} of the step collectives ran kernels that we do not know. That is compute here."
+        message = f"for {unknown:.0%} of the step collectives ran unrecognized kernels. That counts as compute."
         yield Notice.of("wait_unseen", message)
 
 
@@ -69,18 +70,18 @@ def _idle_on_gloo(host: Host) -> IntervalSet:
     return in_flight.without(cover(device.start, device.end)) if len(in_flight.start) else in_flight
 
 
-def _unknown(host: Host) -> IntervalSet:
-    """Kernels that a collective launched, and that are neither known communication nor torch's own copying."""
+def _unknown_kernels(host: Host) -> IntervalSet:
+    """Returns when collectives ran kernels that are neither known communication kernels nor torch's own copies."""
     calls, device = host.cover(host.named(_COLLECTIVE_CALL)), host.timeline.device
     if not len(calls.start):
         return calls
-    rows = calls.holds(host.place(device.launch_time, device.launch_thread)) & (device.kind == DeviceKind.COMPUTE)
-    rows &= ~matching_names(host.timeline.names, _TORCHS_KERNEL)[device.name]
+    rows = calls.contains(host.place(device.launch_time, device.launch_thread)) & (device.kind == DeviceKind.COMPUTE)
+    rows &= ~matching_names(host.timeline.names, _TORCH_KERNEL)[device.name]
     return cover(device.start[rows], device.end[rows])
 
 
-def notice_unseen_waits(timeline: Timeline, attributed: AttributedCalls, windows: list[StepMark]) -> None:
-    # One issued in the last step may rightly be waited for after the window.
+def warn_of_unseen_waits(timeline: Timeline, attributed: AttributedCalls, windows: list[StepMark]) -> None:
+    # Calls in the last step are skipped, because their wait may come after the recording ends.
     kinds = {
         call.kind
         for call, _ in attributed
@@ -95,7 +96,7 @@ def notice_unseen_waits(timeline: Timeline, attributed: AttributedCalls, windows
         timeline.warnings.append(Notice.of("wait_unseen", message))
 
 
-def notice_unused_rules(timeline: Timeline, options: Options, attributed: AttributedCalls) -> None:
+def warn_of_unused_rules(timeline: Timeline, options: Options, attributed: AttributedCalls) -> None:
     known = {name for group in timeline.groups.values() for name in (group.name, *group.labels)}
     labels = {attribution.label for _, attribution in attributed}
     unused = [name for name in options.groups if not {name, f"mesh_{name}"} & known]

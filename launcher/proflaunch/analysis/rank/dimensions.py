@@ -1,4 +1,4 @@
-"""What one rank knows of ND's dimensions: what the job states first, then what its traffic shows."""
+"""Finds ND's dimensions on one rank: from what the job declares, and otherwise from its collectives."""
 
 from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rank.axes import CALL_SITE, INFERRED, Attribution
@@ -7,16 +7,9 @@ from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, REDUCTIONS, SH
 from proflaunch.analysis.summaries import RankLayout
 from proflaunch.traces.timeline import Timeline
 
-_DEGREE_OF_COLUMN = {
-    "mp_wait": "MP",
-    "sp_wait": "MP",
-    "pp_wait": "PP",
-    "cp_wait": "CP",
-    "ep_wait": "EP",
-    "op_wait": "OP",
-}
-# The degrees that unclassified traffic of each kind might belong to.
-_LEFT_OPEN_BY = {
+_COLUMN_DEGREE = {"mp_wait": "MP", "sp_wait": "MP", "pp_wait": "PP", "cp_wait": "CP", "ep_wait": "EP", "op_wait": "OP"}
+# The degrees that an unclassified collective of each kind might belong to.
+_POSSIBLE_DEGREES = {
     **dict.fromkeys(REDUCTIONS, ("MP",)),
     **dict.fromkeys(SHARDING, ("MP", "CP", "OP")),
     **dict.fromkeys(ALL_TO_ALL, ("EP", "CP")),
@@ -38,16 +31,16 @@ def rank_layout(timeline: Timeline, attributed: list[tuple[Call, Attribution]]) 
     named = set(layout.stated)
     for call, attribution in attributed:
         ranks = timeline.groups[call.group].ranks if call.group in timeline.groups else []
-        degree = _DEGREE_OF_COLUMN.get(attribution.column)
+        degree = _COLUMN_DEGREE.get(attribution.column)
         if attribution.column == UNCLASSIFIED and not call.is_small:
-            unknown.update(_LEFT_OPEN_BY.get(call.kind or "", ()))
+            unknown.update(_POSSIBLE_DEGREES.get(call.kind or "", ()))
         if not degree or degree in named or (degree == "PP" and call.kind not in POINT_TO_POINT):
             continue
         if degree == "PP":
             pipeline = ranks
             peers.update(ranks[call.peer : call.peer + 1] if call.peer is not None else ())
         if ranks:
-            # A call site says that a send is a pipeline's, but not that its group is one pipeline.
+            # A call site shows that a send belongs to a pipeline, but not that its group is exactly one pipeline.
             is_guess = attribution.evidence == INFERRED or (degree, attribution.evidence) == ("PP", CALL_SITE)
             found = layout.inferred if is_guess else layout.stated
             found[degree] = max(len(ranks), found.get(degree, 1))

@@ -1,4 +1,4 @@
-"""What a rank keeps of its collectives, so that they can be matched with its peers' without a common clock."""
+"""Lists a rank's collectives by step and group, so that they can be matched across ranks without a common clock."""
 
 from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rank.calls import Call
@@ -7,18 +7,18 @@ from proflaunch.analysis.rules import SHARDING
 from proflaunch.analysis.summaries import Exchanges, Step
 from proflaunch.traces.timeline import StepMark, Timeline
 
-# No member can finish these before the last has begun. In a broadcast or a send one rightly may.
+# No rank can finish these before every rank has started them. That is not true of a broadcast or a send.
 _SYNCHRONISING = ("all_reduce", "all_to_all", "barrier", *SHARDING)
 
 
 def add_exchanges(steps: list[Step], windows: list[StepMark], attributed: AttributedCalls, timeline: Timeline) -> None:
     if timeline.apportioned:
-        return  # its collectives' order and lengths are made up
+        return  # its collectives were laid out from totals, so their order and lengths are not real
     for step, calls in zip(steps, calls_by_step(windows, attributed), strict=True):
         by_group: dict[str | None, Exchanges] = {}
         for call, attribution in calls:
             if shared_group(call, timeline):
-                exchanges = by_group.get(call.group) or by_group.setdefault(call.group, _begin(call.group, timeline))
+                exchanges = by_group.get(call.group) or by_group.setdefault(call.group, _empty(call.group, timeline))
                 exchanges.columns.append(attribution.column)
                 exchanges.ms.append(call.length / NS_PER_MS)
                 exchanges.elapsed_ms.append((call.done - call.time) / NS_PER_MS)
@@ -27,12 +27,13 @@ def add_exchanges(steps: list[Step], windows: list[StepMark], attributed: Attrib
 
 
 def shared_group(call: Call, timeline: Timeline) -> str | None:
-    """The name that the call's group has on all its ranks, if they can only finish it together."""
-    is_placed = call.group is not None or len(timeline.groups) <= 1
-    return _begin(call.group, timeline).group if call.kind in _SYNCHRONISING and call.issued and is_placed else None
+    """Returns the name of the call's group, the same on all its ranks, or None if the call cannot be matched."""
+    has_group = call.group is not None or len(timeline.groups) <= 1
+    return _empty(call.group, timeline).group if call.kind in _SYNCHRONISING and call.issued and has_group else None
 
 
 def coordinates(timeline: Timeline, attributed: AttributedCalls) -> dict[str, int]:
+    """Returns the rank's index in its process group, for each axis that has large collectives."""
     found: dict[str, int] = {}
     for name, column in dict.fromkeys(
         (call.group, attribution.column) for call, attribution in attributed if not call.is_small
@@ -43,7 +44,7 @@ def coordinates(timeline: Timeline, attributed: AttributedCalls) -> dict[str, in
     return found
 
 
-def _begin(name: str | None, timeline: Timeline) -> Exchanges:
+def _empty(name: str | None, timeline: Timeline) -> Exchanges:
     if name is None:
         return Exchanges("world", timeline.world_size)
     ranks = timeline.groups[name].ranks if name in timeline.groups else []

@@ -1,19 +1,19 @@
-"""Questions about a timeline's host spans: which have a name, and which enclose a moment."""
+"""Queries on a timeline's host spans: which match a name, and which enclose a given moment."""
 
 import re
 
 import numpy as np
 
-from proflaunch.analysis.intervals import IntervalSet, count_within, cover
+from proflaunch.analysis.intervals import IntervalSet, count_within, cover, outermost
 from proflaunch.errors import TraceError
 from proflaunch.runs import marks
 from proflaunch.traces.timeline import Ints, Mask, SpanKind, Timeline, matching_names
 
 
 class Host:
-    """Lays the threads end to end on one line, so that enclosing on a thread is a question of one dimension.
+    """The host spans, with the threads laid end to end on one line, so that one interval search covers all threads.
 
-    A *place* is a point on that line; a *time* is on the trace's clock.
+    A *place* is a point on that line, and encodes a thread and a time. A *time* is on the trace's clock.
     """
 
     def __init__(self, timeline: Timeline) -> None:
@@ -23,14 +23,14 @@ class Host:
         self._length = int(spans.end.max()) - self._origin + 2 if len(spans) else 1
         threads = max(int(spans.thread.max(initial=0)), int(timeline.device.launch_thread.max(initial=0))) + 1
         if self._length * threads >= 2**62:
-            raise TraceError("its events lie years apart, so some timestamps are wrong")
+            raise TraceError("its events are years apart, so some timestamps are wrong")
         self.start = self.place(spans.start, spans.thread)
         self.end = self.start + (spans.end - spans.start)
         self.has_frames = bool((spans.kind == SpanKind.FRAME).any())
         self.has_hook_ranges = any(name.startswith(marks.STEP) for name in timeline.names)
 
     def place(self, time: Ints, thread: Ints) -> Ints:
-        """An unknown thread, or a time outside the trace, gives a place that nothing encloses."""
+        """Returns each moment's place. An unknown thread or a time outside the trace gives -1, which is in no span."""
         inside = (thread >= 0) & (time >= self._origin) & (time < self._origin + self._length)
         return np.where(inside, thread.astype(np.int64) * self._length + (time - self._origin), -1)
 
@@ -38,7 +38,7 @@ class Host:
         return place % self._length + self._origin
 
     def times(self, places: IntervalSet) -> IntervalSet:
-        """When any thread is within these places."""
+        """Returns the times at which any thread is within these places."""
         return cover(self.time(places.start), self.time(places.end))
 
     def named(self, pattern: str) -> Mask:
@@ -48,11 +48,16 @@ class Host:
     def cover(self, which: Mask | Ints) -> IntervalSet:
         return cover(self.start[which], self.end[which])
 
+    def outermost(self, which: Mask) -> Ints:
+        """Returns the rows of the selected spans that do not start inside another selected span."""
+        rows = np.flatnonzero(which)
+        return rows[outermost(self.start[rows], self.end[rows])]
+
     def name_of(self, row: int) -> str:
         return self.timeline.names[int(self.spans.name[row])]
 
     def stacks_at(self, places: Ints) -> list[list[int]]:
-        """For each place, the rows that enclose it, innermost first."""
+        """Returns, for each place, the rows of the spans that enclose it, innermost first."""
         order = np.argsort(places, kind="stable")
         points = places[order]
         rows = np.flatnonzero(count_within(points, self.start, self.end)) if len(points) else order

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from proflaunch.analysis.intervals import IntervalSet, count_within, outermost, union
+from proflaunch.analysis.intervals import IntervalSet, count_within, union
 from proflaunch.analysis.parts import Pass
 from proflaunch.analysis.rank.calls import Call, CallSites
 from proflaunch.analysis.rank.host import Host
@@ -19,13 +19,15 @@ _WAIT = r"^<built-in method wait of |c10d_functional::wait_tensor"
 _C10D_FRAME = r"torch/distributed/distributed_c10d\.py\(\d+\): \w+$|^<built-in method _broadcast_coalesced"
 _WHOLE_BACKWARD = rf"^{marks.BACKWARD}|^<built-in method run_backward of "
 _FRAME = re.compile(r"(?P<folder>.*?)[^/]*\.py\(\d+\): (?P<function>.*)")
-_PLUMBING = re.compile(r"torch/(distributed/(distributed_c10d|c10d_logger|_functional_collectives)|_ops|utils/_)")
+_TORCH_INTERNALS = re.compile(
+    r"torch/(distributed/(distributed_c10d|c10d_logger|_functional_collectives)|_ops|utils/_)"
+)
 _BLOCKING_FRAME = re.compile("_broadcast_coalesced|monitored_barrier")
-_MOST_PENDING = 256
+_MAX_PENDING = 256
 
 
 def find_host_calls(host: Host, passes: Passes, operators: IntervalSet, on_thread: Mask) -> list[Call]:
-    """`operators` are the places where the host computes."""
+    """Returns the collectives of a trace with no kernels. `operators` are the places where the host computes."""
     c10d = host.named(f"^({C10D_OPERATOR.pattern})") & on_thread
     if host.has_hook_ranges:
         roots, calls, places = _marked_calls(host, c10d, on_thread)
@@ -37,21 +39,16 @@ def find_host_calls(host: Host, passes: Passes, operators: IntervalSet, on_threa
     return calls
 
 
-def _outermost_rows(host: Host, which: Mask) -> Ints:
-    rows = np.flatnonzero(which)
-    return rows[outermost(host.start[rows], host.end[rows])]
-
-
 def _times(host: Host, rows: Ints) -> list[tuple[int, int]]:
     return list(zip(host.spans.start[rows].tolist(), host.spans.end[rows].tolist(), strict=True))
 
 
 def _marked_calls(host: Host, c10d: Mask, on_thread: Mask) -> tuple[Ints, list[Call], Ints]:
-    """Our own runs: the hook's ranges say which collective each wait is for."""
+    """Finds calls by the hook's ranges, which link each wait to its collective. Returns rows, calls and places."""
     marked = host.named(f"^({marks.CALL}|{marks.WAIT})") & on_thread
-    # What the hook does not see, such as the calls of DDP's reducer, is still communication.
-    unowned = c10d & host.named("^c10d::") & (count_within(np.sort(host.start[marked]), host.start, host.end) == 0)
-    roots = _outermost_rows(host, marked | unowned)
+    # Calls that the hook cannot see, such as those of DDP's reducer, are still communication.
+    unmarked = c10d & host.named("^c10d::") & (count_within(np.sort(host.start[marked]), host.start, host.end) == 0)
+    roots = host.outermost(marked | unmarked)
     sites = CallSites(host)
     calls: dict[object, Call] = {}
     places = []
@@ -62,20 +59,21 @@ def _marked_calls(host: Host, c10d: Mask, on_thread: Mask) -> tuple[Ints, list[C
         key = (mark.group, mark.sequence) if mark else row
         if key not in calls:
             calls[key] = Call(None, span[0], issued=not is_wait)
-            sites.describe(calls[key], stack, mark)
+            sites.fill_in(calls[key], stack, mark)
             places.append(host.start[row])
         calls[key].spans.append(span)
-        calls[key].waits += is_wait
+        if is_wait:
+            calls[key].waits += 1
     return roots, list(calls.values()), np.array(places, np.int64)
 
 
 class _Pairing:
-    """Others' traces: a wait is matched with an earlier call that has not been waited for yet."""
+    """Finds calls in a trace recorded without the hook, by pairing each wait with an earlier call still pending."""
 
     def __init__(self, host: Host, c10d: Mask, on_thread: Mask) -> None:
         self._host = host
         self._is_wait = host.named(_WAIT) & on_thread
-        self._roots = _outermost_rows(host, c10d | self._is_wait | (host.named(_C10D_FRAME) & on_thread))
+        self._roots = host.outermost(c10d | self._is_wait | (host.named(_C10D_FRAME) & on_thread))
         issuing = np.flatnonzero(c10d & (host.spans.collective > 0))
         has_kind = np.array([bool(each.kind) for each in host.timeline.collectives])
         issuing = issuing[has_kind[host.spans.collective[issuing]]]
@@ -97,12 +95,12 @@ class _Pairing:
             name, is_wait = host.name_of(row), bool(self._is_wait[row])
             call = Call(None, span[0], spans=[span], waits=int(is_wait), issued=False)
             for operator in () if is_wait else self._issuing[first[index] : last[index]].tolist():
-                said = host.timeline.collectives[host.spans.collective[operator]]
-                call.kind, call.issued = call.kind or said.kind, True
-                call.nbytes = max(call.nbytes or 0, said.nbytes or 0) or None
+                recorded = host.timeline.collectives[host.spans.collective[operator]]
+                call.kind, call.issued = call.kind or recorded.kind, True
+                call.nbytes = max(call.nbytes or 0, recorded.nbytes or 0) or None
             if call.issued and "batch_isend_irecv" in name:
                 call.kind = kind_of("batch_isend_irecv")
-            sites.describe(call, stack if row in stack else [row, *stack])
+            sites.fill_in(call, stack if row in stack else [row, *stack])
             if is_wait and (awaited := self._awaited_by(call, name)):
                 awaited.spans.append(span)
                 awaited.waits += 1
@@ -118,34 +116,34 @@ class _Pairing:
             self._pending_tensors.append(call)
         elif not _BLOCKING_FRAME.search(name):
             self._pending += [call] * (operators if call.kind == "send_recv" else 1)
-        # Some calls are never waited for in Python.
-        del self._pending[:-_MOST_PENDING], self._pending_tensors[:-_MOST_PENDING]
+        # Bound the lists, because some calls are never waited for in Python.
+        del self._pending[:-_MAX_PENDING], self._pending_tensors[:-_MAX_PENDING]
 
     def _awaited_by(self, wait: Call, name: str) -> Call | None:
         if "wait_tensor" in name:
-            # These wait wherever the result is first used, so their own frames say nothing.
+            # Functional collectives wait where the result is first used, so the wait's frames do not identify the call.
             return self._pending_tensors.pop(0) if self._pending_tensors else None
         folder, function = _issuer(wait.frames)
-        likeness = [
-            (other_folder == folder) * (1 + (other_function == function))
+        similarity = [
+            (2 if other_function == function else 1) if other_folder == folder else 0
             for other_folder, other_function in (_issuer(call.frames) for call in self._pending)
         ]
-        if not likeness or (max(likeness) == 0 and len({call.frames for call in self._pending}) > 1):
+        if not similarity or (max(similarity) == 0 and len({call.frames for call in self._pending}) > 1):
             return None
-        return self._pending.pop(likeness.index(max(likeness)))
+        return self._pending.pop(similarity.index(max(similarity)))
 
 
 @cache
 def _issuer(frames: tuple[str, ...]) -> tuple[str, str]:
-    """The folder and function of the innermost Python frame that is not torch.distributed's own."""
+    """Returns the folder and function of the innermost Python frame that is not torch.distributed's own."""
     for frame in frames:
-        if (match := _FRAME.fullmatch(frame)) and not _PLUMBING.search(frame):
+        if (match := _FRAME.fullmatch(frame)) and not _TORCH_INTERNALS.search(frame):
             return match["folder"], match["function"]
     return "", ""
 
 
 def _add_reducer_waits(host: Host, passes: Passes, busy: IntervalSet, calls: list[Call], places: Ints) -> None:
-    """DDP waits in C++ after the last backward node: for as much of that tail as no operator covers."""
+    """Adds DDP's wait, which is in C++ and has no event: the time after the last backward node with no operator."""
     by_reducer = [index for index, call in enumerate(calls) if DDP_REDUCER in call.frames[:1]]
     backward = host.cover(host.named(_WHOLE_BACKWARD))
     last_call = dict(zip(backward.index_of(places[by_reducer]).tolist(), by_reducer, strict=True))

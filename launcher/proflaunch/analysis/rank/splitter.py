@@ -1,4 +1,4 @@
-"""The one splitter: gives every instant of every step to exactly one part."""
+"""Assigns every instant of every step to exactly one label. All splitting of step time goes through here."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
@@ -14,41 +14,44 @@ PerStep = NDArray[np.float64]
 
 
 def split(
-    step_start: Ints, step_end: Ints, layers: Sequence[Mapping[Label, IntervalSet]]
+    step_start: Ints, step_end: Ints, priorities: Sequence[Mapping[Label, IntervalSet]]
 ) -> tuple[dict[Label, PerStep], PerStep]:
-    """Nanoseconds per step for each label, and those that no label claims.
+    """Returns the nanoseconds per step of each label, and the nanoseconds per step that have no label.
 
-    An instant goes to the first layer that is busy then. That layer's busy labels share it equally.
+    `priorities` is ordered highest first. An instant goes to the first that covers it, and is shared equally among
+    that priority's labels that cover it.
     """
     totals: dict[Label, PerStep] = {}
-    # Steps may touch, so unlike a IntervalSet's intervals they keep their own numbers through every cut.
+    # Built directly, since cover() would merge steps that touch, and each piece must stay within one step.
     free = IntervalSet(step_start, step_end)
-    for layer in layers:
-        covers = list(layer.values())
-        if not any(len(each.start) for each in covers):
-            totals.update({label: np.zeros(len(step_start)) for label in layer})
+    for priority in priorities:
+        sets = list(priority.values())
+        if not any(len(each.start) for each in sets):
+            totals.update({label: np.zeros(len(step_start)) for label in priority})
             continue
-        start, end = joined([each.start for each in covers]), joined([each.end for each in covers])
-        label = np.repeat(np.arange(len(covers)), [len(each.start) for each in covers])
+        start, end = joined([each.start for each in sets]), joined([each.end for each in sets])
+        label = np.repeat(np.arange(len(sets)), [len(each.start) for each in sets])
         start, end, source, _ = overlaps(start, end, *free)
-        # A last step of no length leaves pieces of no length at its end.
+        # Clipped, because a zero-length last step leaves zero-length pieces at its end.
         step = np.searchsorted(step_end, start, side="right").clip(max=len(step_start) - 1)
         cell = label[source] * len(step_start) + step
-        sums = np.bincount(cell, _shares(start, end), len(covers) * len(step_start)).astype(np.float64)
-        totals.update(zip(layer, sums.reshape(len(covers), len(step_start)), strict=True))
-        free = free.without(union(covers))
+        sums = np.bincount(cell, _shares(start, end), len(sets) * len(step_start)).astype(np.float64)
+        totals.update(zip(priority, sums.reshape(len(sets), len(step_start)), strict=True))
+        free = free.without(union(sets))
     step = np.searchsorted(step_end, free.start, side="right")
     lengths = free.end - free.start
     return totals, np.bincount(step[lengths > 0], lengths[lengths > 0], len(step_start)).astype(np.float64)
 
 
 def _shares(start: Ints, end: Ints) -> PerStep:
-    """Each interval's length, with the instants that several hold divided among them."""
+    """Returns each interval's length, dividing any overlap equally among the intervals that share it."""
     if (start[1:] >= end[:-1]).all():
         return (end - start).astype(np.float64)
     edges = np.concatenate((start, end))
     order = np.argsort(edges, kind="stable")
     busy = np.cumsum(np.where(order < len(start), 1, -1))[:-1]
-    earned = np.empty(len(edges))
-    earned[order] = np.r_[0.0, np.cumsum(np.diff(edges[order]) * (busy > 0) / busy.clip(min=1))][: len(edges)]
-    return earned[len(start) :] - earned[: len(start)]
+    accrued = np.empty(len(edges))
+    accrued[order] = np.r_[0.0, np.cumsum(np.where(busy > 0, np.diff(edges[order]), 0) / busy.clip(min=1))][
+        : len(edges)
+    ]
+    return accrued[len(start) :] - accrued[: len(start)]

@@ -1,4 +1,4 @@
-"""The stretch of time that each step covers."""
+"""Finds each step's window: its start and end, on the device's clock or the host's."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -10,11 +10,11 @@ from proflaunch.errors import NotATraceError
 from proflaunch.notices import Notice
 from proflaunch.traces.timeline import WHOLE_TRACE, HostSpans, SpanKind, StepMark, Timeline
 
-_STUB_SHARE = 0.02  # of the step before it
+_STUB_SHARE = 0.02  # a last step shorter than this share of the step before it may be a stub
 
 
 def device_windows(timeline: Timeline) -> list[StepMark]:
-    """A step is over once the host has left it and the device has finished all that it was given."""
+    """Returns windows that end once the host has left the step and the device has finished the work launched in it."""
     device, steps = timeline.device, timeline.steps
     if not steps:
         return [_whole_trace(timeline, int(device.start.min()), int(device.end.max()))]
@@ -33,7 +33,7 @@ def device_windows(timeline: Timeline) -> list[StepMark]:
 def host_windows(timeline: Timeline) -> list[StepMark]:
     host, steps = timeline.host, timeline.steps
     if not len(host):
-        raise NotATraceError("it holds no operator or kernel; record with CPU or device activity on")
+        raise NotATraceError("it has no operators or kernels; record with CPU or device activity on")
     if not steps:
         busiest = int(np.bincount(host.thread).argmax())
         return [replace(_whole_trace(timeline, int(host.start.min()), int(host.end.max())), thread=busiest)]
@@ -45,7 +45,7 @@ def host_windows(timeline: Timeline) -> list[StepMark]:
 
 
 def _is_mostly_operators(host: HostSpans, step: StepMark) -> bool:
-    """As a real step is, which looks as short as a stub after one that saved a checkpoint."""
+    """Tells a real step from a stub. Length is not enough, since any step looks short after a checkpoint save."""
     is_own_mark = (host.start == step.start) & (host.end == step.end)  # an operator, in files from before 2022
     inside = host.rows((host.kind == SpanKind.OPERATOR) & (host.start >= step.start) & ~is_own_mark)
     busy = cover(inside.start, inside.end.clip(max=step.end))
@@ -62,7 +62,7 @@ def _whole_trace(timeline: Timeline, start: int, end: int) -> StepMark:
 
 
 def _without_stub(timeline: Timeline, windows: list[StepMark], last_is_empty: bool) -> list[StepMark]:
-    """Stopping the profiler right after its step() leaves a last step with nothing in it."""
+    """Drops a stub: the empty last step that is left when the profiler stops right after its step()."""
     if len(windows) < 2 or not last_is_empty or timeline.record:
         return windows
     timeline.warnings.append(Notice.of("stub_step", f"{windows[-1].label} did no work, and is left out."))

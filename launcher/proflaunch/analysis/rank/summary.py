@@ -1,4 +1,4 @@
-"""Reduces one Timeline to a rank summary."""
+"""Reduces one rank's Timeline to its summary. `analyze_rank` runs the other modules of this package in order."""
 
 from dataclasses import replace
 from statistics import median
@@ -9,20 +9,15 @@ import numpy as np
 from proflaunch.analysis.intervals import cover, union
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, UNCLASSIFIED, Pass
+from proflaunch.analysis.rank import coverage
 from proflaunch.analysis.rank.axes import classify
 from proflaunch.analysis.rank.calls import Call, find_device_calls
-from proflaunch.analysis.rank.coverage import (
-    device_coverage_warnings,
-    host_coverage_warnings,
-    notice_unseen_waits,
-    notice_unused_rules,
-)
 from proflaunch.analysis.rank.dimensions import rank_layout
 from proflaunch.analysis.rank.exchanges import add_exchanges, coordinates
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.host_calls import find_host_calls
 from proflaunch.analysis.rank.passes import Passes, kernel_passes
-from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, communication_layer, split_steps
+from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, communication_priority, split_steps
 from proflaunch.analysis.rank.step_spans import device_windows, host_windows
 from proflaunch.analysis.rank.structure.summary import find_structure
 from proflaunch.analysis.summaries import RankSummary, Step
@@ -32,7 +27,7 @@ from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark,
 
 _DATA_LOADER = r"^enumerate\(DataLoader\)#"
 _COMPILED_CODE = "^## Call CompiledFxGraph"  # Inductor's CPU kernels have no events of their own
-# Files from before 2022 call these operators.
+# Annotations, which traces from before 2022 record as operators.
 _ANNOTATIONS = r"^(ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|gloo:|nccl:)"
 
 
@@ -42,7 +37,7 @@ class RankAnalysis(NamedTuple):
     summary: RankSummary
     windows: list[StepMark]
     attributed: AttributedCalls
-    layers: list[Priority]  # in the order in which they claim an instant
+    layers: list[Priority]  # highest priority first
 
 
 def summarize_rank(timeline: Timeline, options: Options) -> RankSummary:
@@ -50,7 +45,7 @@ def summarize_rank(timeline: Timeline, options: Options) -> RankSummary:
 
 
 def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
-    timeline = replace(timeline, warnings=list(timeline.warnings))  # the analysis adds its own
+    timeline = replace(timeline, warnings=list(timeline.warnings))  # a copy, since the analysis appends to it
     host = Host(timeline)
     passes = Passes(host)
     on_device = len(timeline.device) > 0
@@ -62,20 +57,18 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         windows = host_windows(timeline)
         calls, compute = _host_work(host, passes, windows)
     attributed = _attribute(calls, timeline, options, passes, windows)
-    notice_unused_rules(timeline, options, attributed)
-    coverage_warnings = list(
-        device_coverage_warnings(host, attributed, windows) if on_device else host_coverage_warnings(host)
-    )
-    timeline.warnings += coverage_warnings
-    if host.has_hook_ranges and not on_device and not coverage_warnings:
-        notice_unseen_waits(timeline, attributed, windows)
-    communication = communication_layer(attributed)
+    coverage.warn_of_unused_rules(timeline, options, attributed)
+    warnings = list(coverage.device_warnings(host, attributed, windows) if on_device else coverage.host_warnings(host))
+    timeline.warnings += warnings
+    if host.has_hook_ranges and not on_device and not warnings:
+        coverage.warn_of_unseen_waits(timeline, attributed, windows)
+    communication = communication_priority(attributed)
     if on_device:
         copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
-        layers: list[Priority] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
+        priorities: list[Priority] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
     else:
-        layers = [communication, loading, compute]
-    steps = split_steps(windows, layers, attributed, communication if on_device else {})
+        priorities = [communication, loading, compute]
+    steps = split_steps(windows, priorities, attributed, communication if on_device else {})
     add_exchanges(steps, windows, attributed, timeline)
     record = timeline.record
     _add_starvation(steps, record)
@@ -85,7 +78,7 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         clock="device" if on_device else "host",
         world_size=timeline.world_size,
         device=record.device if record else None,
-        waits_are_visible=not is_partial(coverage_warnings),
+        waits_are_visible=not is_partial(warnings),
         layout=rank_layout(timeline, attributed),
         unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
         warnings=timeline.warnings,
@@ -95,15 +88,15 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         summary.structure = find_structure(host, passes, windows, attributed, compute, loading, summary.layout)
     elif timeline.apportioned:
         summary.no_structure = "it has no kernel list"
-    return RankAnalysis(summary, windows, attributed, layers)
+    return RankAnalysis(summary, windows, attributed, priorities)
 
 
 def _attribute(
     calls: list[Call], timeline: Timeline, options: Options, passes: Passes, windows: list[StepMark]
 ) -> AttributedCalls:
-    calls = [call for call in calls if call.time < windows[-1].end]  # not those of an unfinished step
-    attributions = classify(calls, timeline, options, trains=len(passes.nodes.start) > 0)
-    # A query such as get_rank() is communication only where a rule claims it.
+    calls = [call for call in calls if call.time < windows[-1].end]  # drops those of an unfinished step
+    attributions = classify(calls, timeline, options, has_backward=len(passes.nodes.start) > 0)
+    # A query such as get_rank() counts as communication only if a rule gives it an axis.
     return [
         (call, attribution)
         for call, attribution in zip(calls, attributions, strict=True)
@@ -112,6 +105,7 @@ def _attribute(
 
 
 def _add_starvation(steps: list[Step], record: RankRecord | None) -> None:
+    """Copies in the hook's measure of how long the rank was ready to run with no CPU core free."""
     for capture in record.captures if record else ():
         for step in steps:
             if 0 <= (index := step.number - capture.first_step) < len(capture.starved_ms):
@@ -126,8 +120,8 @@ def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[lis
     on_thread = np.isin(spans.thread, threads)
     is_operator = ((spans.kind == SpanKind.OPERATOR) & ~host.named(_ANNOTATIONS)) | host.named(_COMPILED_CODE)
     operators = host.cover(is_operator & on_thread)
-    places = {which: operators.intersection(where) for which, where in passes.covers.items()}
-    places[Pass.OTHER] = operators.without(union(list(passes.covers.values())))
+    places = {which: operators.intersection(where) for which, where in passes.places.items()}
+    places[Pass.OTHER] = operators.without(union(list(passes.places.values())))
     compute: Priority = {COMPUTE[which]: host.times(where) for which, where in places.items()}
     return find_host_calls(host, passes, operators, on_thread), compute
 

@@ -1,4 +1,4 @@
-"""Infers an axis where nothing names it: from the parallel degrees, or from how the group is used."""
+"""Infers a collective's axis where no rule gives one: from the parallel degrees, or from how its group is used."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _DTENSOR = "torch/distributed/tensor/"
 
 @dataclass
 class Usage:
-    """What one group is seen to do. Calls of unknown group are taken together, and share less."""
+    """How one process group is used. Calls with no known group share one Usage, which is weaker evidence."""
 
     scatters: bool
     reduces_activations: bool
@@ -29,25 +29,25 @@ class Usage:
 
     @classmethod
     def of(cls, calls: list[Call]) -> "Usage":
-        bulky = [call for call in calls if not call.is_small]
-        exchanges = [call for call in calls if call.kind in POINT_TO_POINT and call.within == Pass.FORWARD]
+        large = [call for call in calls if not call.is_small]
+        p2p_calls = [call for call in calls if call.kind in POINT_TO_POINT and call.within == Pass.FORWARD]
         stacks = {call.frames for call in calls}
         return cls(
             scatters=any(call.kind == "reduce_scatter" for call in calls),
-            reduces_activations=any(map(_reduces_activations, bulky)),
+            reduces_activations=any(map(_reduces_activations, large)),
             has_tensor_parallel_style=any(_TENSOR_PARALLEL_STYLE in frame for each in stacks for frame in each),
-            gathers_in_model=any(call.kind == "all_gather" and call.around in _IN_MODEL for call in bulky),
+            gathers_in_model=any(call.kind == "all_gather" and call.around in _IN_MODEL for call in large),
             averages_gradients=any(DDP_REDUCER in each for each in stacks),
             # A pipeline stage receives, computes, then sends; a ring has both in flight at once.
             is_ring=any(
                 one.kind == "send_recv" or (one.kind != next_one.kind and next_one.time < one.done)
-                for one, next_one in pairwise(exchanges)
+                for one, next_one in pairwise(p2p_calls)
             ),
         )
 
 
-def purpose_by_usage(call: Call, usage: Usage, trains: bool) -> str | None:
-    """`trains` is whether the trace has backward passes, without which nothing is a gradient."""
+def purpose_by_usage(call: Call, usage: Usage, has_backward: bool) -> str | None:
+    """Infers the call's purpose from its group's usage. Without a backward pass, no tensor is a gradient."""
     known_group = call.group is not None
     if call.kind in POINT_TO_POINT and known_group:
         return "cp" if usage.is_ring and call.within in _IN_MODEL else "pp"
@@ -62,31 +62,26 @@ def purpose_by_usage(call: Call, usage: Usage, trains: bool) -> str | None:
         return "tensor"
     if usage.has_tensor_parallel_style and call.around in _IN_MODEL and any(_DTENSOR in f for f in call.frames):
         return "tensor"
-    if (
-        not known_group
-        and call.kind == "all_reduce"
-        and _reduces_activations(call)
-        and call.nbytes
-        and not call.is_small
-    ):
+    is_large_all_reduce = call.kind == "all_reduce" and call.nbytes and not call.is_small
+    if not known_group and is_large_all_reduce and _reduces_activations(call):
         return "tensor"
     if call.is_small:
         return "dp"
-    if not trains or call.around == Pass.UNSPLIT:
+    if not has_backward or call.around == Pass.UNSPLIT:
         return None
     if call.kind in REDUCTIONS:
         return "dp" if call.around not in _IN_MODEL or (known_group and call.around == Pass.BACKWARD) else None
-    # Gathering inside the model could be parameters, keys and values, or a tensor-parallel output.
+    # An all-gather inside the model could be of parameters, keys and values, or a tensor-parallel output.
     return "op" if known_group and usage.scatters and not usage.gathers_in_model else None
 
 
 def _reduces_activations(call: Call) -> bool:
-    """Within the model itself: between it and the loss, scripts reduce their statistics."""
+    """Returns whether a module's forward made this reduction. One between the model and the loss is of metrics."""
     return call.kind in ("all_reduce", "reduce_scatter") and call.within == Pass.FORWARD
 
 
 def axis_by_kind(kind: str | None, dims: dict[str, int]) -> tuple[str | None, str]:
-    """HyperParallel's axis and label, for an Ascend capture that says nothing of its groups."""
+    """Returns the axis and label that HyperParallel would give, for an Ascend capture with no table of groups."""
     mp, pp, cp, ep = (dims.get(name, 1) > 1 for name in ("MP", "PP", "CP", "EP"))
     if kind in POINT_TO_POINT:
         return ("cp", "context p2p") if cp and not pp else ("pp", "pipeline p2p")
@@ -101,26 +96,23 @@ def degrees_are_complete(dims: dict[str, int], world_size: int | None) -> bool:
     return ranks_needed(dims) == world_size if world_size else "DP" in dims
 
 
-def sole_owner(call: Call, dims: dict[str, int], group_size: int | None) -> str | None:
-    """The purpose of the one axis that, with these degrees, could have made the call."""
+def purpose_by_degrees(call: Call, dims: dict[str, int], group_size: int | None) -> str | None:
+    """Returns the call's purpose if, with these degrees, only one axis could have made the call."""
 
-    def could(*names: str) -> bool:
+    def fits(*names: str) -> bool:
         degree = math.prod(dims.get(name, 1) for name in names)
         return degree > 1 and (not group_size or degree % group_size == 0)
 
     if call.kind in REDUCTIONS:
-        owners = {"dp": could("DP", "CP") or not could("MP"), "tensor": could("MP")}
+        candidates = {"dp": fits("DP", "CP") or not fits("MP"), "tensor": fits("MP")}
     elif call.kind in SHARDING:
-        owners = {
-            "data": could("OP") if "OP" in dims else could("DP", "CP"),
-            "tensor": could("MP"),
-            "cp": could("CP"),
-        }
+        is_sharded = fits("OP") if "OP" in dims else fits("DP", "CP")
+        candidates = {"data": is_sharded, "tensor": fits("MP"), "cp": fits("CP")}
     elif call.kind in ALL_TO_ALL:
-        owners = {"ep": dims.get("EP", 1) > 1, "cp": dims.get("CP", 1) > 1}
+        candidates = {"ep": dims.get("EP", 1) > 1, "cp": dims.get("CP", 1) > 1}
     elif call.kind in POINT_TO_POINT:
-        owners = {"pp": dims.get("PP", 1) > 1, "cp": dims.get("CP", 1) > 1}
+        candidates = {"pp": dims.get("PP", 1) > 1, "cp": dims.get("CP", 1) > 1}
     else:
         return None
-    possible = [purpose for purpose, is_possible in owners.items() if is_possible]
+    possible = [purpose for purpose, is_possible in candidates.items() if is_possible]
     return possible[0] if len(possible) == 1 else None

@@ -1,8 +1,8 @@
-"""Puts each operator or kernel in its row."""
+"""Assigns each operator or kernel to its row: a micro-batch, a segment of the model and a phase."""
 
 import numpy as np
 
-from proflaunch.analysis.intervals import IntervalSet, joined, length_within, outermost, overlaps
+from proflaunch.analysis.intervals import IntervalSet, joined, length_within, overlaps
 from proflaunch.analysis.parts import COMPUTE
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.passes import Passes
@@ -12,27 +12,28 @@ from proflaunch.analysis.rank.structure.marked import SegmentMap
 from proflaunch.analysis.rank.structure.work import ELSEWHERE, Operators, Pieces, Work, with_passes
 from proflaunch.traces.timeline import DeviceKind, DeviceRecords, Interner, Ints, Timeline
 
-# Any library's operators, but not the ranges that autograd, c10d and the hook put round them.
+# Any library's operators, but not the ranges that autograd, c10d and the hook put around them.
 _OPERATOR = r"^(?!autograd::|torch::autograd|_?c10d|proflaunch::)\w+::|^## Call CompiledFxGraph"
 
 
 def place_host_work(host: Host, passes: Passes, segments: SegmentMap, compute: Priority, busy: IntervalSet) -> Work:
-    """`busy` is the time that counts as compute: the operators without the waits inside them."""
+    """Assigns host operators to rows. `busy` is the compute time: the operators without the waits inside them."""
     keys = Interner()
-    covers = [compute.get(part, IntervalSet(joined([]), joined([]))) for part in COMPUTE]
-    its_pass = np.repeat(np.arange(len(covers)), [len(each.start) for each in covers])
+    sets = [compute.get(part, IntervalSet(joined([]), joined([]))) for part in COMPUTE]
+    pass_of = np.repeat(np.arange(len(sets)), [len(each.start) for each in sets])
     cell_end = np.r_[segments.times[1:], np.iinfo(np.int64).max]
-    start, end = joined([each.start for each in covers]), joined([each.end for each in covers])
-    start, end, source, place = overlaps(start, end, segments.times, cell_end)
-    real = end > start
-    start, end, rows = start[real], end[real], with_passes(keys, segments.places, place[real], its_pass[source[real]])
-    found = _outermost_operators(host)
+    start, end = joined([each.start for each in sets]), joined([each.end for each in sets])
+    start, end, source, location = overlaps(start, end, segments.times, cell_end)
+    kept = end > start
+    start, end = start[kept], end[kept]
+    rows = with_passes(keys, segments.locations, location[kept], pass_of[source[kept]])
+    found = host.outermost(host.named(_OPERATOR))
     spans = host.spans.rows(found)
     operators = Operators(
         spans.start,
         spans.end,
         spans.name,
-        with_passes(keys, segments.places, segments.at(spans.start), passes.at(host.start[found])),
+        with_passes(keys, segments.locations, segments.at(spans.start), passes.at(host.start[found])),
         _as_texts(host.timeline, spans.name),
         spans.shapes,
         length_within(busy, spans.start, spans.end),
@@ -40,11 +41,12 @@ def place_host_work(host: Host, passes: Passes, segments: SegmentMap, compute: P
     return Work(list(keys), Pieces(start, end, rows, rows, start), operators.rows(operators.length > 0))
 
 
-def place_kernels(host: Host, segments: SegmentMap, kernels: DeviceRecords, its_pass: Ints) -> Work:
+def place_kernels(host: Host, segments: SegmentMap, kernels: DeviceRecords, pass_of: Ints) -> Work:
+    """Assigns each kernel to the row that the host was in when it launched the kernel."""
     keys = Interner()
-    rows = with_passes(keys, segments.places, segments.at(kernels.launch_time), its_pass)
-    # An operator takes its output's memory before it launches anything.
-    found = _outermost_operators(host)
+    rows = with_passes(keys, segments.locations, segments.at(kernels.launch_time), pass_of)
+    # Use the operator's start as the host time, since it allocates its output before it launches any kernel.
+    found = host.outermost(host.named(_OPERATOR))
     launcher = IntervalSet(host.start[found], host.end[found]).index_of(
         host.place(kernels.launch_time, kernels.launch_thread)
     )
@@ -57,6 +59,7 @@ def place_kernels(host: Host, segments: SegmentMap, kernels: DeviceRecords, its_
 
 
 def infer_work(timeline: Timeline, steps: IntervalSet, attributed: AttributedCalls, is_last_stage: bool) -> Work | None:
+    """Assigns kernels to rows by their repeating pattern, for a trace with no marks. None if it finds no layers."""
     device = timeline.device
     transfers = [call.time for call, attribution in attributed if attribution.column == "pp_wait"]
     is_transfer = (device.kind == DeviceKind.COMMUNICATION) & np.isin(device.start, transfers)
@@ -81,7 +84,7 @@ def infer_work(timeline: Timeline, steps: IntervalSet, attributed: AttributedCal
 
 
 def _host_times(letters: str, timeline: Timeline) -> Ints:
-    """The host runs ahead of the device, but it allocates for each norm in the order that they run."""
+    """Estimates each kernel's host time from the norms' allocations: the host runs ahead, but in the same order."""
     memory = timeline.memory
     if not memory or not len(memory.time):
         return joined([])
@@ -105,12 +108,8 @@ def _kernel_work(keys: Interner, kernels: DeviceRecords, rows: Ints, host_time: 
     return Work(list(keys), Pieces(start, end, rows, rows, host_time), operators)
 
 
-def _outermost_operators(host: Host) -> Ints:
-    rows = np.flatnonzero(host.named(_OPERATOR))
-    return rows[outermost(host.start[rows], host.end[rows])]
-
-
 def _as_texts(timeline: Timeline, names: Ints) -> Ints:
+    """Appends these names to `timeline.texts`, and returns their indices there."""
     distinct, which = np.unique(names, return_inverse=True)
     first = len(timeline.texts)
     timeline.texts += [timeline.names[each] for each in distinct.tolist()]

@@ -1,4 +1,4 @@
-"""Sums a rank's placed work into its rows and its table of operators."""
+"""Sums a rank's Work into the rows of `structure.csv` and the table of operators."""
 
 import re
 from collections import defaultdict
@@ -20,7 +20,7 @@ _FUSED_MATMUL = re.compile(
 )
 _MATMUL = re.compile(r"(?i)mat_?mul|^Gemm|^aten::(linear|mm|addmm|bmm|baddbmm|_scaled_mm|_grouped_mm)$")
 _GEMM_KERNEL = re.compile(r"(?i)gemm|nvjet|^Cijk_")
-# Waits for the whole model's gradients, or for another stage, are no one layer's.
+# Waits for the whole model's gradients, or for another stage, belong to no single layer.
 _BETWEEN_SEGMENTS = ("dp_wait", "pp_wait")
 
 
@@ -32,7 +32,7 @@ class _Wait(NamedTuple):
 def summarize_work(
     work: Work, timeline: Timeline, windows: list[StepMark], attributed: AttributedCalls, loading: Priority
 ) -> Structure:
-    operators = work.operators = work.operators.rows(bounds(windows).holds(work.operators.start))
+    operators = work.operators = work.operators.rows(bounds(windows).contains(work.operators.start))
     is_fused = matching_names(timeline.texts, _FUSED_MATMUL)[operators.type]
     is_matmul = matching_names(timeline.texts, _MATMUL)[operators.type]
     is_matmul |= matching_names(timeline.names, _GEMM_KERNEL)[operators.name]
@@ -54,15 +54,16 @@ def summarize_work(
 def _segment_rows(
     work: Work, timeline: Timeline, windows: list[StepMark], attributed: AttributedCalls, loading: Priority
 ) -> list[SegmentRow]:
-    """In the order in which they begin."""
+    """Returns the rows of every step, in order of start time."""
     steps = bounds(windows)
     if ELSEWHERE not in work.keys:
         work.keys.append(ELSEWHERE)
     pieces = work.pieces.rows(np.argsort(work.pieces.start, kind="stable"))
     runs = _runs(pieces, steps.index_of(pieces.start))
-    compute, extents, waits = _covers_by_row(pieces), _covers_by_row(runs), _waits_by_row(work, pieces, attributed)
-    layers: list[Mapping[Any, IntervalSet]] = [compute, waits] if len(timeline.device) else [waits, loading, compute]
-    ms = {label: (ns / NS_PER_MS).tolist() for label, ns in split(*steps, layers)[0].items()}
+    compute, extents, waits = _spans_by_row(pieces), _spans_by_row(runs), _waits_by_row(work, pieces, attributed)
+    priorities: list[Mapping[Any, IntervalSet]]
+    priorities = [compute, waits] if len(timeline.device) else [waits, loading, compute]
+    ms = {label: (ns / NS_PER_MS).tolist() for label, ns in split(*steps, priorities)[0].items()}
     waits_of_row = defaultdict(list)
     for wait, spans in waits.items():
         waits_of_row[wait.row].append(wait)
@@ -73,11 +74,9 @@ def _segment_rows(
     rows = []
     for row, extent in extents.items():
         key, wall = work.keys[row], length_within(extent, *steps)
-        begins = (
-            extent.start.take(np.searchsorted(extent.end, steps.start, side="right"), mode="clip")
-            if wall.any()
-            else wall
-        )
+        if not wall.any():
+            continue
+        begins = extent.start.take(np.searchsorted(extent.end, steps.start, side="right"), mode="clip")
         for step in np.flatnonzero(wall).tolist():
             entry = SegmentRow(
                 windows[step].number,
@@ -92,14 +91,14 @@ def _segment_rows(
     return [entry for _, entry in sorted(rows, key=itemgetter(0))]
 
 
-def _covers_by_row(pieces: Pieces) -> dict[int, IntervalSet]:
+def _spans_by_row(pieces: Pieces) -> dict[int, IntervalSet]:
     order = np.argsort(pieces.row, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(pieces.row[order])) + 1) if len(order) else []
     return {int(pieces.row[group[0]]): cover(pieces.start[group], pieces.end[group]) for group in groups}
 
 
 def _waits_by_row(work: Work, pieces: Pieces, attributed: AttributedCalls) -> dict[_Wait, IntervalSet]:
-    """A wait within the model goes to the row that was computing when its collective began."""
+    """Assigns each wait within the model to the row that was computing when its collective began."""
     before = np.searchsorted(pieces.start, [call.time for call, _ in attributed], side="right") - 1
     elsewhere = work.keys.index(ELSEWHERE)
     spans: dict[_Wait, list[tuple[int, int]]] = defaultdict(list)
@@ -109,7 +108,7 @@ def _waits_by_row(work: Work, pieces: Pieces, attributed: AttributedCalls) -> di
 
 
 def _runs(pieces: Pieces, step: Ints) -> Pieces:
-    """Joins neighbours of one row and step."""
+    """Merges consecutive pieces of the same row and step into runs."""
     if not len(pieces):
         return pieces
     first = np.flatnonzero(np.r_[True, (np.diff(pieces.row) != 0) | (np.diff(step) != 0)])
@@ -119,7 +118,7 @@ def _runs(pieces: Pieces, step: Ints) -> Pieces:
 
 
 def _memory_by_row(runs: Pieces, steps: IntervalSet, memory: Memory | None) -> dict[tuple[int, int], tuple[float, ...]]:
-    """A run owns the allocator from its first operator to the next run's."""
+    """Returns start, peak and end MiB by step and row. Allocations count toward a run until the next run starts."""
     if not memory or not len(memory.time) or not len(runs.host_time):
         return {}
     runs = runs.rows(np.argsort(runs.host_time, kind="stable"))
@@ -135,22 +134,23 @@ def _memory_by_row(runs: Pieces, steps: IntervalSet, memory: Memory | None) -> d
 
 def _operator_table(work: Work, timeline: Timeline, step: Ints) -> list[OperatorUse]:
     operators = work.operators
-    places = Interner()
-    place = np.array([places[key.segment, key.phase] for key in work.keys])[operators.row]
+    locations = Interner()
+    location = np.array([locations[key.segment, key.phase] for key in work.keys])[operators.row]
     shapes = operators.shapes if len(operators.shapes) else np.zeros_like(operators.name)
     group = np.zeros(len(operators), np.int64)
-    for each in (step - step.min(initial=2**62), place, operators.name, operators.type, shapes):
+    # Pack the columns into one integer key, and renumber it before it can overflow.
+    for each in (step - step.min(initial=2**62), location, operators.name, operators.type, shapes):
         group = group * (int(each.max(initial=0)) + 1) + each
         if group.max(initial=0) > 2**40:
             group = np.unique(group, return_inverse=True)[1]
     _, first, which = np.unique(group, return_index=True, return_inverse=True)
     calls, lengths = np.bincount(which).tolist(), np.bincount(which, operators.length).tolist()
-    names, texts, by_number = timeline.names, timeline.texts, list(places)
+    names, texts, by_number = timeline.names, timeline.texts, list(locations)
     return [
         OperatorUse(
             int(step[row]),
-            by_number[place[row]][0],
-            by_number[place[row]][1],
+            by_number[location[row]][0],
+            by_number[location[row]][1],
             names[operators.name[row]],
             texts[operators.type[row]],
             texts[shapes[row]],

@@ -1,17 +1,15 @@
-"""A rank's structure, by the hook's marks or by inference, with the reason for each figure that is missing."""
+"""Builds a rank's Structure from the hook's marks or by inference, and records why any figure is missing."""
 
 from proflaunch.analysis.intervals import union
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.passes import Passes, kernel_passes
-from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, bounds, communication_layer
+from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, bounds, communication_priority
 from proflaunch.analysis.rank.structure.marked import map_segments
 from proflaunch.analysis.rank.structure.placing import infer_work, place_host_work, place_kernels
 from proflaunch.analysis.rank.structure.rows import summarize_work
 from proflaunch.analysis.rank.structure.work import LAYER
 from proflaunch.analysis.summaries import RankLayout, Structure
 from proflaunch.traces.timeline import StepMark, Timeline
-
-_FOR_MEMORY = "set profile.profile_memory=true, as +profile=structure does"
 
 
 def find_structure(
@@ -27,15 +25,14 @@ def find_structure(
     is_pipeline = any(attribution.column == "pp_wait" for _, attribution in attributed)
     segments = map_segments(host, passes, is_pipeline)
     work = None
-    if len(segments.places) == 1 and len(timeline.device.type):
-        is_last_stage = (
-            layout.stage is None or layout.stage == (layout.inferred | layout.stated).get("PP", layout.stage + 1) - 1
-        )
+    if len(segments.locations) == 1 and len(timeline.device.type):
+        degrees = layout.inferred | layout.stated
+        is_last_stage = layout.stage is None or layout.stage == degrees.get("PP", layout.stage + 1) - 1
         work = infer_work(timeline, bounds(windows), attributed, is_last_stage)
     if work is None and len(timeline.device):
         work = place_kernels(host, segments, *kernel_passes(host, passes))
     elif work is None:
-        waiting = [*communication_layer(attributed).values(), *loading.values()]
+        waiting = [*communication_priority(attributed).values(), *loading.values()]
         work = place_host_work(host, passes, segments, compute, union(list(compute.values())).without(union(waiting)))
     structure = summarize_work(work, timeline, windows, attributed, loading)
     _add_memory(structure, timeline)
@@ -49,7 +46,7 @@ def find_structure(
 def _add_memory(structure: Structure, timeline: Timeline) -> None:
     memory, missing = timeline.memory, structure.missing
     if not memory or not len(memory.time):
-        missing["memory"] = _FOR_MEMORY
+        missing["memory"] = "set profile.profile_memory=true, as +profile=structure does"
         return
     structure.peak_allocated_mib = float(memory.allocated_mib.max())
     structure.peak_reserved_mib = memory.peak_reserved_mib
@@ -59,7 +56,7 @@ def _add_memory(structure: Structure, timeline: Timeline) -> None:
     if memory.outside_allocator_mib is None:
         missing["memory outside the allocator"] = "only Ascend's profiler records it"
     if all(row.start_mib is None for row in structure.rows):
-        missing["memory by segment"] = "no allocation could be tied to a kernel; record with +profile=structure"
+        missing["memory by segment"] = "no allocation could be matched to a kernel; record with +profile=structure"
 
 
 def _why_no_layers(timeline: Timeline) -> str:

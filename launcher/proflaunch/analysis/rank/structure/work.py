@@ -1,4 +1,4 @@
-"""The compute of a rank as two tables, and the row of `structure.csv` that each entry belongs to."""
+"""A rank's compute as two tables, Pieces and Operators, with each entry assigned to a row of `structure.csv`."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +16,8 @@ _PHASES = {Pass.FORWARD: FORWARD, Pass.RECOMPUTE: RECOMPUTE, Pass.BACKWARD: BACK
 
 
 class RowKey(NamedTuple):
+    """Identifies a row within a step. ELSEWHERE is the row for work outside the model and the optimizer."""
+
     micro_batch: int | None
     segment: str
     phase: str = ""
@@ -26,10 +28,10 @@ ELSEWHERE = RowKey(None, OTHER)
 
 @dataclass
 class Pieces(Columns):
-    """Stretches of compute on the step's clock. `row` indexes `Work.keys`."""
+    """Intervals of compute on the step's clock. `row` indexes `Work.keys`."""
 
     row: Ints = column()
-    host_time: Ints = column()  # when the host was there, which is when memory was taken; empty if unknown
+    host_time: Ints = column()  # when the host issued the work and allocated its memory; empty if unknown
 
 
 @dataclass
@@ -50,13 +52,13 @@ class Work:
     inferred: bool = False
 
 
-def with_passes(keys: Interner, places: list[RowKey], place: Ints, passes: Ints) -> Ints:
-    """The row of each entry, from its place in the model (an index into `places`) and its pass."""
-    distinct, which = np.unique(place.astype(np.int64) * len(Pass) + passes, return_inverse=True)
+def with_passes(keys: Interner, locations: list[RowKey], location: Ints, passes: Ints) -> Ints:
+    """Returns each entry's row, from its location in the model (an index into `locations`) and its pass."""
+    distinct, which = np.unique(location.astype(np.int64) * len(Pass) + passes, return_inverse=True)
     rows = []
     for index, its_pass in (divmod(each, len(Pass)) for each in distinct.tolist()):
         if its_pass in _PHASES:
-            rows.append(keys[places[index]._replace(phase=_PHASES[its_pass])])
+            rows.append(keys[locations[index]._replace(phase=_PHASES[its_pass])])
         else:
             rows.append(keys[RowKey(None, OPTIMIZER) if its_pass == Pass.OPTIMIZER else ELSEWHERE])
     return np.array(rows, np.int64)[which]
