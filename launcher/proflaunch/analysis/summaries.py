@@ -9,6 +9,14 @@ import msgspec
 from proflaunch.analysis.parts import COMPUTE, PARTS
 from proflaunch.notices import Notice
 
+# The versions of `RankSummary`, each with what it added ("" if nothing), which a warning names as missing from older
+# ones. Add a row whenever the same trace would give another summary, and a default to each new field.
+SUMMARY_VERSIONS = {1: ""}
+
+
+def summary_version() -> int:
+    return max(SUMMARY_VERSIONS)
+
 
 class CommunicationRow(msgspec.Struct):
     """The communication of one step that shares a column and a label."""
@@ -123,6 +131,7 @@ class RankSummary(msgspec.Struct):
     structure: Structure | None = None
     no_structure: str | None = None  # why not, where one was looked for
     coordinates: dict[str, int] = {}  # the rank's place along each parallel axis that has traffic
+    version: int = msgspec.field(default_factory=summary_version)
 
 
 class Finding(msgspec.Struct):

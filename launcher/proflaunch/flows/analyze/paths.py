@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.summaries import JobSummary
+from proflaunch.analysis.summaries import JobSummary, RankSummary, summary_version
 from proflaunch.errors import ProflaunchError
 from proflaunch.flows.analyze.stored_options import over_stored
-from proflaunch.flows.analyze.stored_summaries import read_summaries
+from proflaunch.flows.analyze.stored_summaries import fill_in, read_summaries, version_warnings
 from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.console import ProgressBar, no_progress
 from proflaunch.notices import Notice
-from proflaunch.runs.manifest import CONFIG_FILE
+from proflaunch.ranges import name_numbers
+from proflaunch.runs.manifest import CONFIG_FILE, MANIFEST_FILE, Manifest
 from proflaunch.runs.nodes import RUN_FILE, collect_command
+from proflaunch.runs.stored_windows import is_on_demand, window_to_read
 from proflaunch.runs.validation import read_manifest
 from proflaunch.storage.location import Location
 from proflaunch.traces.discovery import discover
@@ -35,6 +37,9 @@ def analyze_paths(
     options = over_stored(given, inputs.manifest)
     with progress("Reading traces", sum(source.size for source in inputs.sources)) as show:
         ranks, warnings = summarize_sources(inputs.sources, options, show, dask_address)
+    manifest = None if from_traces else inputs.manifest
+    if folder and manifest and (warnings or len(ranks) < len(manifest.summaries)) and _summaries_fit(manifest, given):
+        ranks = _with_stored_summaries(ranks, folder, manifest, warnings)
     warnings = inputs.warnings + warnings
     if not ranks:
         reasons = "\n".join(notice.message for notice in warnings)
@@ -43,19 +48,43 @@ def analyze_paths(
 
 
 def _from_summaries(run: Location, given: Options) -> JobSummary | None:
-    """None unless the run is as it was stored, and its traces would give the same summaries again."""
-    from importlib.metadata import version  # slow to import
-
+    """Analyzes a run without its traces. Returns None if it has changed, or the traces would give other summaries."""
     manifest = read_manifest(run)
-    if manifest is None or not manifest.summaries or manifest.versions.get("proflaunch") != version("proflaunch"):
+    if manifest is None or not manifest.summaries or not _summaries_fit(manifest, given):
         return None
-    options = over_stored(given, manifest)
-    if options != over_stored(Options(steps=options.steps), manifest):
-        return None  # degrees and rules bear on each wait's axis; the choice of steps does not
     present = run.files()
     if any(present.get(name) != stored.size for name, stored in manifest.files.items()):
         return None
-    summaries = read_summaries(run, {name: manifest.files[name] for name in manifest.summaries})
-    if len(summaries) < len(manifest.summaries):
+    ranks = [summary for summary in _stored_summaries(run, manifest) if summary.version == summary_version()]
+    if len(ranks) < len(manifest.summaries):
         return None
-    return summarize_job(list(summaries.values()), options, manifest.warnings + manifest.unreadable)
+    return summarize_job(ranks, over_stored(given, manifest), manifest.warnings + manifest.unreadable)
+
+
+def _with_stored_summaries(
+    fresh: list[RankSummary], folder: Location, manifest: Manifest, warnings: list[Notice]
+) -> list[RankSummary]:
+    """Adds the stored summaries of ranks whose traces were not read, if the whole run is in `folder`."""
+    if folder.is_folder() and is_on_demand(folder):
+        folder = window_to_read(folder, [])
+    names = [name for name in folder.files() if name.split("/")[-1] == MANIFEST_FILE] if folder.is_folder() else []
+    try:
+        stored = _stored_summaries((folder / min(names, key=len)).parent, manifest) if names else []
+    except (ProflaunchError, OSError) as error:
+        warnings.append(Notice.of("unreadable", str(error)))
+        return fresh
+    ranks, chosen = fill_in(fresh, stored)
+    if used := [summary.rank for summary in chosen if summary.steps]:
+        message = f"{name_numbers('rank', used)}: the stored summaries were used in place of the traces."
+        warnings.append(Notice.of("run_incomplete", message))
+    warnings += version_warnings(chosen)
+    return ranks
+
+
+def _summaries_fit(manifest: Manifest, given: Options) -> bool:
+    """Tells whether the stored summaries hold for these options. Degrees and rules affect them; steps do not."""
+    return over_stored(given, manifest) == over_stored(Options(steps=given.steps), manifest)
+
+
+def _stored_summaries(run: Location, manifest: Manifest) -> list[RankSummary]:
+    return list(read_summaries(run, {name: manifest.files[name] for name in manifest.summaries}).values())

@@ -1,11 +1,16 @@
-"""Reads the rank summaries that a run folder holds."""
+"""Reads and checks the rank summaries in a run folder, which another release may have written."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import msgspec
 
 from proflaunch.analysis.parts import PARTS, UNCLASSIFIED, WAITS
 from proflaunch.analysis.rank.structure.work import LAYER
-from proflaunch.analysis.summaries import RankSummary, Step, Structure
+from proflaunch.analysis.summaries import SUMMARY_VERSIONS, RankSummary, Step, Structure, summary_version
+from proflaunch.errors import ProflaunchError
 from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS
+from proflaunch.notices import Notice
+from proflaunch.ranges import name_numbers
 from proflaunch.runs.manifest import StoredFile
 from proflaunch.runs.nodes import checksum, decode, read_many
 from proflaunch.runs.validation import DamagedError, check_numbers
@@ -15,16 +20,54 @@ _COLUMNS, _PARTS = {*WAITS, UNCLASSIFIED}, set(PARTS)
 _SMALLEST_FIGURE = 1e-30  # far below what rounding leaves of a nanosecond; dividing by less would overflow
 
 
+class _Header(msgspec.Struct):
+    rank: int
+    version: int = 1  # the first release wrote none
+
+
 def read_summaries(run: Location, files: Mapping[str, StoredFile]) -> dict[str, RankSummary]:
     """Leaves out those that are missing, or not as they were stored."""
     summaries = {}
     for name, content in read_many(run, list(files)):
         if content is not None and checksum(content) == files[name]:
-            summaries[name] = decode(content, RankSummary, name)
-            _check(name, summaries[name])
+            summaries[name] = _decode(name, content)
     if len({summary.rank for summary in summaries.values()}) < len(summaries):
         raise DamagedError(run, "two of its summaries are of one rank")
     return summaries
+
+
+def fill_in(fresh: Sequence[RankSummary], stored: Iterable[RankSummary]) -> tuple[list[RankSummary], list[RankSummary]]:
+    """Returns each rank's fresh summary, or its stored one where traces were lost; and the stored ones so chosen."""
+    by_rank = {summary.rank: summary for summary in fresh}
+    chosen = [each for each in stored if each.rank not in by_rank or len(by_rank[each.rank].steps) < len(each.steps)]
+    by_rank |= {summary.rank: summary for summary in chosen}
+    return [summary for summary in by_rank.values() if summary.steps], chosen
+
+
+def version_warnings(stored: Sequence[RankSummary]) -> Iterator[Notice]:
+    """Yields a warning for each other version among summaries that are used because their traces are unreadable."""
+    for version in sorted({summary.version for summary in stored} - {summary_version()}):
+        ranks = name_numbers("rank", (summary.rank for summary in stored if summary.version == version))
+        missing = [added for later, added in SUMMARY_VERSIONS.items() if later > version and added]
+        if version > summary_version():
+            missing = ["whatever this release cannot read of them, which may be everything. Upgrade proflaunch"]
+        effect = f"Missing: {'; '.join(missing)}." if missing else "The figures may differ from this release's."
+        message = f"{ranks}: the stored summaries are of version {version}, not {summary_version()}"
+        yield Notice.of("summary_outdated", f"{message}, and the traces cannot be read. {effect}", bool(missing))
+
+
+def _decode(name: str, content: bytes) -> RankSummary:
+    """Decodes and checks a summary. One of a newer version that this release cannot read is returned with no steps."""
+    header = decode(content, _Header, name)
+    check_numbers(name, [header.version], lowest=1)
+    try:
+        summary = decode(content, RankSummary, name)
+        _check(name, summary)
+    except ProflaunchError:
+        if header.version <= summary_version():
+            raise
+        summary = RankSummary(header.rank, steps=[])
+    return msgspec.structs.replace(summary, version=header.version)
 
 
 def _check(name: str, summary: RankSummary) -> None:

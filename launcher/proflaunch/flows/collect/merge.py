@@ -1,18 +1,21 @@
 """Merges the nodes' summaries into the run's results, and writes the manifest last."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.summaries import JobSummary, RankSummary
+from proflaunch.analysis.summaries import JobSummary, RankSummary, summary_version
 from proflaunch.config.schema import ProfileConfig
 from proflaunch.errors import ProflaunchError, first_few
-from proflaunch.flows.analyze.stored_summaries import read_summaries
+from proflaunch.flows.analyze.stored_summaries import fill_in, read_summaries, version_warnings
+from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.collect.missing_data import find_missing_ranks, missing_data_warnings
 from proflaunch.flows.collect.restarts import choose_attempt, promote, restart_warnings
+from proflaunch.flows.collect.store_node import trace_sources
 from proflaunch.flows.collect.windows import window_results
 from proflaunch.notices import Notice, is_partial
 from proflaunch.reports.files import result_files
@@ -29,8 +32,8 @@ from proflaunch.runs.nodes import (
     receipt_sizes,
     stored_folder,
 )
-from proflaunch.runs.record import RankRecord
-from proflaunch.runs.validation import read_receipts, read_run_info
+from proflaunch.runs.record import RECORD_FILE, RankRecord
+from proflaunch.runs.validation import read_receipts, read_record, read_run_info
 from proflaunch.storage.location import Location
 
 
@@ -84,11 +87,15 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
         warnings += _missing_data(run, info, chosen, end) + restart_warnings(attempts, chosen)
     warnings += _damage(run, files, wanted.keys() - summaries.keys())
 
-    job = _summarize(list(summaries.values()), info, warnings + unreadable)
+    options = msgspec.convert(info.analysis, Options)
+    ranks, stored = fill_in(_summarize_outdated(run, summaries, options), summaries.values())
+    # The manifest does not get the version warnings: whether they apply depends on the release that reads it.
+    shown = [*warnings, *unreadable, *version_warnings(stored)]
+    job = _summarize(ranks, options, shown) if ranks else None
     results = result_files(job, run.name, info.config_yaml) if job else {}
     for name, content in results.items():
         publish(run, name, content, files)
-    merged = Merged(job, job.warnings if job else warnings + unreadable, end, list(results))
+    merged = Merged(job, job.warnings if job else shown, end, list(results))
     manifest = Manifest(
         format=FORMAT,
         status="complete" if merged.complete else "partial" if job else "empty",
@@ -129,10 +136,16 @@ def _damage(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]
     return [Notice.of("run_incomplete", message)]
 
 
-def _summarize(summaries: list[RankSummary], info: RunInfo, warnings: list[Notice]) -> JobSummary | None:
-    if not summaries:
-        return None
-    options = msgspec.convert(info.analysis, Options)
+def _summarize_outdated(run: Location, stored: dict[str, RankSummary], options: Options) -> list[RankSummary]:
+    """Summarizes again the ranks whose summaries are of another version. The nodes' files are left as they are."""
+    sources = []
+    for folder in [(run / name).parent for name, summary in stored.items() if summary.version != summary_version()]:
+        with suppress(ProflaunchError, OSError):  # the stored summary is then used, with a warning
+            sources += trace_sources(folder, read_record(folder / RECORD_FILE))
+    return summarize_sources(sources, options)[0]
+
+
+def _summarize(summaries: list[RankSummary], options: Options, warnings: list[Notice]) -> JobSummary:
     try:
         return summarize_job(summaries, options, warnings)
     except ProflaunchError as error:

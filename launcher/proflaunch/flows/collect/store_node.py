@@ -15,7 +15,7 @@ from proflaunch.flows.console import ProgressBar
 from proflaunch.notices import Notice
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import Receipt, encode, publish, stored_folder
-from proflaunch.runs.record import RECORD_FILE
+from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.spool import SpooledRank
 from proflaunch.storage.location import Location
 from proflaunch.traces.sources import TraceSource, trace_size
@@ -68,7 +68,7 @@ def _upload_files(ranks: Sequence[SpooledRank], run: Location, receipt: Receipt,
 def _summarize(
     ranks: Sequence[SpooledRank], run: Location, options: Options, progress: ProgressBar
 ) -> tuple[dict[int, RankSummary], list[Notice]]:
-    sources = [source for rank in ranks for source in _sources(rank)]
+    sources = [source for rank in ranks for source in trace_sources(Location.of(rank.folder), rank.record)]
     with progress("Reading traces", sum(source.size for source in sources)) as show:
         summaries, warnings = summarize_sources(sources, options, show)
     for rank in ranks:  # the spool will be gone when these are read
@@ -77,6 +77,6 @@ def _summarize(
     return {summary.rank: summary for summary in summaries}, warnings
 
 
-def _sources(rank: SpooledRank) -> list[TraceSource]:
-    traces = [(Location.of(rank.folder / each.path), each) for each in rank.record.captures if each.path]
-    return [TraceSource(file, trace_size(file), record=rank.record, capture=each) for file, each in traces]
+def trace_sources(folder: Location, record: RankRecord) -> list[TraceSource]:
+    traces = [(folder / each.path, each) for each in record.captures if each.path]
+    return [TraceSource(file, trace_size(file), record=record, capture=each) for file, each in traces]
