@@ -60,3 +60,17 @@ def test_a_tab_completes(tmp_path, shell):
                 assert read_until(terminal, "<<proflaunch (.*)>2")[1].rstrip("/") == completed
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize(
+    ("command", "offered", "not_offered"),
+    [
+        ("doctor", "--nproc-per-node", "--multirun"),
+        ("wrap", "--dry-run", "--master-port"),
+        ("trigger", "--wait", "--out"),
+    ],
+)
+def test_each_command_offers_its_own_flags(command, offered, not_offered):
+    flags = proflaunch("completion", "--line", f"proflaunch {command} --").stdout.split()
+
+    assert (offered in flags, not_offered in flags) == (True, False)

@@ -78,7 +78,7 @@ def test_a_script_keeps_its_own_profiler(tmp_path, its_wait, our_steps):
 @pytest.mark.parametrize(
     "where",
     [
-        "collectives._largest_bytes,passes._has_parameters,profilers.TorchProfiler.export",
+        "collectives._largest_bytes,passes._has_parameters,kineto.TorchProfiler.export",
         pytest.param("window.start_profiler", marks=slow),
         pytest.param("window.Window.end_step", marks=slow),
     ],

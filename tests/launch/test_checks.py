@@ -6,8 +6,8 @@ import pytest
 
 from proflaunch.cli.main import main
 
-from support.commands import free_port, proflaunch
-from support.nodes import JOB
+from support.commands import PROFLAUNCH, free_port, proflaunch
+from support.nodes import JOB, Node
 from support.servers import BUCKET, s3_environment
 
 slow = pytest.mark.slow
@@ -97,3 +97,21 @@ def test_a_dask_cluster_that_cannot_be_used(refusal, monkeypatch, tmp_path, has_
     said = refusal("analyze", "rank0.json", "--dask", f"tcp://127.0.0.1:{free_port()}")
 
     assert ("no Dask scheduler answers" if has_extra else "pip install distributed") in said
+
+
+def test_doctor_refuses_the_rules_file_that_a_launch_would(tmp_path):
+    doctor = proflaunch("doctor", "analysis.rules=absent.yaml", cwd=tmp_path)
+    launch = proflaunch("wrap", "analysis.rules=absent.yaml", "--", "true", cwd=tmp_path)
+
+    assert (doctor.status, launch.status) == (2, 2)
+    assert f"FAILED  rules     {launch.stderr.removeprefix('proflaunch: error: ')}" in doctor.stdout
+
+
+@pytest.mark.slow
+def test_the_launchers_own_warnings_reach_the_summary(tmp_path):
+    (tmp_path / "spool").mkdir()
+    small_disk = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=200m tmpfs spool && exec "$@"', "sh"]
+    with Node(tmp_path, JOB, "output.name=run", program=[*small_disk, PROFLAUNCH]) as node:
+        result = node.finish()
+
+    assert ("spool_low" in result.codes, node.log.count("[spool_low]")) == (True, 1)

@@ -5,6 +5,7 @@ import sys
 TORCH_CAME_EARLY = "torch" in sys.modules
 
 import atexit  # noqa: E402
+import importlib  # noqa: E402
 import os  # noqa: E402
 import pickle  # noqa: E402
 
@@ -36,7 +37,8 @@ def break_the_hook(where):
 
     for place in where.split(","):
         module, *path, name = place.split(".")
-        if owner := sys.modules.get(f"proflaunch.hook.capture.{module}"):
+        if "proflaunch" in sys.modules:
+            owner = importlib.import_module(f"proflaunch.hook.capture.{module}")
             setattr(getattr(owner, path[0]) if path else owner, name, broken)
 
 

@@ -2,10 +2,9 @@
 
 import sys
 
-from proflaunch.cli.console import Warner, progress_bar, show_summary
-from proflaunch.cli.options import add_shared_options, read_options
+from proflaunch.cli.console import Terminal, progress_bar, show_summary
 from proflaunch.cli.output_files import OutputFiles
-from proflaunch.cli.parser import Parser
+from proflaunch.cli.parser import Parser, add_shared_options, read_options
 from proflaunch.errors import STRICT_STATUS, printable
 from proflaunch.flows.analyze.outputs import check_results_folder, save_results
 from proflaunch.flows.analyze.paths import analyze_paths
@@ -23,13 +22,13 @@ _WRITERS = {"--csv": real_csv, "--perf-parts": perf_parts_csv, "--detail": detai
 
 
 def main(arguments: list[str]) -> int:
-    parsed = _parser().read(arguments)
+    parsed = make_parser().read(arguments)
     options = read_options(parsed, parsed.dims)
     outputs = OutputFiles({flag: getattr(parsed, flag[2:].replace("-", "_")) for flag in _WRITERS}, parsed.paths)
     if parsed.out:
         check_results_folder("--out", Location.of(parsed.out))
     job = analyze_paths(parsed.paths, options, progress_bar, parsed.dask, parsed.from_traces)
-    Warner()(job.warnings)
+    Terminal().warn(job.warnings)
     for flag in outputs.paths:
         outputs.write(flag, _WRITERS[flag](job))
     written = list(outputs.saved)
@@ -42,7 +41,7 @@ def main(arguments: list[str]) -> int:
     return STRICT_STATUS if parsed.strict and is_partial(job.warnings) else 0
 
 
-def _parser() -> Parser:
+def make_parser() -> Parser:
     parser = Parser("analyze", "Splits each step into compute, waits per parallel axis and idle.", _EXAMPLES)
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="a run, traces, folders of traces, globs or URLs")

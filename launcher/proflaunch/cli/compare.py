@@ -5,10 +5,9 @@ from argparse import Namespace
 
 from proflaunch.analysis.job.comparison import ComparedRun, check_limit
 from proflaunch.analysis.options import Options
-from proflaunch.cli.console import Warner, progress_bar, say
-from proflaunch.cli.options import add_shared_options, read_options
+from proflaunch.cli.console import Terminal, progress_bar, say
 from proflaunch.cli.output_files import OutputFiles
-from proflaunch.cli.parser import Parser
+from proflaunch.cli.parser import Parser, add_shared_options, read_options
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError
 from proflaunch.flows.analyze.compare import compare_paths, find_runs
 from proflaunch.notices import Notice, is_partial
@@ -22,7 +21,7 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> int:
-    parsed = _parser().read(arguments)
+    parsed = make_parser().read(arguments)
     paths = find_runs(parsed.runs)
     limit = _limit(parsed.max_slowdown, paths)
     if (parsed.step_trainer or parsed.recompute) and not parsed.csv:
@@ -37,7 +36,7 @@ def main(arguments: list[str]) -> int:
         outputs.write("--csv", _rows(runs, parsed, warnings))
     if parsed.json:
         outputs.write("--json", comparison_json(runs, too_slow, warnings))
-    Warner()(warnings)
+    Terminal().warn(warnings)
     for run in too_slow:
         before, after = runs[0].job.mean["time"], run.job.mean["time"]
         say(
@@ -49,7 +48,7 @@ def main(arguments: list[str]) -> int:
     return STRICT_STATUS if parsed.strict and is_partial(warnings) else 0
 
 
-def _parser() -> Parser:
+def make_parser() -> Parser:
     parser = Parser("compare", "Sets runs side by side, part by part. The first is the baseline.", _EXAMPLES)
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="a run, a folder of runs, or one job's traces as a folder or glob")

@@ -1,32 +1,34 @@
 """`proflaunch completion`: tab completion of commands, options, presets and keys."""
 
-import io
 import re
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from glob import glob
 from importlib.resources import files
 
-from proflaunch.cli.main import COMMANDS, run_command
+from proflaunch.cli.main import COMMANDS, command_module
 from proflaunch.cli.parser import Parser
-from proflaunch.cli.run_arguments import LAUNCH_FLAGS, RunArguments, parse_run_arguments
+from proflaunch.cli.run_arguments import FLAGS_BY_COMMAND, RunArguments, parse_run_arguments
 from proflaunch.config.overrides import KEY_TYPES
 from proflaunch.config.validate import CHOICES, RANK_MODES
 from proflaunch.errors import UsageError
 
 _SHELLS = ("bash", "zsh")
-_TAKE_KEYS = ("run", "wrap", "doctor")
 _EXAMPLES = """\
   proflaunch completion bash >> ~/.bashrc
   proflaunch completion zsh >> ~/.zshrc"""
 
 
-def main(arguments: list[str]) -> int:
+def make_parser() -> Parser:
     parser = Parser(
         "completion", "Prints the shell code that completes commands, options, presets and keys.", _EXAMPLES
     )
     parser.add_argument("shell", nargs="?", choices=_SHELLS, default="bash")
     parser.add_argument("--line", help="print the words that could end this command line; the shell code asks this")
-    parsed = parser.read(arguments)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    parsed = make_parser().read(arguments)
     if parsed.line is None:
         print((files("proflaunch.cli") / "shells" / f"completion.{parsed.shell}").read_text(encoding="utf-8"), end="")
         return 0
@@ -37,13 +39,13 @@ def main(arguments: list[str]) -> int:
 
 
 def _candidates(before: list[str], typed: str) -> list[str]:
-    """With none, the shell completes file names."""
+    """Returns the words that may come next. Given none, the shell completes file names."""
     if "--" in before:
         return []
     command, rest = (before[0], before[1:]) if before and before[0] in COMMANDS else ("run", before)
     if typed.startswith("-"):
-        return [*_options(command), *(LAUNCH_FLAGS if command == "run" else ()), *(() if before else ["--version"])]
-    if command not in _TAKE_KEYS:
+        return [*_options(command), *(() if before else ["--version"])]
+    if command not in FLAGS_BY_COMMAND:
         return list(_SHELLS) if command == "completion" else []
     parsed = parse_run_arguments(rest)
     if "=" in typed:
@@ -56,10 +58,9 @@ def _candidates(before: list[str], typed: str) -> list[str]:
 
 
 def _options(command: str) -> list[str]:
-    """Read from the help, so that the two cannot differ."""
-    with redirect_stdout(io.StringIO()) as text, suppress(SystemExit):
-        run_command(command, ["--help"])
-    return ["--help", *re.findall(r"--[a-z][a-z-]+", text.getvalue().partition("examples:")[0])]
+    if command in FLAGS_BY_COMMAND:
+        return ["--help", *FLAGS_BY_COMMAND[command]]
+    return list(command_module(command).make_parser().flags)
 
 
 def _values(key: str, parsed: RunArguments) -> list[str]:

@@ -1,4 +1,4 @@
-"""Everything that we print. rich is imported late, to keep it out of the time before launch."""
+"""Prints messages, warnings, progress and summaries. rich is imported late, to keep the launch fast."""
 
 import os
 import sys
@@ -36,17 +36,21 @@ def _write(text: str, stream: TextIO) -> None:
         discard(stream)  # a closed terminal or log must cost neither the traces nor the job's status
 
 
-class Warner:
-    """Prints each warning once."""
+class Terminal:
+    """The Console that commands give to flows. It prints to stderr, and each warning once."""
 
     def __init__(self) -> None:
         self._printed: set[Notice] = set()
+        self.say, self.progress = say, progress_bar
 
-    def __call__(self, notices: Iterable[Notice]) -> None:
+    def warn(self, notices: Iterable[Notice]) -> None:
         for notice in notices:
             if notice not in self._printed:
                 self._printed.add(notice)
                 say(f"warning: {notice.message} [{notice.code}]")
+
+    def summary(self, job: "JobSummary", files: str) -> None:
+        show_summary(job, files, sys.stderr)
 
 
 def show_summary(job: "JobSummary", files: str | None, stream: TextIO) -> None:
@@ -87,12 +91,12 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def _is_styled(stream: TextIO) -> bool:
-    """rich would keep bold text and the moving bar under NO_COLOR."""
+    """Tells whether to use styles. Under NO_COLOR, rich alone would keep bold text and the moving bar."""
     return stream.isatty() and not os.environ.get("NO_COLOR")
 
 
 def _progress_lines(title: str, total: int) -> Callable[[int], None]:
-    """For a batch job's log, where long silence looks like a hang."""
+    """Returns a function that prints progress now and then, since a long silence in a batch log looks like a hang."""
     said_at = monotonic()
 
     def show(done: int) -> None:

@@ -2,22 +2,14 @@
 
 import platform
 import shutil
-from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 
 from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
-from proflaunch.config.schema import Config, LaunchConfig
 from proflaunch.errors import UsageError, printable
-from proflaunch.launch.checks import check_fit_to_ranks, check_target
-from proflaunch.launch.devices import check_back_end, visible_accelerators
-from proflaunch.launch.run_names import choose_name
-from proflaunch.launch.space import before_launch, check_spool, check_storage
-from proflaunch.launch.topology import Topology, find_topology
-from proflaunch.launch.topology_checks import check_topology
-from proflaunch.launch.torchrun import Target
+from proflaunch.flows.run.prepare import Preparation
+from proflaunch.launch.devices import visible_accelerators
 from proflaunch.runs.spool import spool_parent
-from proflaunch.storage.location import Location
 
 _HELP = """\
 usage: proflaunch doctor [OPTION ...] [SCRIPT] [KEY=VALUE ...]
@@ -36,31 +28,27 @@ def main(arguments: list[str]) -> int:
         print(_HELP)
         return 0
     config = compose_config(parsed.overrides, parsed.config_dir)
-    checks: dict[str, Callable[[Config], list[str]]] = {
-        "versions": _versions,
-        "topology": _topology,
-        "back end": _back_end,
-        "spool": _spool,
-        "storage": _storage,
-    }
-    if target := parsed.target:
-        checks["script"] = lambda _config: _script(target)
+    prepared = Preparation(config, "run", parsed.target)
+    _show("ok", "versions", _versions())
     status = 0
-    for subject, check in checks.items():
+    for subject, check in prepared.checks.items():
+        prepared.warnings.clear()
         try:
-            verdict, lines = "ok", check(config)
+            check()
         except UsageError as error:
-            verdict, lines, status = "FAILED", [str(error)], error.status
-        print(printable(f"{verdict:<8}{subject:<10}" + f"\n{'':18}".join(lines)), flush=True)
+            _show("FAILED", subject, [str(error)])
+            status = error.status
+        else:
+            found = [parsed.target.name] if subject == "script" and parsed.target else _found(subject, prepared)
+            _show("ok", subject, [*found, *(notice.message for notice in prepared.warnings)])
     return status
 
 
-def _script(target: Target) -> list[str]:
-    check_target(target)
-    return [target.name]
+def _show(outcome: str, subject: str, lines: list[str]) -> None:
+    print(printable(f"{outcome:<8}{subject:<10}" + f"\n{'':18}".join(lines)), flush=True)
 
 
-def _versions(_config: Config) -> list[str]:
+def _versions() -> list[str]:
     found, absent = [f"Python {platform.python_version()}"], []
     for package in _PACKAGES:
         try:
@@ -70,28 +58,16 @@ def _versions(_config: Config) -> list[str]:
     return [", ".join(found), *([f"not installed: {', '.join(absent)}"] if absent else [])]
 
 
-def _topology(config: Config) -> list[str]:
-    topology = find_topology(config.launch)
-    config.launch = topology.launch
-    check_topology(topology)
-    check_fit_to_ranks(config)
-    return topology.describe()
-
-
-def _back_end(config: Config) -> list[str]:
-    hints = [notice.message for notice in check_back_end(config)]
-    return [f"profile.device={config.profile.device}; {visible_accelerators()} accelerators are visible", *hints]
-
-
-def _spool(config: Config) -> list[str]:
-    hints = [notice.message for notice in check_spool(config.output)]
-    parent = spool_parent(config.output.spool_dir)
-    return hints or [f"{parent}" + (f", {shutil.disk_usage(parent).free // 10**9} GB free" if parent.exists() else "")]
-
-
-def _storage(config: Config) -> list[str]:
-    check_storage(config.output)
-    folder = Location.of(config.output.dir, config.output.timeout_s)
-    if name := config.output.name:
-        before_launch(lambda: choose_name(name, Topology(LaunchConfig()), folder, ""), config.output)
-    return [f"{folder} can be written to"]
+def _found(subject: str, prepared: Preparation) -> list[str]:
+    """Describes what a check that has passed found."""
+    config = prepared.config
+    if subject == "topology":
+        return prepared.topology.describe()
+    if subject == "back end":
+        return [f"profile.device={config.profile.device}; {visible_accelerators()} accelerators are visible"]
+    if subject == "storage":
+        return [f"{prepared.folder.parent} {'can be written to' if config.profile.enabled else 'is not used'}"]
+    if subject == "spool" and not prepared.warnings:
+        parent = spool_parent(config.output.spool_dir)
+        return [f"{parent}, {shutil.disk_usage(parent).free // 10**9} GB free" if parent.exists() else str(parent)]
+    return [str(config.analysis.rules)] if subject == "rules" else []

@@ -6,12 +6,13 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from proflaunch.cli.console import discard, say
 from proflaunch.errors import ProflaunchError, UsageError, did_you_mean
 from proflaunch.storage.frozen import leave_blocked_work
 
-# Each is a module of this package with `main(arguments) -> status`, imported only when chosen.
+# Each is a module of this package with `main(arguments) -> status` and, unless it takes keys, `make_parser()`.
 COMMANDS = {
     "run": "profile a training script (the default command)",
     "wrap": "profile a command that starts its own ranks, such as a shell script",
@@ -35,7 +36,7 @@ Each command has its own --help."""
 def main(argv: Sequence[str] | None = None) -> int:
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115 - closed, as by 2>&-; print would use stdout
     status = _status_of(list(sys.argv[1:] if argv is None else argv))
-    # With no argv we are the process itself, and not called by another program.
+    # With an argv we were called by another program, whose process is not ours to end.
     return leave_blocked_work(status) if argv is None else status
 
 
@@ -68,12 +69,12 @@ def _dispatch(arguments: list[str]) -> int:
     if first.isalpha() and first not in COMMANDS and not os.path.exists(first):
         hint = did_you_mean(first, [*COMMANDS, *(name for name in os.listdir() if name.endswith(".py"))])
         raise UsageError(f"{first} is neither a command nor a script.{hint}")
-    command = arguments.pop(0) if first in COMMANDS else "run"
-    return run_command(command, arguments)
+    command = arguments.pop(0) if first in (*COMMANDS, "_store") else "run"
+    return int(command_module(command).main(arguments))
 
 
-def run_command(command: str, arguments: list[str]) -> int:
-    return int(import_module(f"proflaunch.cli.{command}").main(arguments))
+def command_module(command: str) -> ModuleType:
+    return import_module(f"proflaunch.cli.{command.lstrip('_')}")
 
 
 def _help() -> str:

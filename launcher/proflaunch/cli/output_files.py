@@ -11,7 +11,7 @@ _STDOUT = "-"
 
 
 class OutputFiles:
-    """Checks them all at once, so that a slip is found before the traces are read."""
+    """The output files of a command. All are checked first, so that a mistake is found before any trace is read."""
 
     def __init__(self, paths_by_flag: Mapping[str, str | None], inputs: Sequence[str]) -> None:
         self.paths = {flag: path for flag, path in paths_by_flag.items() if path}

@@ -1,15 +1,13 @@
 """`proflaunch [run]`: launches a script, profiles it and stores the run."""
 
-from proflaunch.cli.run_arguments import RunArguments, parse_run_arguments
-from proflaunch.config.compose import available_presets, compose_config
-from proflaunch.config.schema import Config
+from proflaunch.cli.console import Terminal
+from proflaunch.cli.run_arguments import parse_run_arguments
+from proflaunch.config.compose import available_presets
 from proflaunch.config.sweep import SWEEP_SECTION
 from proflaunch.errors import UsageError
-from proflaunch.flows.run.launch import launch
-from proflaunch.flows.run.prepare import prepare, show_plan
+from proflaunch.flows.run.launch import Run, launch_script
 from proflaunch.flows.run.sweep import plan_sweep, run_sweep
-from proflaunch.launch.checks import check_target
-from proflaunch.launch.torchrun import Target, torchrun_arguments
+from proflaunch.launch.torchrun import torchrun_arguments
 
 _HELP = """\
 usage: proflaunch [run] [OPTION ...] (SCRIPT | -m MODULE) [KEY=VALUE ...] [-- SCRIPT_ARG ...]
@@ -44,27 +42,23 @@ def main(arguments: list[str]) -> int:
     if parsed.target is None:
         raise UsageError("name a script, or a module with -m, before any --. See proflaunch run --help.")
     if parsed.multirun:
-        return _sweep(parsed, parsed.target, arguments)
+        folder, runs = plan_sweep(parsed.overrides, parsed.config_dir, parsed.target, Terminal())
+        if not parsed.dry_run:
+            return run_sweep(folder, runs, ["proflaunch", *arguments], Terminal)
+        for run in runs:
+            print("---")
+            _show_plan(run)
+        return 0
     if swept := next((key for key, _ in parsed.overrides if key.startswith(SWEEP_SECTION)), None):
         raise UsageError(f"{swept} belongs to a sweep. Add --multirun.")
-    config = compose_config(parsed.overrides, parsed.config_dir)
+    run = Run.of(parsed.overrides, parsed.config_dir, parsed.target)
     if parsed.dry_run:
-        _show_plan(config, parsed.target)
+        _show_plan(run)
         return 0
-    return launch(config, parsed.target, ["proflaunch", *arguments]).status
+    return launch_script(run, ["proflaunch", *arguments], Terminal()).status
 
 
-def _sweep(parsed: RunArguments, target: Target, arguments: list[str]) -> int:
-    folder, runs = plan_sweep(parsed, target)
-    if not parsed.dry_run:
-        return run_sweep(folder, runs, ["proflaunch", *arguments])
-    for run in runs:
-        print("---")
-        _show_plan(*run)
-    return 0
-
-
-def _show_plan(given: Config, target: Target) -> None:
-    check_target(target)
-    prepared = prepare(given, target.short_name, dry_run=True)
-    show_plan(prepared, ["torchrun", *torchrun_arguments(prepared.config.launch, target, "SPOOL")])
+def _show_plan(run: Run) -> None:
+    prepared = run.prepare(dry_run=True)
+    Terminal().warn(prepared.warnings)
+    print(prepared.plan(["torchrun", *torchrun_arguments(prepared.config.launch, run.target, "SPOOL")]))

@@ -2,23 +2,24 @@
 
 import os
 import shlex
-import shutil
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from proflaunch.config.overrides import KEY_TYPES, split_override
-from proflaunch.config.sweep import SWEEP_SECTION
 from proflaunch.errors import UsageError, did_you_mean
 from proflaunch.launch.torchrun import Target
-from proflaunch.storage.credentials import scrub_command
 
 LAUNCH_FLAGS = {
     "--" + key.removeprefix("launch.").replace("_", "-"): key for key in KEY_TYPES if key.startswith("launch.")
 }
+# The commands that take keys, with the flags that mean something to each.
+FLAGS_BY_COMMAND = {
+    "run": ("--config-dir", "--dry-run", "--multirun", *LAUNCH_FLAGS),
+    "wrap": ("--config-dir", "--dry-run", "--nnodes", "--node-rank"),
+    "doctor": ("--config-dir", *LAUNCH_FLAGS),
+}
 _SHORT_FLAGS = {"-m": "--module", "-r": "--redirects", "-t": "--tee", "-h": "--help"}
-_OWN_FLAGS = ("--module", "--config-dir", "--dry-run", "--multirun", "--help")
 _UNSUPPORTED_FLAGS = ("--no-python", "--run-path")
 
 
@@ -59,7 +60,7 @@ def parse_run_arguments(arguments: list[str]) -> RunArguments:
         elif flag in _UNSUPPORTED_FLAGS:
             raise UsageError(f"{written} is not supported: the hook must start each rank's Python itself.")
         elif word.startswith("-"):
-            hint = did_you_mean(flag, [*LAUNCH_FLAGS, *_OWN_FLAGS], cutoff=0.8)
+            hint = did_you_mean(flag, [*FLAGS_BY_COMMAND["run"], "--module", "--help"], cutoff=0.8)
             raise UsageError(f"unknown option {written}.{hint or _with_separator(ours, position, scripts)}")
         elif override and not (parsed.target is None and os.path.isfile(word)):
             parsed.overrides.append(override)
@@ -91,17 +92,3 @@ def _with_separator(ours: list[str], position: int, scripts: list[str]) -> str:
         *scripts,
     ]
     return f" The script's own arguments go after --:\n  proflaunch {shlex.join(line)}"
-
-
-def wrap_command(arguments: list[str], target: Target) -> str:
-    """Returns the line that runs the same script under `wrap`, with the same keys but for those that it refuses."""
-    parsed = parse_run_arguments(arguments[1:] if arguments[:1] == ["run"] else arguments)
-    refused = ("launch.", "output.name", SWEEP_SECTION)
-    keys = [
-        f"{key}={value}"
-        for key, value in parsed.overrides
-        if key in ("launch.nnodes", "launch.node_rank") or not key.startswith(refused)
-    ]
-    options = ["--config-dir", str(parsed.config_dir)] if parsed.config_dir else []
-    python = "python" if shutil.which("python") == os.path.join(sys.prefix, "bin", "python") else sys.executable
-    return shlex.join(scrub_command(["proflaunch", "wrap", *options, *keys, "--", python, *target.words]))

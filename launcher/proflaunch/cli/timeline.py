@@ -6,9 +6,8 @@ from typing import IO, cast
 from isal import igzip, isal_zlib
 
 from proflaunch.analysis.job.clocks import Alignment
-from proflaunch.cli.console import Warner, progress_bar, say
-from proflaunch.cli.options import add_shared_options, read_options
-from proflaunch.cli.parser import Parser
+from proflaunch.cli.console import Terminal, progress_bar, say
+from proflaunch.cli.parser import Parser, add_shared_options, read_options
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import STRICT_STATUS, UsageError
 from proflaunch.flows.analyze.outputs import save
@@ -25,13 +24,13 @@ _EXAMPLES = """\
 
 
 def main(arguments: list[str]) -> int:
-    parsed = _parser().read(arguments)
+    parsed = make_parser().read(arguments)
     if parsed.ranks is not None:
         check_ranges("--ranks ", parsed.ranks)
     options, out = read_options(parsed, parsed.dims), Location.of(parsed.out)
     _check_replaceable(out)
     aligned = aligned_ranks(discover(parsed.paths), parsed.ranks, options, progress_bar)
-    Warner()(aligned.warnings)
+    Terminal().warn(aligned.warnings)
     save(out, _render(aligned, out))
     for rank, alignment in aligned.alignments.items():
         if alignment.anchor != rank:
@@ -40,7 +39,7 @@ def main(arguments: list[str]) -> int:
     return STRICT_STATUS if parsed.strict and is_partial(aligned.warnings) else 0
 
 
-def _parser() -> Parser:
+def make_parser() -> Parser:
     parser = Parser("timeline", "Merges ranks into one timeline, with clocks aligned and waits named.", _EXAMPLES)
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="a run, traces, folders of traces, globs or URLs")
@@ -52,7 +51,7 @@ def _parser() -> Parser:
 
 
 def _check_replaceable(out: Location) -> None:
-    """Its name looks like a trace's, and a trace must never be lost to a slip."""
+    """Refuses to overwrite anything but an earlier timeline, since a timeline's name looks like a trace's."""
     if out.is_folder():
         raise UsageError(f"--out {out} is a folder. Name a file, such as {out / 'timeline.json.gz'}.")
     if out.exists() and out.size() and not _is_timeline(out):

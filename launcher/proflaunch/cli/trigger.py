@@ -3,7 +3,7 @@
 import sys
 import time
 
-from proflaunch.cli.console import Warner, say, show_summary
+from proflaunch.cli.console import Terminal, say, show_summary
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.runs.manifest import MANIFEST_FILE
@@ -24,7 +24,7 @@ _EXAMPLES = """\
   proflaunch trigger s3://bucket/profiles/long-run --wait"""
 
 
-def _parser() -> Parser:
+def make_parser() -> Parser:
     parser = Parser("trigger", "Profiles the next steps of a job that was started with +profile=on_demand.", _EXAMPLES)
     parser.add_argument("run", metavar="RUN", help="the run folder, which the job names when it starts")
     parser.add_argument("--wait", action="store_true", help="wait for the window's results, and show them")
@@ -36,7 +36,7 @@ def _parser() -> Parser:
 
 
 def main(arguments: list[str]) -> int:
-    parsed = _parser().read(arguments)
+    parsed = make_parser().read(arguments)
     run = Location.of(parsed.run)
     try:
         if (latest := latest_start(run)) != run:
@@ -87,7 +87,7 @@ def _show_results(run: Location, window: Location, timeout_s: float) -> None:
     if not _await(window / MANIFEST_FILE, run, timeout_s):
         raise ProflaunchError(f"{window} has no results after {timeout_s:g} s. The job's log says if it is running.")
     job = analyze_paths([str(window)], Options())
-    Warner()(job.warnings)
+    Terminal().warn(job.warnings)
     show_summary(job, f"{window}/", sys.stdout)
 
 

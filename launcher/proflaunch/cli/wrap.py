@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from proflaunch.cli.console import Terminal
 from proflaunch.cli.run_arguments import parse_run_arguments
 from proflaunch.config.compose import compose_config
 from proflaunch.errors import UsageError
-from proflaunch.flows.run.launch import run_job
-from proflaunch.flows.run.prepare import prepare, show_plan
-from proflaunch.launch.wrapped import WrappedJob, runnable
+from proflaunch.flows.run.launch import launch_wrapped
+from proflaunch.flows.run.prepare import Preparation
+from proflaunch.launch.wrapped import runnable
 
 _HELP = """\
 usage: proflaunch wrap [--dry-run] [--config-dir DIR] [KEY=VALUE ...] -- COMMAND ...
@@ -34,12 +35,12 @@ def main(arguments: list[str]) -> int:
     config = compose_config(parsed.overrides, parsed.config_dir)
     if unused := min(config.launch.given().keys() - {"nnodes", "node_rank"}, default=None):
         raise UsageError(f"launch.{unused} would have no effect, since the command starts the ranks. Tell it instead.")
-    prepared = prepare(config, _name_of(words), parsed.dry_run, starts_ranks=False)
+    prepared = Preparation(config, _name_of(words), dry_run=parsed.dry_run, wraps=True).check_all()
     if parsed.dry_run:
-        show_plan(prepared, words)
+        Terminal().warn(prepared.warnings)
+        print(prepared.plan(words))
         return 0
-    line = ["proflaunch", "wrap", *arguments]
-    return run_job(prepared, lambda spool: WrappedJob(command, spool), line).status
+    return launch_wrapped(prepared, command, ["proflaunch", "wrap", *arguments], Terminal()).status
 
 
 def _name_of(words: list[str]) -> str:

@@ -1,13 +1,13 @@
 """The file that torchrun starts for each rank: `bootstrap.py SPOOL (SCRIPT | -m MODULE) [ARG ...]`.
 
-It arms the hook, then runs the target as the interpreter itself would have.
+It starts the hook, then runs the script as the interpreter itself would have.
 """
 
 import sys
 
 _PATH_IS_SET = not getattr(sys.flags, "safe_path", False)
 if __name__ == "__main__" and _PATH_IS_SET:
-    del sys.path[0]  # this folder, whose modules must not shadow anyone's
+    del sys.path[0]  # this folder, whose modules must not shadow the script's
 
 import builtins  # noqa: E402
 import os  # noqa: E402
@@ -23,7 +23,7 @@ _THIS_MODULE = sys.modules[__name__]
 
 def main() -> None:
     spool, *command = sys.argv[1:]
-    note_exit = _arm_hook(spool)
+    note_exit = _start_hook(spool)
     try:
         _run_as_main(command)
     except BaseException as error:
@@ -33,7 +33,7 @@ def main() -> None:
     note_exit(None)
 
 
-def _arm_hook(spool: str) -> Callable[[BaseException | None], None]:
+def _start_hook(spool: str) -> Callable[[BaseException | None], None]:
     # PYTHON_EXEC can name an interpreter in which proflaunch is not installed.
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
     try:
@@ -41,13 +41,14 @@ def _arm_hook(spool: str) -> Callable[[BaseException | None], None]:
             import proflaunch  # noqa: F401
         finally:
             del sys.path[0]
-        from proflaunch.hook.session import RankSession
+        from proflaunch.hook.start import start_hook
 
-        return RankSession(spool).note_exit
+        if session := start_hook(spool):
+            return session.note_exit
     except Exception as error:
         with suppress(OSError):
             os.write(2, f"proflaunch: this rank runs without profiling: {error!r}\n".encode())
-        return lambda _error: None
+    return lambda _error: None
 
 
 def _run_as_main(command: list[str]) -> None:

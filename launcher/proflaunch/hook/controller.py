@@ -6,6 +6,7 @@ from proflaunch.config.schedule import Cycle, upcoming_cycle
 from proflaunch.hook.capture.recorder import Recorder
 from proflaunch.hook.patches import Patches
 from proflaunch.hook.session import RankSession
+from proflaunch.hook.settings import Missed
 from proflaunch.hook.torch_compat import warn_of_missing
 from proflaunch.hook.watch.job_store import wait_for_all_ranks
 from proflaunch.hook.watch.layout import Layout
@@ -17,9 +18,9 @@ _SAVE_INTERVAL_S = 5.0
 
 
 class ProfileController:
-    """Has each cycle of the schedule recorded, and times the steps outside them."""
+    """Follows the step count, tells the Recorder when each cycle begins and ends, and saves the record."""
 
-    def __init__(self, session: RankSession) -> None:
+    def __init__(self, session: RankSession, missed: Missed) -> None:
         self._session = session
         self._profile = session.settings.profile
         self._cycle = upcoming_cycle(self._profile, 0)
@@ -30,12 +31,12 @@ class ProfileController:
         warn_of_missing(session)
         patches = Patches(session)
         self._recorder = Recorder(patches, Layout(patches), self._times, self.finish)
-        self._steps = StepFinder(patches, self._recorder.graphs, self._on_step)
+        self._steps = StepFinder(patches, self._recorder.graphs, missed, self._on_step)
 
     def finish(self) -> None:
         with self._recorder.exclusive(wait=True):
             self._recorder.finish()
-            self._steps.explain()
+            self._steps.warn_of_counting()
             self._times.warn_if_slower()
             self._note_step_times()
             self._session.save_and_wait()
@@ -85,7 +86,7 @@ class ProfileController:
         if self._recorder.holds_traces:
             self._triggers = None  # its trace stays in memory until the job ends, and so no other is taken
             return
-        self._steps.explain()
+        self._steps.warn_of_counting()
         self._note_step_times()
         self._session.guarded("finishing the window", self._session.leave_window)
 

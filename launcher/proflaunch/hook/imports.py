@@ -8,7 +8,7 @@ from typing import Any
 
 
 class ImportWatcher:
-    """A `sys.meta_path` entry that finds nothing itself."""
+    """A `sys.meta_path` entry that leaves the finding to the others, and wraps the loader that they return."""
 
     def __init__(self) -> None:
         self._callbacks: dict[str, list[Callable[[], object]]] = {}
@@ -34,7 +34,7 @@ class ImportWatcher:
         return None
 
     def _follow(self, loader: Any) -> None:
-        # A spec may be only looked at and never loaded, so the callbacks stay until the module has run.
+        # find_spec may be called without an import, so the callbacks are kept until the module has run.
         execute = loader.exec_module
 
         def execute_and_call_back(module: ModuleType) -> None:

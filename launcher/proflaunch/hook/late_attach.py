@@ -1,7 +1,7 @@
-"""Under `wrap`, makes a rank of a process that no known launcher started, once it shows itself to be one.
+"""Under `wrap`, starts the hook in a process that no known launcher started, once it turns out to be a rank.
 
-Such are a job on one device, the ranks of Lightning's own launcher, and those of `mp.spawn`. Launchers and data
-tools run this too, so until a process joins others in a group or steps an optimizer, only those two places are watched.
+Examples are a job on one device, and the ranks of `mp.spawn` or of Lightning's launcher. Launchers and data tools run
+this too, so it patches only two places: joining a process group, and building an optimizer.
 """
 
 import functools
@@ -9,24 +9,15 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from proflaunch.hook.imports import ImportWatcher
-from proflaunch.hook.settings import SPOOL_VARIABLE
+from proflaunch.hook.settings import SPOOL_VARIABLE, Missed
 
 _LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")
 
 
-@dataclass
-class Missed:
-    """What happened in this process before its hook was there to see it."""
-
-    optimizer: bool = False
-    backward: bool = False
-
-
-missed = Missed()
+_missed = Missed()
 
 
 def wait_for_training() -> None:
@@ -37,7 +28,7 @@ def _watch_torch() -> None:
     torch = sys.modules["torch"]
     with suppress(AttributeError):  # a build without torch.distributed, or a stand-in for torch
         _follow(torch.optim.Optimizer, "__init__", _optimizer_built)
-        # Called by init_process_group, which device_mesh has already bound to a name of its own.
+        # init_process_group calls this. It cannot be patched itself, as device_mesh has imported it by name.
         _follow(torch.distributed.distributed_c10d, "_update_default_pg", _group_joined)
 
 
@@ -56,17 +47,18 @@ def _follow(owner: Any, name: str, then: Callable[[Any], None]) -> None:
 
 
 def _optimizer_built(torch: Any) -> None:
-    # Building one proves nothing: a script may do so and then start its ranks.
-    if not missed.optimizer:
-        missed.optimizer = True
+    # Only a step makes this a rank: a script may build an optimizer and then start its ranks.
+    if not _missed.optimizer:
+        _missed.optimizer = True
         hook = torch.compiler.disable(_optimizer_steps)
         sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(hook)
 
 
 def _optimizer_steps(*_: Any) -> None:
-    if not missed.backward:
-        missed.backward = True
-        _become_a_rank()
+    if not _missed.backward:
+        _missed.backward = True
+        with suppress(Exception):
+            _become_a_rank()
 
 
 def _group_joined(torch: Any) -> None:
@@ -77,15 +69,9 @@ def _group_joined(torch: Any) -> None:
 def _become_a_rank() -> None:
     if not (spool := os.environ.pop(SPOOL_VARIABLE, None)):
         return
-    try:
-        from proflaunch.hook.session import RankSession
+    from proflaunch.hook.start import start_hook  # most wrapped processes never need it
 
-        dist = sys.modules["torch.distributed"]
-        rank, size = (
-            (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
-        )
-        local_rank = next((os.environ[name] for name in _LOCAL_RANK_VARIABLES if name in os.environ), str(rank))
-        RankSession(spool, {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": local_rank})
-    except Exception as error:
-        with suppress(OSError):
-            os.write(2, f"proflaunch: this process runs without profiling: {error!r}\n".encode())
+    dist = sys.modules["torch.distributed"]
+    rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
+    local_rank = next((os.environ[name] for name in _LOCAL_RANK_VARIABLES if name in os.environ), str(rank))
+    start_hook(spool, {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_RANK": local_rank}, _missed)

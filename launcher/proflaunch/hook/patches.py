@@ -1,4 +1,4 @@
-"""The one way in which the hook changes torch: reversible, unseen by torch.compile, and unable to raise."""
+"""Patches torch's functions. A patch can be removed, is hidden from torch.compile, and never raises into the job."""
 
 import functools
 import inspect
@@ -108,7 +108,7 @@ class Patches:
 
         def undo() -> None:
             if vars(owner).get(name) is not replacement:
-                return  # someone has patched on top of ours; taking it out would take theirs too
+                return  # someone has wrapped our patch, and removing it would remove theirs too
             if inherited:
                 delattr(owner, name)
             else:
@@ -118,7 +118,7 @@ class Patches:
 
 
 def _never_compile(function: Any) -> None:
-    """Keeps torch.compile from taking this code as a frame of its own. Its callees are still compiled."""
+    """Keeps torch.compile from compiling this function's own frame. Its callees are still compiled."""
     skip = SKIP_CODE.find()
     if skip and skip.__name__ == "skip_code":
         skip(function.__code__)

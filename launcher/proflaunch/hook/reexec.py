@@ -14,7 +14,7 @@ _BORROWED_PATH_VARIABLE = "PROFLAUNCH_RESTORE_PATH"
 
 
 def follow_exec(before_exec: Callable[[], Path | None]) -> None:
-    """Patches the two functions that all of `os.exec*` call. `before_exec` saves, and returns the spool to go on in."""
+    """Patches the two functions behind `os.exec*`. `before_exec` saves, and returns the spool to use afterwards."""
     execv, execve = os.execv, os.execve
 
     def added_variables(program: Any, environment: Mapping[Any, Any]) -> dict[str, str]:
@@ -33,7 +33,7 @@ def follow_exec(before_exec: Callable[[], Path | None]) -> None:
     def execv_with_hook(program: Any, arguments: Any, /) -> None:
         added = added_variables(program, os.environ)
         for name, value in added.items():
-            os.putenv(name, value)  # os.environ lacks what native code has set, so it is not passed in its place
+            os.putenv(name, value)  # execve with os.environ would lose the variables that native code has set
         try:
             execv(program, arguments)
         finally:

@@ -16,7 +16,6 @@ from typing import Any, TypeVar
 
 from proflaunch.hook.background import SPOOL_TIMEOUT_S, Task, Worker
 from proflaunch.hook.imports import ImportWatcher
-from proflaunch.hook.reexec import follow_exec
 from proflaunch.hook.settings import read_settings
 from proflaunch.notices import Notice
 from proflaunch.runs.processes import is_alive, start_time
@@ -52,15 +51,12 @@ class RankSession:
         self._last_save = joining
         self._overdue: Task | None = None
         os.register_at_fork(after_in_child=self._note_fork)
-        atexit.register(lambda: self._finish())  # an object of its own, which finish_first does not unregister
+        atexit.register(lambda: self._finish())  # a lambda, so that finish_first does not unregister it
         if multiprocessing := sys.modules.get("multiprocessing.util"):
             multiprocessing.Finalize(None, self._finish, exitpriority=0)  # its forked processes skip atexit
-        if self.settings.profile.enabled:
-            follow_exec(lambda: self.guarded("saving before exec", self._before_exec))
-            self.imports.when_imported("torch", lambda: self.guarded("starting the hook", self._start))
 
     def guarded(self, purpose: str, action: Callable[..., T], *arguments: Any) -> T | None:
-        """Runs our code so that its failure is never the job's. In a forked child, does nothing."""
+        """Runs `action`, and turns an exception into a warning. In a forked child, does nothing."""
         if self.forked:
             return None
         try:
@@ -120,7 +116,7 @@ class RankSession:
         self.disk.submit(done_marker(self.folder).touch)
         self.folder = self._home
         self.record.captures.clear()
-        # What one window lacked says nothing of the next, which decides and warns afresh.
+        # The next window chooses its ranks and device again, and has warnings of its own.
         self.record.warnings = self._warnings_before_window
         self.record.selected = self.record.device = None
 
@@ -150,18 +146,11 @@ class RankSession:
                 self._reserve.unlink(missing_ok=True)
                 write_whole(folder / RECORD_FILE, content)
 
-    def _start(self) -> None:
-        self.record.torch_version = str(getattr(sys.modules["torch"], "__version__", ""))
-        self.save()
-        from proflaunch.hook.controller import ProfileController
-
-        self.at_exit = ProfileController(self).finish
-
     def _finish(self) -> None:
         self.guarded("saving at exit", self.at_exit)
 
-    def _before_exec(self) -> Path | None:
-        """Returns the spool if the new program is to be profiled, which would replace this record."""
+    def finish_before_exec(self) -> Path | None:
+        """Saves all. Returns the spool if there is no trace yet, so that the new program may replace this record."""
         self.at_exit()
         return None if self.has_traces else self.spool
 
@@ -170,14 +159,14 @@ class RankSession:
 
 
 def print_error(message: str) -> None:
-    """Writes to the process's stderr, if it has one, past any stream that the script has put in its place."""
+    """Writes to descriptor 2, if the process has a stderr. sys.stderr is avoided, as the script may replace it."""
     if sys.__stderr__:
         with suppress(OSError):
             os.write(2, f"proflaunch: {message}\n".encode(errors="replace"))
 
 
 def _is_from_signal_handler(error: Exception) -> bool:
-    """Tells whether the script's signal handler raised this while our code ran. It is then the script's to catch."""
+    """Tells whether the script's signal handler raised this while our code ran, in which case we must not catch it."""
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
     frames = [frame for frame, _line in traceback.walk_tb(error.__traceback__)]
     for interrupted, frame in pairwise(frames):
@@ -208,7 +197,7 @@ def _identify_rank(spool: Path, variables: Mapping[str, str]) -> RankRecord:
 
 
 def _free_attempt(spool: Path, own: RankRecord) -> int:
-    """A wrapped command may launch several jobs in turn, and a later one must not take an earlier one's folders."""
+    """Returns the attempt that this rank belongs to. Each job that a wrapped command launches gets a new one."""
     if read_rendezvous(spool).attempt is not None:
         return own.attempt  # our agent has numbered it
     latest = max((int(path.name.removeprefix("attempt_")) for path in spool.glob("attempt_*")), default=0)
@@ -217,7 +206,7 @@ def _free_attempt(spool: Path, own: RankRecord) -> int:
     is_over = any(
         each["pid"] != own.pid and (each["rank"] == own.rank or not is_alive(each["pid"])) for each in records
     )
-    return max(own.attempt, latest + is_over)
+    return max(own.attempt, latest + 1 if is_over else latest)
 
 
 def _exit_status(error: BaseException | None) -> int:

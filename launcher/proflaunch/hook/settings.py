@@ -1,4 +1,4 @@
-"""What the launcher tells the ranks, through a file in the spool."""
+"""The settings that the launcher gives the ranks, through a file in the spool."""
 
 import json
 import os
@@ -18,6 +18,14 @@ class HookSettings:
     profile: ProfileConfig
     dims: dict[str, int]
     wrap_command: str | None = None  # under `run`: the line that also profiles ranks that the script starts
+
+
+@dataclass
+class Missed:
+    """What happened in a wrapped process before it became a rank."""
+
+    optimizer: bool = False
+    backward: bool = False
 
 
 def read_settings(spool: Path) -> HookSettings:

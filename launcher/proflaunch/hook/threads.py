@@ -1,4 +1,4 @@
-"""Gets code run on one of the script's threads. torch's profiler can be stopped only on the thread that started it."""
+"""Runs code on one of the script's threads. torch's profiler can be stopped only on the thread that started it."""
 
 import ctypes
 import threading

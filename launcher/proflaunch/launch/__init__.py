@@ -1,1 +1,1 @@
-"""Starting and supervising torchrun."""
+"""Checks a launch, and starts and supervises torchrun or a wrapped command."""

@@ -33,7 +33,7 @@ _SHUTDOWN_S = 35  # torchrun gives its ranks 30
 def main() -> int:
     spool = Path(sys.argv.pop(1))
     if "PET_MONITOR_INTERVAL" not in os.environ:
-        # Today's default. Old releases look every 5 s, by when a dead rank's peers have failed too and hide it.
+        # The default of recent releases. Old ones poll every 5 s, by when a dead rank's peers have failed too.
         sys.argv.insert(1, "--monitor-interval=0.1")
     agents: list[Any] = []
     threading.Thread(target=_end_with_launcher, args=(os.getppid(),), daemon=True).start()
@@ -63,7 +63,7 @@ def _agree_at_each_rendezvous(spool: Path, agents: list[Any], disk: Worker) -> N
 
     assign_ranks = getattr(SimpleElasticAgent, "_assign_worker_ranks", None)
     if assign_ranks is None:
-        return  # the scheduler's job id or output.name must then do
+        return  # the nodes then rely on the scheduler's job id or output.name
 
     reading = disk.submit(lambda: read_rendezvous(spool))  # once: a restart must not depend on our files
     if not reading.wait(SPOOL_TIMEOUT_S) or reading.error:
@@ -74,10 +74,10 @@ def _agree_at_each_rendezvous(spool: Path, agents: list[Any], disk: Worker) -> N
         nonlocal known
         agents[:] = [agent]
         attempt = 0 if known.attempt is None else known.attempt + 1
-        # A scheduler's job id may cover several launches. One node alone has claimed its folder already.
+        # A new token, since a job id may cover several launches. A single node has already used its own.
         token = known.token if attempt or known.nodes == 1 else secrets.token_hex(8)
         proposal = json.dumps([known.name, token, attempt])
-        # The first proposal wins. Assigning ranks waits for every node, so one that joins a running job never does.
+        # The first proposal wins. Assigning ranks waits for all nodes, so after a restart the old nodes propose first.
         if attempt:
             store.compare_set(_STORE_KEY, "", proposal)
         workers = assign_ranks(agent, store, node_rank, nodes, *rest, **options)
@@ -99,12 +99,12 @@ def _warn_ranks(agents: list[Any], number: int) -> None:
 
 
 def _end_with_launcher(launcher: int) -> None:
-    """A launcher that is killed outright cannot pass that on."""
+    """Ends torchrun and its ranks if the launcher is killed, since SIGKILL cannot be passed on."""
     while os.getppid() == launcher:
         time.sleep(1)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_SHUTDOWN_S)
-    os._exit(128 + signal.SIGTERM)  # torchrun hears no signal while it waits for the other nodes to finish
+    os._exit(128 + signal.SIGTERM)  # torchrun ignores signals while it waits for the other nodes to finish
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from proflaunch.ranges import parse_ranges
 
 
 def _world_size(launch: LaunchConfig) -> int | None:
-    """Known only on one machine: other nodes may run other numbers of ranks."""
+    """Returns the number of ranks of a job on one node. None for several nodes, which may differ."""
     ranks = effective(launch, "nproc_per_node") or "1"
     return int(ranks) if ranks.isdigit() and is_one_node(launch) else None
 
@@ -36,7 +36,7 @@ def check_target(target: Target) -> None:
 
 
 def _module_exists(name: str) -> bool:
-    """Looks without importing, since a package's __init__ would import torch."""
+    """Looks for the module without importing it, since a package's __init__ would import torch."""
     top, *rest = name.split(".")
     if not top.isidentifier():
         return False

@@ -6,22 +6,17 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from proflaunch.accelerators import ACCELERATORS
 from proflaunch.config.schema import Config, LaunchConfig
 from proflaunch.errors import UsageError
-from proflaunch.launch.children import python_command
-from proflaunch.launch.torchrun import effective
+from proflaunch.launch.torchrun import effective, python_command
 from proflaunch.notices import Notice
 
-_PROBES = {
-    "cuda": "import torch; print(torch.cuda.device_count())",
-    "npu": "import torch, torch_npu; print(torch.npu.device_count())",
-}
 _PROBE_TIMEOUT_S = 180
-_VISIBLE_DEVICES = {"CUDA_VISIBLE_DEVICES": "nvidia[0-9]*", "ASCEND_RT_VISIBLE_DEVICES": "davinci[0-9]*"}
 
 
 def check_back_end(config: Config) -> list[Notice]:
-    """Raises on what would waste the run, and returns hints."""
+    """Raises UsageError if torch or the named device is missing. Returns a warning about unused accelerators."""
     if find_spec("torch") is None:
         raise UsageError(f"torch is not installed for {sys.executable}. Install proflaunch beside your torch.")
     if config.profile.enabled:
@@ -31,21 +26,22 @@ def check_back_end(config: Config) -> list[Notice]:
 
 def _check_device(config: Config) -> None:
     device = config.profile.device
-    if device in _PROBES:
+    if device in ACCELERATORS:
         count, reason = _probe_device(device)
         if not count:
             raise UsageError(
                 f"profile.device={device}, but {reason}. To profile whatever the job uses, set profile.device=auto."
             )
-    elif config.profile.activities == "device" and not any(_probe_device(name)[0] for name in _PROBES):
+    elif config.profile.activities == "device" and not any(_probe_device(name)[0] for name in ACCELERATORS):
         raise UsageError("profile.activities=device, but this machine has no accelerator. Use auto or cpu.")
 
 
 def _probe_device(device: str) -> tuple[int, str]:
-    """How many there are, and if none, why. In a child process, so that torch stays out of ours."""
-    if device == "npu" and find_spec("torch_npu") is None:
-        return 0, "torch_npu is not installed"
-    command = python_command(_PROBES[device])
+    """Returns the number of devices, and the reason if none. Asks in a child process, so that we import no torch."""
+    package = ACCELERATORS[device].package
+    if find_spec(package) is None:
+        return 0, f"{package} is not installed"
+    command = python_command(f"import torch, {package}; print(torch.{device}.device_count())")
     try:
         probe = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PROBE_TIMEOUT_S)
     except subprocess.TimeoutExpired:
@@ -57,10 +53,10 @@ def _probe_device(device: str) -> tuple[int, str]:
 
 
 def visible_accelerators() -> int:
-    """From the environment and /dev alone: asking torch would take seconds."""
-    for variable, device_files in _VISIBLE_DEVICES.items():
-        if present := len(list(Path("/dev").glob(device_files))):
-            listed = os.environ.get(variable)
+    """Counts the accelerators from the environment and /dev alone. Asking torch would take seconds."""
+    for accelerator in ACCELERATORS.values():
+        if present := len(list(Path("/dev").glob(accelerator.device_files))):
+            listed = os.environ.get(accelerator.visible_variable)
             return present if listed is None else len([name for name in listed.split(",") if name not in ("", "-1")])
     return 0
 

@@ -1,4 +1,4 @@
-"""The signs that a scheduler has started the same job again, as after preemption."""
+"""Detects that a scheduler has started the same job again, as after preemption."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def restart_count() -> int:
 
 
 def scheduler_job() -> str | None:
-    """Returns what names this job at each of its starts. On Kubernetes `@` and the container's start follow."""
+    """Returns an id that the job keeps across restarts. On Kubernetes, `@` and an id of the container follow."""
     for variables in _JOB_IDS:
         if os.environ.get(variables[0]):
             return " ".join(f"{name}={os.environ.get(name, '')}" for name in variables)
@@ -29,7 +29,7 @@ def scheduler_job() -> str | None:
 
 
 def is_same_job_again(earlier: str | None) -> bool:
-    """`earlier` is what `scheduler_job` returned then. A second launch in one container is no restart."""
+    """Compares this job with an earlier result of `scheduler_job`. A second launch in one container is no restart."""
     job, _, container = (scheduler_job() or "").partition(" @ ")
     earlier_job, _, earlier_container = (earlier or "").partition(" @ ")
     return bool(job) and job == earlier_job and (not container or container != earlier_container)

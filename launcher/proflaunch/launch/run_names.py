@@ -19,10 +19,10 @@ _OF_RANKS_THAT_HAVE_RUN = re.compile(r"rank_\d+/|window_\d+/|nodes/.*\.json$")
 
 
 def choose_name(given: str | None, topology: Topology, parent: Location, script: str) -> tuple[str, str]:
-    """Returns this node's proposal. With a job id every node makes the same, even if they never meet."""
+    """Returns the name and token that this node proposes. With a job id, every node proposes the same."""
     token = name_of_job("job", topology.job_id) if topology.job_id else secrets.token_hex(8)
     if given:
-        # A node that joins a running job finds its run begun, and the claim then tells whose it is.
+        # A node that joins a running job finds its folder in use. The token later shows whose it is.
         is_taken = _is_finished if topology.nodes_may_join else is_used
         if not is_taken(parent / given):
             return given, token
@@ -35,7 +35,7 @@ def choose_name(given: str | None, topology: Topology, parent: Location, script:
 
 
 def name_without_rendezvous(given: str | None, topology: Topology, parent: Location, script: str) -> tuple[str, str]:
-    """Returns what each wrapped node arrives at alone, although it may start after another has begun the folder."""
+    """Returns a name and token that wrapped nodes each derive alone, even if another has already begun the folder."""
     name = given or (topology.job_id and name_of_job(script, topology.job_id))
     if not name or topology.get("node_rank") is None:
         raise UsageError(
@@ -72,5 +72,5 @@ def _is_finished(folder: Location) -> bool:
 
 
 def _has_had_ranks(folder: Location) -> bool:
-    """No rank gets as far as storing anything before all nodes have started, so this is from an earlier start."""
+    """Tells whether an earlier start used the folder. No rank of this one stores anything before all nodes start."""
     return _is_finished(folder) or (folder.exists() and any(map(_OF_RANKS_THAT_HAVE_RUN.match, folder.files())))

@@ -1,4 +1,4 @@
-"""What each scheduler tells a node, as a table."""
+"""The variables through which each scheduler describes the job to a node. To add a scheduler, add a row."""
 
 import json
 import os
@@ -15,7 +15,7 @@ _SLURM_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch script, and salloc's shell
 
 @dataclass(frozen=True)
 class Read:
-    """One way to learn a fact: a variable, and what to make of its value."""
+    """One way to get a value: a variable, and a function that converts its text."""
 
     variable: str
     convert: Callable[[str], object] = str
@@ -35,18 +35,18 @@ class Read:
 
 @dataclass(frozen=True)
 class Scheduler:
-    """Facts are named as the launch.* keys. Of several ways to learn one, the first that speaks is taken."""
+    """A scheduler. `facts` has the ways to get each launch.* key, of which the first with a value is used."""
 
     name: str
     markers: tuple[str, ...]  # all are set under this scheduler
     facts: dict[str, tuple[Read, ...]]
     tasks_per_node: Read | None = None
     one_per_node: str = ""  # how to ask for one task on each node
-    is_in_charge: Callable[[], bool] = lambda: True  # beyond what its markers show
+    applies: Callable[[], bool] = lambda: True  # a further condition, beyond the markers
 
 
 def first_slurm_host(nodelist: str) -> str:
-    """`gpu08` of `gpu[08-10],x1`. Compute nodes and containers often lack scontrol."""
+    """Returns the first host, such as `gpu08` of `gpu[08-10],x1`. Compute nodes and containers often lack scontrol."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodelist).split(",")[0]
 
 
@@ -61,12 +61,12 @@ def _slurm_job(job: str) -> str:
 
 
 def _slurm_port(job: str) -> int:
-    """Below the ephemeral ports, and different for jobs and steps that share a node."""
+    """Returns a port below the ephemeral ones, which differs for jobs and steps that share a node."""
     return 20000 + (int(job) * 16 + int(os.environ.get("SLURM_STEP_ID", 0))) % 9000
 
 
 def _most_tasks(counts: str) -> int:
-    """2 of `2(x3),1`."""
+    """Returns the most tasks on any node, such as 2 for `2(x3),1`."""
     return max(int(count.partition("(")[0]) for count in counts.split(","))
 
 
@@ -79,7 +79,7 @@ def _lsf_hosts(pairs: str) -> list[str]:
     hosts, slots = words[::2], [int(count) for count in words[1::2]]
     # Some sites list a launch node first, with a single slot.
     has_launch_node = len(hosts) > 1 and slots[0] == 1 and min(slots[1:]) > 1
-    return list(dict.fromkeys(hosts[has_launch_node:]))
+    return list(dict.fromkeys(hosts[1:] if has_launch_node else hosts))
 
 
 def _own_place(hosts: list[str]) -> int | None:
@@ -93,7 +93,7 @@ _VOLCANO_MASTER = Read("VC_WORKER_HOSTS", lambda hosts: hosts.split(",")[0])
 _PBS_MASTER = Read("PBS_NODEFILE", lambda file: _pbs_hosts(file)[0])
 _LSF_MASTER = Read("LSB_MCPU_HOSTS", lambda pairs: _lsf_hosts(pairs)[0])
 
-# The first that matches is taken. Open MPI runs inside the others' allocations, and knows better who was started.
+# The first that matches is used. Open MPI is first, as it runs inside the others' allocations and may use part of one.
 SCHEDULERS = (
     Scheduler(
         "Open MPI",
@@ -197,4 +197,4 @@ SCHEDULERS = (
 
 def detect_scheduler() -> Scheduler | None:
     present = (each for each in SCHEDULERS if all(os.environ.get(marker) for marker in each.markers))
-    return next((each for each in present if each.is_in_charge()), None)
+    return next((each for each in present if each.applies()), None)

@@ -11,13 +11,13 @@ WARNING_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
 def scheduler_signals_everyone() -> bool:
-    """Slurm signals each process of a step. Passing its warning on would make a script checkpoint twice."""
+    """Tells whether the scheduler signals each process, as Slurm does. A signal passed on would then come twice."""
     return "SLURM_STEP_ID" in os.environ
 
 
 @contextmanager
 def handling(signals: Iterable[int], handler: Any, even_if_ignored: bool = False) -> Iterator[None]:
-    """Signals that we were started ignoring, as under nohup, stay ignored."""
+    """Installs `handler` for a while. Signals that are ignored, as under nohup, stay so unless `even_if_ignored`."""
     wanted = [number for number in signals if even_if_ignored or signal.getsignal(number) is not signal.SIG_IGN]
     previous = {number: signal.signal(number, handler) for number in wanted}
     try:

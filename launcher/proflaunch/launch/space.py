@@ -42,7 +42,7 @@ def check_storage(output: OutputConfig, may_write: bool = True) -> None:
     try:
         if folder.store and not _bucket_exists(probe):
             bucket = folder.path.partition("/")[0]
-            raise UsageError(f"output.dir={folder}: the bucket {bucket} does not exist. Mend its name, or create it.")
+            raise UsageError(f"output.dir={folder}: the bucket {bucket} does not exist. Fix its name, or create it.")
         if may_write:
             probe.write(b"?")
     except OSError as error:
@@ -66,7 +66,7 @@ def check_spool(output: OutputConfig) -> list[Notice]:
 
 
 def _bucket_exists(probe: Location) -> bool:
-    """Asked before any write, since some stores create the bucket that is written to."""
+    """Tells whether the bucket exists. Ask before any write, since some stores create a bucket that is written to."""
     if probe.store is not S3:
         return replace(probe, path=probe.path.partition("/")[0]).exists()
     try:
@@ -77,7 +77,7 @@ def _bucket_exists(probe: Location) -> bool:
 
 
 def _check_local(folder: Path, key: str) -> int:
-    """Returns the free megabytes, and leaves nothing behind."""
+    """Checks that the folder can be written to, and returns its free megabytes. Leaves nothing behind."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
         with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:

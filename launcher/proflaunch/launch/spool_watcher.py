@@ -13,7 +13,7 @@ _FRESHEN_INTERVAL_S = 3600.0
 
 
 class SpoolWatcher:
-    """Shows the ranks' warnings as they come, and keeps cleaners of the temporary folder away."""
+    """Shows the ranks' warnings as they come, and touches the spool's files so that cleaners of /tmp keep them."""
 
     def __init__(self, spool: Spool, warn: Callable[[Iterable[Notice]], None]) -> None:
         self._spool = spool
@@ -24,7 +24,7 @@ class SpoolWatcher:
 
     @property
     def any_rank_runs(self) -> bool:
-        """True also where the spool cannot be read."""
+        """Tells whether a rank is alive. True too where the spool cannot be read."""
         return time.monotonic() - self._seen_without_ranks_at > 2 * _POLL_INTERVAL_S
 
     def start(self) -> None:

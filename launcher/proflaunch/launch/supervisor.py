@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Protocol
 
+from proflaunch.launch.signal_probe import POLL_INTERVAL_S, SignalProbe
 from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
 from proflaunch.launch.spool_watcher import SpoolWatcher
-from proflaunch.launch.witness import POLL_INTERVAL_S, Witness
 from proflaunch.runs.ending import JobEnd, first_failure, process_end, signal_name
 from proflaunch.runs.spool import Spool
 
@@ -19,13 +19,13 @@ _WITHOUT_RANKS_S = 4.0
 
 
 class Job(Protocol):
-    """What starts the ranks."""
+    """The process that starts the ranks: torchrun, or a wrapped command."""
 
     def run(self, watcher: SpoolWatcher) -> JobEnd:
         """Runs it to its end. This touches no disk, so signals are passed on even if the spool is frozen."""
 
-    def settle(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
-        """Returns the end as the ranks' files tell it, and whether ranks go on in the background."""
+    def outcome(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
+        """Returns how the job ended, corrected from the spool, and whether ranks still run in the background."""
 
 
 class TorchrunJob:
@@ -36,25 +36,25 @@ class TorchrunJob:
         self._interrupts = 0
 
     def run(self, watcher: SpoolWatcher) -> JobEnd:
-        with closing(Witness()) as witness, handling((*ENDING_SIGNALS, *WARNING_SIGNALS), witness.note):
+        with closing(SignalProbe()) as probe, handling((*ENDING_SIGNALS, *WARNING_SIGNALS), probe.note):
             # In a session of its own, so that Ctrl-C reaches it once, through us.
             self._child = subprocess.Popen(self._words, start_new_session=True, close_fds=False)
-            witness.start(self._words, new_session=True)
+            probe.start(self._words, new_session=True)
             needed_at = time.monotonic()
             while self._child.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     self._child.wait(POLL_INTERVAL_S)
-                for number, reached_all in witness.signals():
+                for number, reached_all in probe.signals():
                     self._pass_on(number, reached_all)
                 if self._ended_by is None or watcher.any_rank_runs:
                     needed_at = time.monotonic()
                 elif time.monotonic() - needed_at > _WITHOUT_RANKS_S:
-                    self._child.kill()  # torchrun hears no signal while it waits for the other nodes to finish
+                    self._child.kill()  # torchrun ignores signals while it waits for the other nodes to finish
         if self._ended_by:
             return JobEnd(128 + self._ended_by, f"the job was ended by {signal_name(self._ended_by)}", signalled=True)
         return replace(process_end("torchrun", self._child.returncode), signalled=self._is_warned)
 
-    def settle(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
+    def outcome(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
         if self._child.returncode:
             self._end_orphans(spool)
         if self._ended_by is None and (failures := spool.failures()):
@@ -67,16 +67,17 @@ class TorchrunJob:
             if not scheduler_signals_everyone():
                 self._child.send_signal(number)
             return
-        self._interrupts += number == signal.SIGINT
+        if number == signal.SIGINT:
+            self._interrupts += 1
         if self._ended_by is None:  # a second signal would interrupt the script's handler
             self._ended_by = number
             if not reached_all:
                 self._child.send_signal(number)
-        elif self._interrupts > 1:  # a second Ctrl-C is impatience; a scheduler's second SIGTERM is not
+        elif self._interrupts > 1:  # a second Ctrl-C kills the job; a scheduler's second SIGTERM does not
             self._child.kill()
 
     def _end_orphans(self, spool: Spool) -> None:
-        """Ends ranks that have outlived torchrun, as it would have. What a rank has left behind is not touched."""
+        """Ends ranks that have outlived torchrun, as it would have. The children of a rank that has ended are left."""
         records = [rank.record for rank in spool.current_ranks()]
 
         def signal_ranks(number: int) -> None:

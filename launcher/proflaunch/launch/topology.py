@@ -1,4 +1,4 @@
-"""This node's place in the job: from the user, `PET_*` and the scheduler, in that order."""
+"""Finds this node's place in the job: from the user, `PET_*` and the scheduler, in that order."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,10 +15,10 @@ _TORCHRUN_PORT = "29500"
 
 @dataclass
 class Topology:
-    launch: LaunchConfig  # with the scheduler's facts filled in
+    launch: LaunchConfig  # with the scheduler's values filled in
     scheduler: Scheduler | None = None
     job_id: str | None = None
-    origins: dict[str, str] = field(default_factory=dict)  # the variable behind each fact of the scheduler's
+    origins: dict[str, str] = field(default_factory=dict)  # the variable that each of those came from
 
     def get(self, key: str) -> str | None:
         return effective(self.launch, key)
@@ -54,7 +54,7 @@ class Topology:
         return self.get("rdzv_endpoint") or f"{self.get('master_addr')}:{self.get('master_port') or _TORCHRUN_PORT}"
 
     def describe(self) -> list[str]:
-        """What was found, and from where."""
+        """Returns a line for each value, with where it came from."""
         lines = [f"Scheduler: {self.scheduler.name if self.scheduler else 'none found'}"]
         for key in (*_SHOWN_KEYS, *_RENDEZVOUS_KEYS):
             origin = self.origins.get(key, "you" if key in self.launch.given() else f"PET_{key.upper()}")

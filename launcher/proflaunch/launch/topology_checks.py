@@ -1,4 +1,4 @@
-"""Refuses a topology that torchrun would answer by waiting ten minutes for a node that never comes."""
+"""Refuses a topology for which torchrun would wait ten minutes for a node that never comes."""
 
 import errno
 import os
@@ -71,7 +71,7 @@ def _check_started_on_each_node(topology: Topology) -> None:
 
 def _check_port(port: str) -> None:
     if not port.isdecimal() or int(port) > 65535:
-        raise UsageError(f"the nodes' meeting point has no valid port ({port}). Give it as HOST:PORT.")
+        raise UsageError(f"the rendezvous address has no valid port ({port}). Give it as HOST:PORT.")
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

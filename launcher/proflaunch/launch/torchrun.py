@@ -30,7 +30,7 @@ class Target:
 
 
 def effective(launch: LaunchConfig, key: str) -> str | None:
-    """An option as torchrun will see it: what the user set, or else its PET_ variable."""
+    """Returns an option as torchrun will see it: what the user set, or else its PET_ variable."""
     value = launch.given().get(key, os.environ.get(f"PET_{key.upper()}"))
     return None if value is None else str(value)
 
@@ -54,7 +54,7 @@ def torchrun_command(launch: LaunchConfig, target: Target, spool: Path) -> list[
 
 
 def _with_local_rendezvous(launch: LaunchConfig) -> LaunchConfig:
-    """One machine needs no host name, and a free port lets two jobs share it."""
+    """Gives a job on one node 127.0.0.1 and a free port, so that two jobs can share a machine."""
     if not is_one_node(launch) or any(effective(launch, key) for key in _KEYS_THAT_CHOOSE_A_RENDEZVOUS):
         return launch
     with socket.socket() as probe:
@@ -64,3 +64,8 @@ def _with_local_rendezvous(launch: LaunchConfig) -> LaunchConfig:
             master_addr=effective(launch, "master_addr") or "127.0.0.1",
             master_port=probe.getsockname()[1],
         )
+
+
+def python_command(code: str) -> list[str]:
+    """Returns a command that runs `code` with the working folder off the path, so the job's files shadow nothing."""
+    return [sys.executable, "-c", f"import sys; sys.path[:] = filter(None, sys.path); {code}"]

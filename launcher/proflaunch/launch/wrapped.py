@@ -1,4 +1,4 @@
-"""Runs the command of `proflaunch wrap` as if it stood in our place.
+"""Runs the command of `proflaunch wrap` as if it had been started directly.
 
 It shares our process group, terminal and descriptors. We pass on only the signals that it has not had, and send none
 of our own.
@@ -11,24 +11,27 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from proflaunch.errors import UsageError
 from proflaunch.hook.settings import SPOOL_VARIABLE, site_variables
+from proflaunch.launch.signal_probe import POLL_INTERVAL_S, SignalProbe
 from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
 from proflaunch.launch.spool_watcher import SpoolWatcher
-from proflaunch.launch.witness import POLL_INTERVAL_S, Witness
+from proflaunch.launch.torchrun import Target
 from proflaunch.runs.ending import JobEnd, process_end
 from proflaunch.runs.processes import any_process_has
 from proflaunch.runs.spool import Spool
+from proflaunch.storage.credentials import scrub_command
 
-# All but those that cannot be caught, and those that the kernel sends for what this process itself does.
-_OURS = ("KILL", "STOP", "CHLD", "PIPE", "XFSZ", "TTIN", "TTOU", "SEGV", "BUS", "FPE", "ILL", "TRAP", "SYS")
-_PASSED_ON = tuple(signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _OURS})
+# Not passed on: signals that cannot be caught, and those that the kernel sends for what this process itself does.
+_NOT_PASSED_ON = ("KILL", "STOP", "CHLD", "PIPE", "XFSZ", "TTIN", "TTOU", "SEGV", "BUS", "FPE", "ILL", "TRAP", "SYS")
+_PASSED_ON = tuple(signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _NOT_PASSED_ON})
 _SIGNAL_MATTERS_S = 600.0  # a job that has lived on for longer is not about to be killed
 _GRACE_S, _GRACE_AFTER_SIGNAL_S = 1.0, 5.0  # for ranks that end just after the command
 _CANNOT_EXECUTE = 126  # as in a shell
@@ -59,7 +62,16 @@ def runnable(words: list[str]) -> list[str]:
     return words
 
 
-def goes_on(spool: Spool) -> bool:
+def wrap_command(overrides: Sequence[tuple[str, str]], config_dir: Path | None, target: Target) -> str:
+    """Returns the line that runs a script of `run` under `wrap`, with those of its keys that apply there."""
+    kept, dropped = ("launch.nnodes", "launch.node_rank"), ("launch.", "output.name")
+    keys = [f"{key}={value}" for key, value in overrides if key in kept or not key.startswith(dropped)]
+    options = ["--config-dir", str(config_dir)] if config_dir else []
+    python = "python" if shutil.which("python") == os.path.join(sys.prefix, "bin", "python") else sys.executable
+    return shlex.join(scrub_command(["proflaunch", "wrap", *options, *keys, "--", python, *target.words]))
+
+
+def is_still_running(spool: Spool) -> bool:
     """Tells whether a rank still runs or, where none has trained yet, a process that may start one."""
     records = [rank.record for rank in spool.ranks()]
     return any(map(spool.runs, records)) or (not any(record.steps for record in records) and has_processes(spool))
@@ -75,23 +87,23 @@ class WrappedJob:
         self._environment = os.environ | site_variables(spool, os.environ.get("PYTHONPATH"))
 
     def run(self, _watcher: SpoolWatcher) -> JobEnd:
-        with closing(Witness()) as witness, handling(_PASSED_ON, witness.note):
+        with closing(SignalProbe()) as probe, handling(_PASSED_ON, probe.note):
             try:
                 child = self._start()
             except OSError as error:
                 return JobEnd(_CANNOT_EXECUTE, f"{self._words[0]} cannot be executed: {error.strerror}")
-            witness.start(self._words, new_session=False)
-            # The command has inherited what we were started ignoring, but it may install a handler of its own.
+            probe.start(self._words, new_session=False)
+            # The command inherits the signals that we ignore, as under nohup, but may install a handler of its own.
             ignored = [number for number in _PASSED_ON if signal.getsignal(number) is signal.SIG_IGN]
-            with handling(ignored, witness.note, even_if_ignored=True):
-                is_signalled = _pass_signals_on(child, witness, ignored)
+            with handling(ignored, probe.note, even_if_ignored=True):
+                is_signalled = _pass_signals_on(child, probe, ignored)
         return replace(process_end(self._words[0], child.returncode), signalled=is_signalled)
 
-    def settle(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
+    def outcome(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
         deadline = time.monotonic() + (_GRACE_AFTER_SIGNAL_S if end.signalled else _GRACE_S)
         # When a container's first process exits, all its others are killed. The scheduler would let them live for now.
         must_stay = end.signalled and os.getpid() == 1
-        while (is_running := goes_on(spool)) and (must_stay or time.monotonic() < deadline):
+        while (is_running := is_still_running(spool)) and (must_stay or time.monotonic() < deadline):
             time.sleep(POLL_INTERVAL_S)
         return end, is_running
 
@@ -106,13 +118,13 @@ class WrappedJob:
         return subprocess.Popen(words, env=self._environment, close_fds=False)
 
 
-def _pass_signals_on(child: "subprocess.Popen[bytes]", witness: Witness, ignored: Collection[int]) -> bool:
+def _pass_signals_on(child: "subprocess.Popen[bytes]", probe: SignalProbe, ignored: Collection[int]) -> bool:
     """Returns when the command has ended, and tells whether a scheduler's SIGKILL may be near."""
     signalled_at, is_suspending = None, False
     while child.returncode is None:
         with suppress(subprocess.TimeoutExpired):
             child.wait(POLL_INTERVAL_S)
-        for number, reached_group in witness.signals():
+        for number, reached_group in probe.signals():
             if number in (*ENDING_SIGNALS, *WARNING_SIGNALS) and number not in ignored:
                 signalled_at = time.monotonic()
             is_suspending |= number == signal.SIGTSTP
@@ -127,7 +139,7 @@ def _pass_signals_on(child: "subprocess.Popen[bytes]", witness: Witness, ignored
 
 
 def _has_left_our_group(pid: int) -> bool:
-    """A command such as `timeout` leads a group of its own. In our place as the leader, that would be this group."""
+    """Tells whether the command has made its own group, as `timeout` does. Started directly, it would lead ours."""
     return os.getpgid(pid) == pid and os.getpgrp() == os.getpid()
 
 

@@ -39,7 +39,11 @@ def test_each_value_reaches_the_script(key, text, values):
         ("--multirun dims.MB=range(1,4,0)", 2, "must not be zero"),
         ("--multirun dims.MB=shuffle(range(1,999999999))", 2, "cannot be reordered"),
         ("--multirun dims.MB=range(1,999999999)", 2, "from 1 to 1000"),
-        ("--multirun dims.mb=1,2 --dry-run -- {mb}", 0, "For a value of the sweep, write {dims.MB}"),
+        (
+            "--multirun dims.mb=1,2 --dry-run -- {mb}",
+            0,
+            "For a value of the sweep, write {dims.MB}. [placeholder_unfilled]",
+        ),
         ("sweep.tp=1,2", 2, "--multirun"),
     ],
 )

@@ -1,10 +1,12 @@
-"""The launcher's part in on-demand profiling: it takes triggers in, and has each finished window stored."""
+"""The launcher's part in on-demand profiling: it accepts triggers, and has each finished window stored."""
 
 import subprocess
 import time
+from collections.abc import Sequence
 
 from proflaunch.flows.collect.upload import begin_run
 from proflaunch.flows.collect.windows import address_window
+from proflaunch.launch.torchrun import python_command
 from proflaunch.runs.spool import Spool
 from proflaunch.runs.spool_files import TRIGGERS_FOLDER
 from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_file
@@ -13,13 +15,19 @@ from proflaunch.storage.location import Location
 _REMOTE_LOOK_INTERVAL_S = 5.0  # requests to an object store cost money, and the job may run for weeks
 _ABSENT_RANKS_TIMEOUT_S = 30.0
 _RETRY_INTERVAL_S = 300.0
+STORE_COMMAND = (*python_command("import runpy; runpy.run_module('proflaunch', run_name='__main__')"), "_store")
+
+
+def start_storer(command: Sequence[str], spool: Spool, output: int | None = None) -> "subprocess.Popen[bytes]":
+    """Starts a process that stores the spool, in a session of its own, so that Ctrl-C does not reach it."""
+    words = [*command, str(spool.path)]
+    return subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
 
 
 class OnDemandCollector:
-    """A window is stored by another process, at low priority: reading traces must not slow or endanger the job."""
+    """Watches for triggers and windows. Another process stores each window, so that this cannot slow the job."""
 
-    def __init__(self, spool: Spool, store_command: list[str]) -> None:
-        """`store_command` takes a window's spool as one more argument."""
+    def __init__(self, spool: Spool, store_command: Sequence[str] = (*STORE_COMMAND, "window")) -> None:
         self._spool = spool
         self._store_command = store_command
         self._awaited: int | None = None
@@ -30,7 +38,7 @@ class OnDemandCollector:
         self._storer: subprocess.Popen[bytes] | None = None
 
     def look(self, run: Location) -> None:
-        """Called about once a second while the job runs."""
+        """Accepts a trigger and starts storing finished windows. Called about once a second while the job runs."""
         if time.monotonic() >= self._next_look and self._has_rank_0():
             self._next_look = time.monotonic() + (0 if run.is_local else _REMOTE_LOOK_INTERVAL_S)
             self._accept_trigger(run)
@@ -42,8 +50,7 @@ class OnDemandCollector:
                 (self._spool.path / TRIGGERS_FOLDER / str(number)).unlink(missing_ok=True)
                 if not self.is_storing():
                     self._next_try[number] = time.monotonic() + _RETRY_INTERVAL_S  # by then a stored one is gone
-                    command = [*self._store_command, str(window.path)]
-                    self._storer = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+                    self._storer = start_storer(self._store_command, window)
 
     def is_storing(self) -> bool:
         return self._storer is not None and self._storer.poll() is None

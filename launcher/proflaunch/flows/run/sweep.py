@@ -2,17 +2,16 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from proflaunch.cli.console import Warner, say
-from proflaunch.cli.run_arguments import RunArguments
-from proflaunch.config.compose import compose_config
-from proflaunch.config.schema import Config
 from proflaunch.config.sweep import expand_sweep, unfilled_placeholders
 from proflaunch.errors import ProflaunchError, UsageError
-from proflaunch.flows.run.launch import launch
-from proflaunch.flows.run.prepare import prepare
+from proflaunch.flows.console import Console
+from proflaunch.flows.run.launch import Run, launch_script
+from proflaunch.flows.run.prepare import Preparation
 from proflaunch.launch.checks import check_target
 from proflaunch.launch.torchrun import Target
 from proflaunch.notices import Notice
@@ -23,43 +22,39 @@ if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
 
 
-class SweptRun(NamedTuple):
-    config: Config
-    target: Target
-
-
-def plan_sweep(parsed: RunArguments, target: Target) -> tuple[Location, list[SweptRun]]:
-    """Checks every run before the first starts, so that a mistake in the last wastes no time."""
+def plan_sweep(
+    overrides: list[tuple[str, str]], config_dir: Path | None, target: Target, console: Console
+) -> tuple[Location, list[Run]]:
+    """Returns the sweep's folder and its runs. All are checked now, so that a mistake in the last wastes no time."""
     check_target(target)
-    points = expand_sweep(parsed.overrides, target.arguments)
-    for message in unfilled_placeholders(parsed.overrides, target.arguments):
-        say(f"warning: {message}")
-    configs = [compose_config(point.overrides, parsed.config_dir) for point in points]
-    first = prepare(configs[0], f"{target.short_name}-sweep", dry_run=True)
-    if first.topology.nodes > 1 and not (configs[0].output.name or first.topology.job_id):
+    points = expand_sweep(overrides, target.arguments)
+    console.warn(Notice.of("placeholder_unfilled", each) for each in unfilled_placeholders(overrides, target.arguments))
+    runs = [Run.of(each.overrides, config_dir, replace(target, arguments=each.script_arguments)) for each in points]
+    first = Preparation(runs[0].config, f"{target.short_name}-sweep", dry_run=True).check_all()
+    if first.topology.nodes > 1 and not (runs[0].config.output.name or first.topology.job_id):
         raise UsageError("a sweep on several nodes needs a name that they share. Give output.name.")
-    runs = []
-    for index, (point, config) in enumerate(zip(points, configs, strict=True)):
+    for index, (point, run) in enumerate(zip(points, runs, strict=True)):
+        config = run.config
         config.output.dir = f"{config.output.dir.rstrip('/')}/{first.folder.name}"
         values = "".join(f"_{key.rpartition('.')[2]}-{value}" for key, value in point.swept.items())
         config.output.name = re.sub(r"[^\w.-]+", "-", f"{index:0{len(str(len(points) - 1))}}{values}")[:100]
-        prepare(config, target.short_name, dry_run=True)
-        runs.append(SweptRun(config, replace(target, arguments=point.script_arguments)))
+        run.prepare(dry_run=True)
     return first.folder, runs
 
 
-def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int:
-    """The first failed run's status. A failure loses no other run, but being told to stop ends the sweep."""
+def run_sweep(folder: Location, runs: list[Run], command: list[str], new_console: Callable[[], Console]) -> int:
+    """Returns the first failed run's status. The sweep goes on after a failure, but not after a signal."""
+    console = new_console()
     jobs: dict[str, JobSummary] = {}
     failures: dict[str, int] = {}
-    doubts: list[Notice] = []
-    for number, (config, target) in enumerate(runs, 1):
-        name = str(config.output.name)
-        say(f"run {number} of {len(runs)}: {name}")
+    warnings: list[Notice] = []
+    for number, run in enumerate(runs, 1):
+        name = str(run.config.output.name)
+        console.say(f"run {number} of {len(runs)}: {name}")
         try:
-            launched = launch(config, target, command)
+            launched = launch_script(run, command, new_console())  # so that each run shows all its warnings
         except ProflaunchError as error:
-            say(f"error: {error}")
+            console.say(f"error: {error}")
             failures[name] = error.status
             continue
         if launched.status:
@@ -67,20 +62,20 @@ def run_sweep(folder: Location, runs: list[SweptRun], command: list[str]) -> int
         elif launched.job and launched.job.waits_are_visible:
             jobs[name] = launched.job
             # After each run, so that a sweep that is cut short keeps its rows.
-            doubts = _write_rows(folder, jobs, doubts)
+            warnings = _write_rows(folder, jobs)
         if launched.signalled:
             break
-    Warner()(doubts)
+    console.warn(warnings)
     for name, status in failures.items():
-        say(f"run {name} failed with status {status}, and has no row")
+        console.say(f"run {name} failed with status {status}, and has no row")
     if jobs:
         compare = shlex.join(["proflaunch", "compare", str(folder)])
-        say(f"{len(jobs)} of {len(runs)} runs have a row in {folder}/nd_real.csv. Next: {compare}")
+        console.say(f"{len(jobs)} of {len(runs)} runs have a row in {folder}/nd_real.csv. Next: {compare}")
     return next(iter(failures.values()), 0)
 
 
-def _write_rows(folder: Location, jobs: dict[str, "JobSummary"], earlier: list[Notice]) -> list[Notice]:
-    """Returns the doubts about the file as it then stands."""
+def _write_rows(folder: Location, jobs: dict[str, "JobSummary"]) -> list[Notice]:
+    """Writes the sweep's nd_real.csv, and returns the warnings about it."""
     from proflaunch.analysis.job.comparison import batch_warnings
     from proflaunch.reports.files import ND_REAL_FILE  # NumPy is not needed before launch
     from proflaunch.reports.nd_csv import real_rows_csv
@@ -89,6 +84,6 @@ def _write_rows(folder: Location, jobs: dict[str, "JobSummary"], earlier: list[N
         content, notices = real_rows_csv(list(jobs.values()), list(jobs))
         unless_frozen(lambda: (folder / ND_REAL_FILE).publish(content), "its disk", folder.timeout_s)
     except (ProflaunchError, OSError) as error:
-        say(f"warning: {folder / ND_REAL_FILE} was not written ({error}). Make it with proflaunch compare --csv.")
-        return earlier
+        message = f"{folder / ND_REAL_FILE} was not written ({error}). Make it with proflaunch compare --csv."
+        return [Notice.of("nd_file_unwritten", message)]
     return [*notices, *batch_warnings(jobs)]

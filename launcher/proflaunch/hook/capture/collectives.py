@@ -1,4 +1,4 @@
-"""Ranges that tie each collective, and each wait for it, to its group and call site. For the window only."""
+"""Marks each collective, and each wait for it, with a profiler range that names its group and call site."""
 
 import functools
 import sys
@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from proflaunch import hook
+from proflaunch.accelerators import ACCELERATORS
 from proflaunch.hook.patches import FAILED, Patches, close_range, open_range
 from proflaunch.hook.torch_compat import CALL_KERNEL, HAS_KERNEL, WORK
 from proflaunch.hook.watch.layout import group_name
@@ -44,7 +45,7 @@ _GROUP_METHODS = {
     "send": ("send",),
     "recv": ("recv", "recv_anysource"),
 }
-# Functional collectives (DTensor, compiled code) reach the group in C++, past those methods.
+# Functional collectives (DTensor, compiled code) call the group from C++, which bypasses those methods.
 _FUNCTIONAL_OPERATORS = {
     "all_reduce": ("all_reduce", "all_reduce_", "all_reduce_coalesced", "all_reduce_coalesced_"),
     "all_gather": (
@@ -62,7 +63,7 @@ _FUNCTIONAL_OPERATORS = {
     "send_recv": ("isend", "irecv", "batch_p2p_ops"),
 }
 _FUNCTIONAL_NAMESPACE = "_c10d_functional"
-_DISPATCH_KEYS = ("CPU", "CUDA", "PrivateUse1")
+_DISPATCH_KEYS = {"CPU", *(accelerator.dispatch_key for accelerator in ACCELERATORS.values())}
 _HOOK_FOLDER = f"{hook.__path__[0]}/"
 
 _Open = tuple[Any, str]  # an open range and its collective's text
@@ -105,7 +106,7 @@ class CollectiveRanges:
 
     def _watch_functional(self) -> None:
         library = torch.library.Library(_FUNCTIONAL_NAMESPACE, "IMPL")
-        # Before torch 2.2 a library has no _destroy, and unregisters its kernels once it is let go.
+        # Before torch 2.2 a library has no _destroy, and unregisters its kernels when it is freed.
         self._patches.on_removal(getattr(library, "_destroy", lambda: library))
         for kind, names in _FUNCTIONAL_OPERATORS.items():
             for name in names:
@@ -114,7 +115,7 @@ class CollectiveRanges:
         self._override(library, "wait_tensor", self._enter_tensor_wait, close_range)
 
     def _override(self, library: Any, name: str, before: Any, after: Any) -> None:
-        """Puts a kernel of ours in front of the operator's own, which serves every device."""
+        """Registers a kernel of ours for each device, which calls the operator's own generic kernel."""
         operator = getattr(getattr(torch.ops, _FUNCTIONAL_NAMESPACE), name, None)
         if operator is None:
             return
@@ -179,7 +180,7 @@ class CollectiveRanges:
             frame = frame.f_back
         key = tuple(codes)
         if key not in self._site_numbers:
-            # Spelled as the profiler spells frames, so that one table of rules serves both.
+            # In the profiler's format for frames, so that one table of rules matches both.
             frames = [
                 f"{code.co_filename}({code.co_firstlineno}): {code.co_name}"
                 for code in codes
@@ -202,5 +203,5 @@ def _bytes(value: Any) -> int:
 
 
 def _storage_id(tensor: Any) -> int:
-    """torch itself files a functional collective's Work under its output's storage."""
+    """Returns an id for the tensor's storage, which is also how torch finds a functional collective's Work."""
     return int(tensor.untyped_storage()._cdata)

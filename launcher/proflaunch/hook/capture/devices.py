@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 
+from proflaunch.accelerators import ACCELERATORS
 from proflaunch.hook.background import Worker
 from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.abort import abort_groups
@@ -23,7 +24,7 @@ class DeviceWaiter:
 
     def wait(self, device: str, limit_s: float) -> bool:
         """Returns whether the device's queue has ended, with an error or without."""
-        sync = self._worker.submit(_synchronize_npu() if device == "npu" else _synchronize_cuda)
+        sync = self._worker.submit(_synchronizer(device))
         deadline = time.monotonic() + limit_s
         while not sync.wait(_POLL_INTERVAL_S):
             if self._is_ending():
@@ -40,22 +41,25 @@ class DeviceWaiter:
         return sync.is_done
 
 
-def _synchronize_cuda() -> None:
-    """Waits for the GPUs that the process uses. Asking any other, such as the default GPU 0, would open it."""
-    is_in_use = getattr(torch._C, "_cuda_hasPrimaryContext", torch.cuda.memory_reserved)
-    for index in range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ():
+def _synchronize_all_in_use(device: str) -> None:
+    """Waits for the devices that the process uses. Asking any other, such as the default GPU 0, would open it."""
+    module = getattr(torch, device)
+    is_in_use = getattr(torch._C, f"_{device}_hasPrimaryContext", module.memory_reserved)
+    for index in range(module.device_count()) if module.is_initialized() else ():
         if is_in_use(index):
-            torch.cuda.synchronize(index)
+            module.synchronize(index)
 
 
-def _synchronize_npu() -> Callable[[], None]:
-    """Returns a function that waits for the calling thread's NPU, which is the one that torch_npu profiles."""
-    npu = torch.npu
-    index = npu.current_device() if hasattr(npu, "current_device") and npu.is_initialized() else None
+def _synchronizer(device: str) -> Callable[[], None]:
+    """Returns a function for another thread, which waits for the devices that this thread's profiler records."""
+    if not ACCELERATORS[device].profiles_current_device:
+        return lambda: _synchronize_all_in_use(device)
+    module = getattr(torch, device)
+    index = module.current_device() if hasattr(module, "current_device") and module.is_initialized() else None
 
     def synchronize() -> None:
-        if index is not None and hasattr(npu, "set_device"):
-            npu.set_device(index)  # a new thread would open NPU 0
-        npu.synchronize()
+        if index is not None and hasattr(module, "set_device"):
+            module.set_device(index)  # a new thread would open device 0
+        module.synchronize()
 
     return synchronize

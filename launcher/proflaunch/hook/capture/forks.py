@@ -1,4 +1,4 @@
-"""Frees a forked child, such as a DataLoader worker, from the profiler that it inherits."""
+"""Stops the profiler that a forked child, such as a DataLoader worker, inherits."""
 
 import ctypes
 import os
@@ -9,14 +9,14 @@ from proflaunch.hook.torch_compat import ENABLE_RECORDING
 
 
 def protect_forked_children(is_recording: Callable[[], bool]) -> None:
-    """Call this once, when the profiler is first used."""
+    """Registers the handler for forks. Call this once, when the profiler is first used."""
 
     def in_child() -> None:
         if is_recording() and (enable_recording := ENABLE_RECORDING.find()):
             enable_recording(False)  # or else it would record every operator for as long as it lives
             if "Context" in type(sys.getprofile()).__name__:  # the tracer of with_stack
                 sys.setprofile(None)
-        skip_native_destructors()  # Kineto's would wait for ever for a thread that the child does not have
+        skip_native_destructors()  # Kineto's destructor would hang, waiting for a thread that the child lacks
 
     os.register_at_fork(after_in_child=in_child)
 

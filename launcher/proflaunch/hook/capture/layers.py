@@ -15,7 +15,7 @@ _SMALLEST_SHARE = 0.05
 
 
 class Blocks:
-    """Looks into each model once, when it is first called."""
+    """The numbers of the repeated blocks of every model seen. A model is searched once, when it is first called."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
@@ -24,7 +24,7 @@ class Blocks:
         self.in_compiled_model = False
 
     def is_trained(self, model: Any) -> bool:
-        """A frozen model, such as a teacher or a reference, is not the one whose layers are wanted."""
+        """Tells whether the model has trainable weights, and if so numbers its blocks. A frozen teacher is skipped."""
         if id(model) not in self._trainable:
             self._trainable[id(model)] = any(parameter.requires_grad for parameter in model.parameters())
             if self._trainable[id(model)]:
@@ -51,7 +51,7 @@ class Blocks:
                 yield from self._matching(child, f"{path}{name}.")
 
     def _number(self, stack: list[_Named]) -> None:
-        """By the model's own numbers, which a pipeline stage keeps; where those clash, by position."""
+        """Numbers the blocks as the model does, which a pipeline stage keeps. If those numbers clash, by position."""
         taken = set(self.numbers.values())
         wanted = [_own_number(name, block) for name, block in stack]
         if None in wanted or len(set(wanted) - taken) < len(stack):
@@ -61,7 +61,7 @@ class Blocks:
 
 
 def _stacks(module: Any) -> Iterator[list[_Named]]:
-    """The outermost containers of blocks. A block holds other modules, unlike a bare Linear."""
+    """Yields the blocks of each outermost container. A block holds other modules, unlike a bare Linear."""
     children = [(name, child) for name, child in module.named_children() if "expert" not in name]
     blocks = [
         (name, child) for name, child in children if any(child.children()) and any(True for _ in child.parameters())
@@ -92,6 +92,6 @@ def _size(block: Any) -> int:
 
 
 def _is_compiled(model: Any) -> bool:
-    """As a whole, perhaps inside a wrapper such as DDP."""
+    """Tells whether the model is compiled as a whole, perhaps inside a wrapper such as DDP."""
     wrapped = (model, getattr(model, "module", None))
     return any(hasattr(each, "_orig_mod") or getattr(each, "_compiled_call_impl", None) for each in wrapped)

@@ -1,4 +1,4 @@
-"""torch_npu.profiler, driven through one cycle. It prints its errors instead of raising them, so the files decide."""
+"""Drives torch_npu.profiler through one cycle. It prints errors instead of raising them, so we check its files."""
 
 import importlib
 import os
@@ -69,7 +69,7 @@ class NpuProfiler:
 
     def stop(self) -> None:
         if self._step == self._cycle.end - 1:
-            self._profiler.step()  # the schedule's own end; stop() alone would complain
+            self._profiler.step()  # ends its schedule; stop() alone would print a warning
         self._profiler.stop()
         self._capture = max(self._captures() - self._earlier, default=None)
         if self._capture:
@@ -88,9 +88,9 @@ class NpuProfiler:
 
     def _build(self, api: Any) -> Any:
         profile, cycle, options = self._session.settings.profile, self._cycle, NpuOptions(self._session, api)
-        activities = [api.ProfilerActivity.CPU] * (profile.activities != "device") + [api.ProfilerActivity.NPU]
+        on_host = [] if profile.activities == "device" else [api.ProfilerActivity.CPU]
         warmup, active = cycle.first_kept - cycle.start, cycle.end - cycle.first_kept
-        # A Path would be dropped, and the default worker name is the host's, which may hold any character.
+        # torch_npu ignores a Path, and its default worker name is the host name, which it may refuse.
         output = {
             "dir_name": str(self._folder),
             "worker_name": f"rank{self._session.record.rank}",
@@ -100,7 +100,7 @@ class NpuProfiler:
         if handler is None:  # the capture would go to the working directory
             raise OSError(f"torch_npu.profiler refused the folder {self._folder}")
         arguments = {
-            "activities": activities,
+            "activities": [*on_host, api.ProfilerActivity.NPU],
             "schedule": api.schedule(wait=0, warmup=warmup, active=active, repeat=1, skip_first=cycle.start),
             "on_trace_ready": handler,
             "experimental_config": options.experimental_config(),
@@ -108,7 +108,7 @@ class NpuProfiler:
         return options.call(api.profile, arguments | recording_options(profile))
 
     def _start(self) -> None:
-        """It numbers steps from its own start, so it is set going one step short of ours."""
+        """Starts the profiler one step before ours and steps it once, so that its step numbers match ours."""
         self._profiler.step_num = max(0, self._step - 1)
         self._profiler.start()
         if self._step:
@@ -122,7 +122,7 @@ class NpuProfiler:
         return set(self._folder.glob(f"*{CAPTURE_SUFFIX}"))
 
     def _write_communicators(self, capture: Path) -> None:
-        """torch_npu's own table is absent in old releases, and never has a mesh's names."""
+        """Writes our table of communicators. torch_npu's own is absent in old releases, and lacks mesh names."""
         recorded = {group.name: group for group in self._session.record.groups}
         table = Communicators()
         for name, (communicator, label) in communicator_names().items():
@@ -134,7 +134,7 @@ class NpuProfiler:
 
 @contextmanager
 def _output_folder_kept() -> Iterator[None]:
-    """The output folder is one setting for the process, which the script's own profiler may rely on later."""
+    """Restores torch_npu's output folder afterwards. It is a global, which the script's own profiler may need."""
     creator = getattr(sys.modules.get("torch_npu.profiler._profiler_path_creator"), "ProfPathCreator", None)
     settings = vars(creator()) if creator else {}
     kept = {name: settings[name] for name in ("_dir_path", "_worker_name") if name in settings}

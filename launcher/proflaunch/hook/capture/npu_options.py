@@ -1,4 +1,4 @@
-"""Turns `profile.npu` into torch_npu's arguments. It replaces a value that it lacks, so each is checked first."""
+"""Turns `profile.npu` into torch_npu's arguments. Each is checked, as torch_npu replaces values that it lacks."""
 
 import inspect
 from collections.abc import Callable
@@ -18,12 +18,12 @@ _METRICS = {
     "memory_access": "MemoryAccess",
     "resource_conflict_ratio": "ResourceConflictRatio",
 }
-# What a release does that lacks the argument, where that is not "off".
+# How a release without the argument behaves, where that is not "off".
 _WITHOUT_THE_ARGUMENT = {"export_type": "text", "data_simplification": True, "analyse_flag": True}
 
 
 class NpuOptions:
-    """What the installed release lacks is left out with a warning, and all else is kept."""
+    """Builds the arguments. One that the installed release lacks is left out, with a warning."""
 
     def __init__(self, session: RankSession, api: Any) -> None:
         self._session = session
@@ -41,17 +41,17 @@ class NpuOptions:
         arguments = {
             "profiler_level": level,
             "aic_metrics": chosen or self._member("AiCMetrics", _METRICS[usual_metric]),
-            "export_type": npu.export_type,  # some releases complain of their own default
+            "export_type": npu.export_type,  # some releases warn of their own default
             "data_simplification": npu.data_simplification,
             "host_sys": list(filter(None, (self._member("HostSystem", each.upper()) for each in npu.host_sys or ()))),
             "sys_io": npu.sys_io,
             "sys_interconnection": npu.sys_interconnection,
             "gc_detect_threshold": npu.gc_detect_threshold,
         }
-        if npu.level == "none":  # it records marks alone, and insists on their switch
+        if npu.level == "none":  # this level records only mstx marks, and needs them turned on
             arguments["mstx" if "mstx" in (_parameters(build) or ["mstx"]) else "msprof_tx"] = True
         config = self.call(build, arguments)
-        if chosen and getattr(config, "_aic_metrics", chosen) != chosen:  # as 2.7 does with none, and says nothing
+        if chosen and getattr(config, "_aic_metrics", chosen) != chosen:  # as 2.7 silently does with none
             message = (
                 f"this torch_npu has no profile.npu.aic_metrics={npu.aic_metrics} at {npu.level}, and picks its own."
             )
@@ -78,7 +78,7 @@ class NpuOptions:
 
 
 def _parameters(function: Callable[..., Any]) -> list[str] | None:
-    """None if it takes any keyword, or does not say."""
+    """Returns the function's parameter names, or None if it takes any keyword or has no signature."""
     try:
         parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):

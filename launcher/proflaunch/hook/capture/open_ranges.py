@@ -1,7 +1,7 @@
-"""Ends the script's profiler ranges, since a step ends inside `Optimizer.step`'s.
+"""Ends the script's open profiler ranges when a step ends, which happens inside `Optimizer.step`'s range.
 
-torch_npu files whatever starts inside a range beneath it, and looks for steps only at the top, so it would find the
-first step alone. And in torch, a range that outlasts one profiler and ends under the next is a use-after-free.
+torch_npu nests whatever starts inside a range under it, and looks for steps only at the top level, so it would find
+only the first step. And in torch, a range that begins under one profiler and ends under the next is a use-after-free.
 """
 
 import threading
@@ -21,7 +21,7 @@ class OpenRanges:
         patches.around(kind, "__exit__", after=lambda args, _: self._open.pop(id(args[0]), None))
 
     def end_all(self, but: Any) -> None:
-        """Ending a range twice is harmless, so its own exit needs no change."""
+        """Ends every open range except `but`. The script ends them again later, which is harmless."""
         for each in reversed(list(self._open.values())):
             if each is not but:
                 each.__exit__(None, None, None)

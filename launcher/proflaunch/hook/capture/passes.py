@@ -1,4 +1,4 @@
-"""Ranges that tie each operator to its pass, and the micro-batches seen on the way. For the window only."""
+"""Marks forward, backward, the optimizer and layers with profiler ranges, and counts micro-batches."""
 
 import sys
 import threading
@@ -38,7 +38,7 @@ class PassRanges:
             watch_if_imported(patches, place, self._enter_optimizer, self._leave_optimizer)
 
     def note_step_end(self) -> None:
-        # A step ends as an update or a backward pass returns, and torch_npu loses steps that a range straddles.
+        # A step ends inside an update or a backward pass, and torch_npu loses a step that begins inside a range.
         self._leave_backward()
         while self._optimizer_ranges:
             self._leave_optimizer()
@@ -58,7 +58,7 @@ class PassRanges:
         module, *inputs = args
         if getattr(self._thread, "in_module", False):
             return (ranges, False) if (ranges := self._open_block(module)) else None
-        # Evaluation and sampling keep no activations, and are no micro-batch.
+        # Evaluation and sampling keep no activations, and do not count as micro-batches.
         self._thread.marks_blocks = torch.is_grad_enabled() and bool(
             self._blocks and (id(module) in self._blocks.numbers or self._blocks.is_trained(module))
         )
@@ -84,8 +84,9 @@ class PassRanges:
     def _enter_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # With create_graph, its operators would look like recomputation.
         builds_graph = args[4] if len(args) > 4 else kwargs.get("create_graph")
-        # autograd.grad serves penalties and diagnostics, not micro-batches.
-        self._backward_passes += bool(kwargs.get("accumulate_grad", True)) and not self._backward_ranges
+        # autograd.grad is used for penalties and diagnostics, so it does not count as a micro-batch.
+        if kwargs.get("accumulate_grad", True) and not self._backward_ranges:
+            self._backward_passes += 1
         self._backward_ranges.append(open_range(marks.GRAPH_BUILDING_BACKWARD if builds_graph else marks.BACKWARD))
         return True
 
@@ -103,7 +104,7 @@ class PassRanges:
 
 
 def _may_watch_modules(session: RankSession) -> bool:
-    """After torch 2.14, compiled code is guarded by Module.__call__'s own, and a patch would have it compiled again."""
+    """Tells whether Module.__call__ may be patched. After torch 2.14 that makes compiled code recompile."""
     has_compiled = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0) > 0
     if not has_compiled or torch.__version__ < "2.15.0.dev0":
         return True
@@ -120,7 +121,7 @@ def _has_parameters(module: Any) -> bool:
 
 
 def _leading_size(value: Any, depth: int = 4) -> int | None:
-    """The first dimension of the first tensor in nested lists and mappings."""
+    """Returns the first dimension of the first tensor in nested lists and mappings."""
     if isinstance(value, torch.Tensor):
         return int(value.shape[0]) if value.dim() else None
     if depth and isinstance(value, Mapping | list | tuple):

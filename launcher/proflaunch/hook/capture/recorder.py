@@ -1,4 +1,4 @@
-"""Opens, closes and exports the rank's windows, at moments at which that is safe for the job."""
+"""Opens, closes and exports the rank's windows, only when that is safe for the job."""
 
 import os
 import threading
@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
+from proflaunch.accelerators import is_parsed_afterwards
 from proflaunch.config.schedule import Cycle
 from proflaunch.hook.background import SPOOL_TIMEOUT_S
 from proflaunch.hook.capture.devices import DeviceWaiter
 from proflaunch.hook.capture.forks import protect_forked_children, skip_native_destructors
-from proflaunch.hook.capture.profilers import resolve_device
-from proflaunch.hook.capture.selection import is_selected
+from proflaunch.hook.capture.selection import is_selected, profiled_accelerator, resolve_device
 from proflaunch.hook.capture.window import Window
 from proflaunch.hook.patches import Patches
 from proflaunch.hook.session import print_error
@@ -27,13 +27,13 @@ from proflaunch.notices import Notice
 # Exporting takes about as long as stopping did; the rest is a margin for a slow disk.
 _EXPORT_PER_STOP_TIME = 10
 _DEVICE_WAIT_S, _DEVICE_WAIT_STEPS, _DEVICE_WAIT_AT_EXIT_S = 20.0, 3, 5.0
-_SHARE_OF_GROUP_TIMEOUT = 0.25  # which our wait for the device may use up
+_SHARE_OF_GROUP_TIMEOUT = 0.25  # the most of it that a wait for the device may take
 _LOCK_TIMEOUT_S = 10.0
 
 _MOVE_WINDOW = "Move the window with profile.skip_first."
 _OWN_PROFILER = Notice.of(
     "own_profiler",
-    "the script runs a profiler of its own during our window, so ours gave way. "
+    "the script runs a profiler of its own during our window, so ours was stopped. "
     "Turn that one off, or move our window past it with profile.skip_first.",
 )
 _GRAPH_CAPTURE = Notice.of(
@@ -55,7 +55,7 @@ _SPOOL_FROZEN = Notice.of(
 
 
 class Recorder:
-    """A window that is interrupted keeps its whole steps, and another is opened for the rest of the cycle."""
+    """Records each cycle. An interrupted window keeps its whole steps, and a new one records the rest."""
 
     def __init__(self, patches: Patches, layout: Layout, times: StepTimes, finish: Callable[[], None]) -> None:
         """`finish` is called when a signal ends the process."""
@@ -71,7 +71,7 @@ class Recorder:
         self._termination = Termination(lambda: session.guarded("saving on SIGTERM", finish))
         self._device = DeviceWaiter(session, lambda: self._termination.is_ending)
         self._has_protected_children = False
-        self._other_profilers = OtherProfilers(patches, self._give_way)
+        self._other_profilers = OtherProfilers(patches, self._close_for_scripts_profiler)
         self.graphs = Graphs(patches, lambda: self._interrupt(_GRAPH_CAPTURE))
         self._leave_thread = lambda: patches.run("closing the window", self._close_on_this_thread)
         self._leave_main_thread = MainThreadCall(self._leave_thread)
@@ -86,7 +86,7 @@ class Recorder:
 
     @contextmanager
     def exclusive(self, wait: bool = False) -> Iterator[bool]:
-        """Keeps other threads and ending signals out. Yields False if another thread is at work here."""
+        """Locks out other threads, and delays signals that end the process. Yields False if the lock is taken."""
         is_free = self._lock.acquire(timeout=_LOCK_TIMEOUT_S if wait else 0)
         with self._termination.postponed() if is_free else nullcontext():
             try:
@@ -105,7 +105,7 @@ class Recorder:
             self._window.begin_step(step)
 
     def end_step(self, step: int, cycle: Cycle) -> None:
-        """Called as `step` begins, and so ends the one before it."""
+        """Ends the step before `step`, and closes the window if it is over or was interrupted."""
         window = self._window
         if window and not self._interruption:
             if self.graphs.is_capturing():
@@ -126,11 +126,11 @@ class Recorder:
             self._leave_main_thread.request()
 
     def finish(self) -> None:
-        """Saves what can be saved, as the process ends."""
+        """Stops the profiler and exports every trace, as the process ends."""
         if self._window:
             self._close(at_exit=True)
         if self._window:
-            skip_native_destructors()  # which crash while a profiler runs
+            skip_native_destructors()  # they crash if a profiler is still running
         while self._unexported and self._session.save_and_wait():
             self._export(self._unexported[0])
         if self._unexported:
@@ -144,9 +144,9 @@ class Recorder:
             record.selected = is_selected(session, self._layout.pipeline_ranks())
         if record.selected:
             record.device = record.device or resolve_device(session)
-            self._interruption = self._obstacle()
+            self._interruption = self._reason_not_to_open()
         if record.selected and not self._interruption:
-            if device := self._profiled_device():
+            if device := profiled_accelerator(self._session):
                 self._times.note_device_profiler(device)
                 # Kineto drops kernels that began before it started, so a backlog would look like idle time.
                 if cycle.start == cycle.first_kept:
@@ -159,18 +159,20 @@ class Recorder:
             self._termination.arm()
         session.save()
 
-    def _obstacle(self) -> Notice | None:
+    def _reason_not_to_open(self) -> Notice | None:
         if self._other_profilers.any_runs():
             return _OWN_PROFILER
         if self.graphs.is_capturing():
             return _GRAPH_CAPTURE
-        # torch_npu writes as it records. torch keeps its trace in memory, where one may wait for the disk.
-        if (self._profiled_device() == "npu" or self._unexported) and not self._session.save_and_wait():
+        # torch_npu writes as it records. torch records in memory, and only one trace is kept waiting there.
+        if (
+            is_parsed_afterwards(profiled_accelerator(self._session)) or self._unexported
+        ) and not self._session.save_and_wait():
             return _SPOOL_FROZEN
         return None
 
     def _close(self, at_exit: bool = False) -> None:
-        """Leaves the window open where stopping the profiler would crash, block or spoil a graph capture."""
+        """Stops the profiler and exports. Does nothing where that would crash, block or spoil a graph capture."""
         window = self._window
         if not window or not window.is_on_this_thread or (self.graphs.is_capturing() and not at_exit):
             return
@@ -191,7 +193,7 @@ class Recorder:
             self._termination.disarm()
 
     def _may_stop(self, window: Window, at_exit: bool) -> bool:
-        if not (device := self._profiled_device()):
+        if not (device := profiled_accelerator(self._session)):
             return True
         limit_s = self._device_wait_s()
         if at_exit and not window.needs_idle_device:
@@ -226,14 +228,14 @@ class Recorder:
         self._session.save_and_wait()
 
     def _interrupt(self, cause: Notice) -> None:
-        """Gives up the current step. The warning waits for the step's end, which shows that training went on."""
+        """Closes the window in the middle of a step. `end_step` warns of it, if training goes on."""
         if self._window:
             self._interruption = self._interruption or cause
             with self.exclusive() as is_free:
                 if is_free:
                     self._close()
 
-    def _give_way(self) -> None:
+    def _close_for_scripts_profiler(self) -> None:
         if self._window and self._session.record.steps >= self._first_kept:
             self._session.warn(_OWN_PROFILER.code, _OWN_PROFILER.message)
         self._interrupt(_OWN_PROFILER)
@@ -254,10 +256,6 @@ class Recorder:
     def _close_before_fork(self) -> None:
         if self._window and self._window.is_on_this_thread:
             self._interrupt(_FORKED)
-
-    def _profiled_device(self) -> str | None:
-        device = self._session.record.device
-        return None if device == "cpu" or self._session.settings.profile.activities == "cpu" else device
 
     def _device_wait_s(self) -> float:
         wanted_s = max(_DEVICE_WAIT_S, _DEVICE_WAIT_STEPS * max(self._times.recent_s, default=0))

@@ -1,5 +1,8 @@
-"""Decides whether this rank is one of `profile.ranks`."""
+"""Decides whether this rank is profiled, and on which device."""
 
+import torch
+
+from proflaunch.accelerators import ACCELERATORS
 from proflaunch.hook.session import RankSession
 from proflaunch.ranges import in_ranges, parse_ranges
 
@@ -23,3 +26,29 @@ def is_selected(session: RankSession, pipeline_ranks: list[int] | None) -> bool:
     if mode in ("per_node", "per_stage"):
         return record.local_rank == 0
     return in_ranges(record.rank, parse_ranges(mode))
+
+
+def resolve_device(session: RankSession) -> str:
+    profile = session.settings.profile
+    if profile.device != "auto":
+        return profile.device
+    device = next((name for name in ACCELERATORS if _is_in_use(name)), "cpu")
+    if profile.expected_device not in (None, device):
+        session.warn(
+            "device_fallback",
+            f"the preset is for {str(profile.expected_device).upper()}, which this job does not use; "
+            f"profiling on {device.upper()} instead.",
+        )
+    return device
+
+
+def profiled_accelerator(session: RankSession) -> str | None:
+    """Returns the device whose activity is recorded, or None if only the host's is."""
+    device = session.record.device
+    return device if device in ACCELERATORS and session.settings.profile.activities != "cpu" else None
+
+
+def _is_in_use(device: str) -> bool:
+    # is_available() would also be true for a job that runs on the CPU.
+    module = getattr(torch, device, None)
+    return bool(module and module.is_initialized())

@@ -1,16 +1,19 @@
-"""One profiling cycle on one rank: the profiler and the patches that live only as long as it does."""
+"""One profiling cycle on one rank: the profiler, and the patches that exist only while it runs."""
 
 import threading
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
 
+from proflaunch.accelerators import ACCELERATORS
 from proflaunch.config.schedule import Cycle
 from proflaunch.hook.capture.collectives import CollectiveRanges
 from proflaunch.hook.capture.passes import PassRanges
-from proflaunch.hook.capture.profilers import start_profiler
+from proflaunch.hook.capture.profilers import Profiler
+from proflaunch.hook.capture.selection import profiled_accelerator
 from proflaunch.hook.patches import CAN_MARK, Patches, close_range, open_range
 from proflaunch.hook.session import RankSession
 from proflaunch.hook.threads import is_main_thread
@@ -91,8 +94,15 @@ class Window:
             close_range(step_range)
 
 
+def start_profiler(session: RankSession, cycle: Cycle) -> Profiler:
+    device = profiled_accelerator(session)
+    module, _, name = (ACCELERATORS[device].profiler if device else "kineto:TorchProfiler").partition(":")
+    profiler: Profiler = getattr(import_module(f".{module}", __package__), name)(session, cycle)
+    return profiler
+
+
 def _starved_ns() -> int:
-    """How long this thread has waited for a core, which tells a crowded machine from a slow rank."""
+    """Returns how long this thread has waited for a core. That separates a crowded machine from a slow rank."""
     try:
         return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
     except OSError:

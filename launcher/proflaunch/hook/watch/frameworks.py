@@ -1,7 +1,7 @@
-"""Where frameworks update their weights, and state their layout. A new framework is new rows here.
+"""The functions in which frameworks update their weights and declare their layout. To add a framework, add rows here.
 
-A place is `module:name`. It is watched only in a job that imports the module, and a release that lacks it is
-treated as any other script.
+A place is `module:name`. It is patched only in a job that imports the module, and skipped in a release that lacks it.
+If the framework names its process groups in a new way, also add those names to `analysis/rules.py`.
 """
 
 import functools
@@ -31,7 +31,7 @@ UPDATES = (
     "torchtitan.components.optim:Optim.step",
 )
 
-# What else belongs to the optimizer's pass.
+# Other functions that count as the optimizer's pass.
 OPTIMIZER_WORK = (
     # clip_grad_norm_ is often imported by name, but it looks these up at each call.
     "torch.nn.utils.clip_grad:_get_total_norm",
@@ -70,7 +70,7 @@ def _megatron_pipeline(*_: Any, **call: Any) -> DeclaredLayout | None:
 
 
 def _deepspeed_backward(engine: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout | None:
-    # Its configuration states the accumulation too, but trainers override that.
+    # The engine's configuration has the accumulation too, but trainers override it, so calls are counted.
     return None if engine.pipeline_parallelism else DeclaredLayout({"MB": 1})
 
 
@@ -90,7 +90,7 @@ def _deepspeed_update(engine: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout
     return DeclaredLayout({"MB": engine.micro_batches, "VPP": 1}, tuple(groups), mpu.pp_proc_group)
 
 
-# torchtitan's loss runs a backward pass for each of its chunks. With a pipeline, torch's schedule speaks.
+# torchtitan's loss runs a backward pass for each chunk, so calls are counted. With a pipeline, torch's schedule counts.
 def _torchtitan_micro_batch(trainer: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout | None:
     return None if trainer.parallel_dims.pp_enabled else DeclaredLayout({"MB": 1})
 
@@ -114,7 +114,7 @@ DECLARED_LAYOUTS: dict[str, Callable[..., DeclaredLayout | None]] = {
 
 
 def watch(patches: Patches, place: str, before: Before, after: After | None = None) -> None:
-    """From the moment that the job imports it."""
+    """Patches the place as soon as the job imports its module."""
     patches.when_imported(place.partition(":")[0], lambda _module: watch_if_imported(patches, place, before, after))
 
 
@@ -126,6 +126,6 @@ def watch_if_imported(patches: Patches, place: str, before: Before, after: After
 
 
 def find_owner(module: str, qualified: str) -> tuple[Any, str]:
-    """The module or class that holds `Class.method` or `function`, or None, and the last name."""
+    """Returns the module or class that holds `Class.method` or `function` (None if absent), and the last name."""
     *path, name = qualified.split(".")
     return functools.reduce(lambda parent, part: getattr(parent, part, None), path, sys.modules.get(module)), name

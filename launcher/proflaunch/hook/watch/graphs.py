@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
+from proflaunch.accelerators import ACCELERATORS
 from proflaunch.hook.patches import FAILED, Patches
 from proflaunch.hook.watch.frameworks import watch
-
-_GRAPH_CLASSES = ("torch.cuda.graphs:CUDAGraph", "torch_npu.npu.graphs:NPUGraph")
 
 Event = Callable[[], None]
 
@@ -21,7 +20,7 @@ class Graphs:
         self._before_capture = before_capture
         self._capturing: dict[int, list[Event]] = {}  # by thread
         self._captured: weakref.WeakKeyDictionary[Any, list[Event]] = weakref.WeakKeyDictionary()
-        for place in _GRAPH_CLASSES:
+        for place in (accelerator.graph_class for accelerator in ACCELERATORS.values()):
             watch(patches, f"{place}.capture_begin", self._begin_capture, self._end_if_failed)
             watch(patches, f"{place}.capture_end", lambda args, _: args[0], self._end_capture)
             watch(patches, f"{place}.replay", lambda args, _: self._captured.get(args[0]), self._replay)
@@ -34,7 +33,7 @@ class Graphs:
             event()
 
     def is_capturing(self) -> bool:
-        """Also asks the device, since another library may have begun a capture."""
+        """Tells whether a graph is being captured. Also asks the device, since another library may be capturing."""
         if self._capturing:
             return True
         if "torch_npu" in sys.modules or not torch.cuda.is_initialized():

@@ -17,11 +17,11 @@ def job_store() -> Any:
 
 
 def wait_for_all_ranks() -> None:
-    """Keeps this rank's connections open until its peers have saved."""
+    """Waits until every rank has saved its trace, so that no peer loses its connection to this one before then."""
     if not is_distributed() or not DEFAULT_STORE.find():
         return
     deadline = time.monotonic() + _TIMEOUT_S
-    with suppress(RuntimeError):  # a store hosted by a rank goes when that rank does
+    with suppress(RuntimeError):  # the store ends with the rank that hosts it
         arrived = job_store().add("proflaunch/stop_after", 1)
         while arrived < dist.get_world_size() and time.monotonic() < deadline:
             time.sleep(0.05)

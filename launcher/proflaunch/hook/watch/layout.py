@@ -1,4 +1,4 @@
-"""Learns the rank's process groups, what they are called, and the dimensions that the job states."""
+"""Records the rank's process groups, their names, and the parallel dimensions that the job declares."""
 
 import functools
 import re
@@ -19,7 +19,7 @@ _is_pipeline_label = re.compile(PIPELINE_LABEL).fullmatch
 
 
 class Layout:
-    """Watches from the start: meshes and wrappers are built long before the window."""
+    """Watches meshes, DDP wrappers and schedules from the start, since they are built long before the window."""
 
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
@@ -37,7 +37,7 @@ class Layout:
 
     def record_groups(self) -> None:
         """Adds the groups that exist now to the record. The script may destroy them before it exits."""
-        self._record.stated_dims = dict(self._stated_dims)  # those of the window: a job may grow its batch later
+        self._record.stated_dims = dict(self._stated_dims)  # as of the window: a job may grow its batch later
         if of_whole_steps := [count for step, count in self._micro_batches.items() if step < self._record.steps]:
             self._record.stated_dims["MB"] = mode(of_whole_steps)  # an epoch's last step may be short
         if not is_distributed():
@@ -55,7 +55,7 @@ class Layout:
         self._record.groups = list(groups.values())
 
     def pipeline_ranks(self) -> list[int] | None:
-        """The ranks of this rank's pipeline, one for each stage."""
+        """Returns the ranks of this rank's pipeline, one for each stage."""
         named = (group.ranks for group in self._record.groups if any(map(_is_pipeline_label, group.labels)))
         return self._pipeline_ranks or next(named, None)
 
@@ -74,7 +74,7 @@ class Layout:
         self._patches.around(module.DeviceMesh, "__init__", after=lambda args, _: self._note_mesh(args[0]))
         for name in _MESH_FACTORIES:
             self._patches.around(module.DeviceMesh, name, after=lambda _, mesh: self._note_mesh(mesh), optional=True)
-        # A latecomer becomes a rank as it joins its group, which may be in the middle of building its mesh.
+        # With late_attach the hook starts as the process joins its group, which may be inside DeviceMesh.__init__.
         callers = (frame for frame, _ in traceback.walk_stack(None) if frame.f_globals is vars(module))
         owners = (frame.f_locals.get("self") for frame in callers)
         self._unfinished_meshes = [owner for owner in owners if isinstance(owner, module.DeviceMesh)]
@@ -104,7 +104,7 @@ class Layout:
             self._add_micro_batches(read, declared.dims["MB"])
 
     def _add_micro_batches(self, reader: object, count: int) -> None:
-        """Only the first to speak in a step counts: Megatron's schedule may drive DeepSpeed's backward."""
+        """Adds to this step's count, from the step's first reader only: Megatron may call DeepSpeed's backward."""
         step = self._record.steps
         if step not in self._micro_batches:
             self._micro_batches[step], self._micro_batch_reader = 0, reader

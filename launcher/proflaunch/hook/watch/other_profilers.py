@@ -11,11 +11,11 @@ from proflaunch.hook.torch_compat import PROFILER_ENABLED
 
 
 class OtherProfilers:
-    """Calls `give_way` just before one starts."""
+    """Tracks the script's profilers, and calls `before_start` just before one starts."""
 
-    def __init__(self, patches: Patches, give_way: Callable[[], None]) -> None:
+    def __init__(self, patches: Patches, before_start: Callable[[], None]) -> None:
         self._patches = patches
-        self._give_way = give_way
+        self._before_start = before_start
         self._running: set[int] = set()
         self._starting_ours = False
         self._watch(torch.autograd.profiler.profile, "_prepare_trace", "__exit__")
@@ -44,4 +44,4 @@ class OtherProfilers:
     def _note_start(self, args: tuple[Any, ...], _kwargs: Any) -> None:
         if not self._starting_ours and getattr(args[0], "enabled", True):
             self._running.add(id(args[0]))
-            self._give_way()
+            self._before_start()

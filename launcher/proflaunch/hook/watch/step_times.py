@@ -8,7 +8,7 @@ from statistics import median, quantiles
 from proflaunch.hook.session import RankSession
 
 _KEPT = 64
-_KEPT_ON_DEMAND = 5  # a job is triggered because it has changed, so older steps say nothing of the window
+_KEPT_ON_DEMAND = 5  # a job is triggered because it has changed, so older steps are no baseline
 _SETTLING_STEPS = 2  # the first steps allocate, compile and fill caches
 _COMPARED_AFTER = 32
 _FEWEST_BEFORE, _FEWEST_AFTER = 3, 5
@@ -17,7 +17,7 @@ _FAR_AHEAD_STEPS, _FAR_AHEAD_S = 3, 0.1
 
 
 class StepTimes:
-    """A device's profiler can slow the steps that follow it, so there the baseline is the steps before the window."""
+    """Recent step times. On a device the baseline is the steps before the window, as its profiler slows later ones."""
 
     def __init__(self, session: RankSession) -> None:
         self._session = session
@@ -29,7 +29,7 @@ class StepTimes:
         self._has_profiled = False
 
     def note_step(self, step: int, now: float, was_profiled: bool) -> None:
-        """Called as `step` begins, and so times the one before it."""
+        """Times the step before `step`, unless it was profiled."""
         if step > self._first_undisturbed and not was_profiled:
             self.recent_s.append(now - self._step_began)
             if self._after_s is not None:

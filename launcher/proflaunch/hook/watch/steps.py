@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from proflaunch.hook.late_attach import missed
 from proflaunch.hook.patches import FAILED, Patches
+from proflaunch.hook.settings import Missed
 from proflaunch.hook.torch_compat import ENGINE, TRACING_CONTEXT
 from proflaunch.hook.watch.frameworks import UPDATES, find_owner, watch
 from proflaunch.hook.watch.graphs import Graphs
@@ -22,10 +22,10 @@ class StepFinder:
 
     An optimizer step counts only if a backward pass has ended since the last one counted. So chained and
     sharded optimizers, which step several times an iteration, count once. Where a framework has an update of
-    its own round torch's, that counts instead. What a graph captures counts at each replay.
+    its own around torch's, that counts instead. What a graph captures counts at each replay.
     """
 
-    def __init__(self, patches: Patches, graphs: Graphs, on_step: Callable[[int], None]) -> None:
+    def __init__(self, patches: Patches, graphs: Graphs, missed: Missed, on_step: Callable[[int], None]) -> None:
         self._patches = patches
         self._session = patches.session
         self._record = self._session.record
@@ -36,7 +36,7 @@ class StepFinder:
         self._has_optimizer = False
         self._function_found = False
         self._backward_depth = 0
-        self._gate_open = missed.backward
+        self._has_new_gradients = missed.backward
         self._stepped_in_backward = False
         self._in_update = False
         self._last_update: tuple[int, ...] = ()
@@ -55,8 +55,8 @@ class StepFinder:
         if self._config.function:
             patches.when_imported(self._function_place()[0], lambda _module: self._find_function())
 
-    def explain(self) -> None:
-        """Warns about what the job's end has shown of the way its steps were counted."""
+    def warn_of_counting(self) -> None:
+        """Warns if the named function was never found, or if backward passes had to be counted as steps."""
         if self._source == "function" and not self._function_found:
             self._session.warn(
                 "step_function_not_found",
@@ -91,8 +91,8 @@ class StepFinder:
     def _watch_optimizers(self) -> None:
         self._has_optimizer = True
         if self._source in ("auto", "optimizer"):
-            # A compiled optimizer step would otherwise trace the callback anew at every step. Asking for
-            # that imports Dynamo, which takes seconds, but building an optimizer has already done so.
+            # Without `disable`, a compiled optimizer step would trace the callback again at every step. It
+            # imports Dynamo, which takes seconds, but building an optimizer has already done so.
             register_optimizer_step_post_hook(torch.compiler.disable(self._after_optimizer))
 
     def _after_optimizer(self, *_: Any) -> None:
@@ -105,8 +105,8 @@ class StepFinder:
             self._run_or_capture(self._count_optimizer_step)
 
     def _count_optimizer_step(self) -> None:
-        if (self._gate_open or not self.engine_type) and not self._in_update:
-            self._gate_open, self._last_update = False, ()
+        if (self._has_new_gradients or not self.engine_type) and not self._in_update:
+            self._has_new_gradients, self._last_update = False, ()
             self._count()
 
     def _enter_update(self, args: tuple[Any, ...], kwargs: Any) -> tuple[int, ...] | None:
@@ -125,8 +125,8 @@ class StepFinder:
 
     def _count_update(self, update: tuple[int, ...]) -> None:
         # The same update again is a new step even with no backward pass seen: another library's graph may replay it.
-        if not self._in_update and (self._gate_open or update == self._last_update or not self.engine_type):
-            self._gate_open, self._last_update = False, update
+        if not self._in_update and (self._has_new_gradients or update == self._last_update or not self.engine_type):
+            self._has_new_gradients, self._last_update = False, update
             self._count()
 
     def _enter_backward(self, _args: Any, _kwargs: Any) -> bool | None:
@@ -155,7 +155,7 @@ class StepFinder:
             self._last_update = ()
             self._count()
         else:
-            self._gate_open = True
+            self._has_new_gradients = True
 
     def _function_place(self) -> tuple[str, str]:
         module, _, name = (self._config.function or "").rpartition(":")
@@ -177,7 +177,7 @@ class StepFinder:
 
 
 def _replace_engine() -> type | None:
-    """Puts in an engine whose `run_backward` can be patched. Megatron calls that directly."""
+    """Replaces autograd's engine with a subclass whose `run_backward` can be patched. Megatron calls it directly."""
     if (engine := ENGINE.find()) is None:
         return None
     engine_type = type("Engine", (type(engine),), {})

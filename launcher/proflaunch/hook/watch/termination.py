@@ -14,14 +14,14 @@ from proflaunch.hook.background import start_thread
 from proflaunch.hook.threads import is_main_thread
 from proflaunch.hook.watch.abort import abort_groups, close_connections
 
-_signal: Any = importlib.import_module("_signal")  # what the signal module calls, however a script has imported that
+_signal: Any = importlib.import_module("_signal")  # the signal module calls this, so patching it covers every import
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 # Sees a handler that was installed in C, such as faulthandler's, which Python reports as the default action.
 _native_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 
-# A scheduler's warnings end a script that has no handler for them, just as SIGTERM does.
+# A scheduler's warning signals end a script that has no handler for them, just as SIGTERM does.
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-# Counted from the signal: the three things done about a main thread that is stuck, and the limit for one that saves.
+# Seconds after the signal. The first three apply to a main thread that is stuck, the last to one that is saving.
 _ABORT_S, _DISCONNECT_S, _STUCK_LIMIT_S, _SAVING_LIMIT_S = 3.0, 4.0, 13.0, 25.0
 _POLL_INTERVAL_S = 0.1
 _DEFAULT_RESTORED = 128  # added to a signal's number, in the pipe of signals received
@@ -59,7 +59,7 @@ class Termination:
             start_thread(lambda: self._watch(reader))
         if (scripts_own := signal.set_wakeup_fd(self._wakeup_fd)) != -1:
             signal.set_wakeup_fd(scripts_own)
-            return  # we would not hear of a signal while the main thread is stuck, and so could not end the process
+            return  # without it we could not end a process whose main thread is stuck, so no handler is installed
         self._is_armed = True
         for number in _SIGNALS:
             if _native_handler(number) is None:
@@ -145,7 +145,7 @@ class Termination:
         os._exit(128 + number)
 
     def _next_signal(self, reader: int) -> int:
-        """Skips signals that the script handles, since it needs its collectives for the checkpoint."""
+        """Waits for a signal that is ours to handle. A script that handles one needs its collectives to checkpoint."""
         while True:
             number = os.read(reader, 1)[0]
             if number > _DEFAULT_RESTORED:

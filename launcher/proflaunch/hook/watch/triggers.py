@@ -1,4 +1,4 @@
-"""How the ranks learn of a trigger, and agree on its steps without a collective."""
+"""Tells the ranks of a trigger, and has them agree on its steps without a collective."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _LIST_INTERVAL_S = 0.5
 
 
 class Triggers:
-    """Rank 0 finds the trigger in its spool, chooses steps far enough ahead, and leaves them in the job's store."""
+    """Rank 0 finds the trigger in its spool, chooses steps far enough ahead, and writes them to the job's store."""
 
     def __init__(self, session: RankSession) -> None:
         self._session = session
@@ -35,7 +35,7 @@ class Triggers:
         start_thread(self._list_requests)
 
     def look(self, step: int, step_times_s: Sequence[float]) -> Cycle | None:
-        """If there is a new trigger, enters its window."""
+        """Returns the cycle of a new trigger, and switches the session to its window. None if there is none."""
         follows = self._session.record.rank > 0 and is_distributed()
         try:
             window = self._read_choice() if follows else self._choose(step, step_times_s)

@@ -1,7 +1,7 @@
-"""Tells a signal that was sent to the launcher alone from one that has reached the command too.
+"""Finds out whether a signal was sent to the launcher alone, or has reached the command too.
 
-A signal does not say whether it was sent to one process, to a group or, as schedulers do, to every process. So a
-small process stands beside the command, and is asked whether it got the signal as well.
+A process cannot see whether a signal was sent to it, to its group or, as schedulers do, to every process. So a small
+probe process runs beside the command, and is asked whether it got the signal as well.
 """
 
 import os
@@ -28,7 +28,7 @@ _FORGET_INTERVAL_S = 1.0
 _ANSWER_TIMEOUT_S = 2.0
 
 
-class Witness:
+class SignalProbe:
     def __init__(self) -> None:
         self._received: deque[tuple[int, float]] = deque()
         self._seen_at: dict[int, float] = {}
@@ -40,7 +40,7 @@ class Witness:
         self._received.append((number, time.monotonic()))
 
     def start(self, words: Sequence[str], new_session: bool) -> None:
-        """The command's words are among its arguments, so that `pkill -f` finds either both or neither."""
+        """Starts the probe, with the command's words as arguments, so that `pkill -f` matches both or neither."""
         command = [os.path.realpath(sys.executable), "-ISc", _CODE, *words]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
@@ -62,7 +62,7 @@ class Witness:
                 self._process.kill()
 
     def signals(self) -> Iterator[tuple[int, bool]]:
-        """Yields each signal that the launcher has received since the last call, and whether the witness got it too."""
+        """Yields each signal that the launcher has received since the last call, and whether the probe got it too."""
         if not self._received and time.monotonic() - self._asked_at > _FORGET_INTERVAL_S:
             self._ask()  # so that an old signal, which we never got, is not taken for a new one
         while self._received:
