@@ -4,11 +4,15 @@ import json
 
 import pytest
 
-from proflaunch.api import ProflaunchError, analyze
+from proflaunch.analysis.options import Options
+from proflaunch.api import Analysis, ProflaunchError, analyze
 from proflaunch.cli.main import main
+from proflaunch.flows.analyze.paths import analyze_paths
 
+from support.commands import read_csv
 from support.kineto import Trace
 from support.nodes import add_rank, made_up_spool
+from support.stored_run import FORMAT_1
 
 
 def test_the_summary_and_its_tables(tmp_path, capsys):
@@ -26,6 +30,18 @@ def test_the_summary_and_its_tables(tmp_path, capsys):
     assert ([row["column"] for row in result.communication], result.structure) == (["dp_wait"], [])
     assert result.summary == json.loads((tmp_path / "out/summary.json").read_text())
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["=kernel", "+kernel", "-kernel", "@kernel"])
+def test_only_the_csv_quotes_a_name_that_starts_like_a_formula(tmp_path, name):
+    job = analyze_paths([str(FORMAT_1)], Options())
+    job.ranks[0].structure.operators[0].name = name
+
+    result = Analysis(job, [str(FORMAT_1)])
+    result.save(tmp_path / "out")
+
+    assert result.operators[0]["name"] == name
+    assert read_csv(tmp_path / "out/operators.csv")[0]["name"] == f"'{name}"
 
 
 def test_a_stored_run_is_not_saved_over(tmp_path):

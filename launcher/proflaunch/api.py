@@ -1,7 +1,5 @@
 """proflaunch for notebooks and scripts. The names in `__all__` are kept from release to release."""
 
-import csv
-import io
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,8 +12,7 @@ from proflaunch.flows.analyze.outputs import check_results_folder, save_results
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.analyze.rules_file import with_rules_file
 from proflaunch.notices import Notice
-from proflaunch.reports.nd_csv import detail_csv
-from proflaunch.reports.structure_csv import structure_files
+from proflaunch.reports import tables
 from proflaunch.reports.summary_json import summary_content
 from proflaunch.storage.location import Location
 
@@ -23,8 +20,6 @@ __all__ = ["Analysis", "Finding", "Notice", "ProflaunchError", "Table", "analyze
 
 Table = list[dict[str, str | int | float | None]]
 """Rows as dictionaries, which `pandas.DataFrame` takes as they are. A figure that was not recorded is None."""
-
-_TEXT_COLUMNS = ("step", "segment", "pass", "name", "type", "shapes", "inferred")
 
 
 def analyze(
@@ -68,35 +63,25 @@ class Analysis:
     @property
     def detail(self) -> Table:
         """detail.csv: a row for each rank and step."""
-        return _table(detail_csv(self._job))
+        return tables.as_rows(tables.detail(self._job))
 
     @property
     def communication(self) -> Table:
         """A row for each source of communication."""
-        return list(self.summary["communication"])
+        return tables.communication(self._job)
 
     @property
     def structure(self) -> Table:
         """structure.csv; empty if layers were neither recorded nor inferred."""
-        return _table(structure_files(self._job).get("structure.csv", b""))
+        return tables.as_rows(tables.structure(self._job))
 
     @property
     def operators(self) -> Table:
         """operators.csv; empty likewise."""
-        return _table(structure_files(self._job).get("operators.csv", b""))
+        return tables.as_rows(tables.operators(self._job))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the files of `analyze --out`, to a folder or a URL."""
         destination = Location.of(os.fspath(folder))
         check_results_folder("save()", destination)
         save_results(destination, self._job, self._paths)
-
-
-def _table(content: bytes) -> Table:
-    def value(column: str, cell: str) -> str | int | float | None:
-        if column in _TEXT_COLUMNS:
-            return cell
-        return None if not cell else int(cell) if cell.isdigit() else float(cell)
-
-    rows = csv.DictReader(io.StringIO(content.decode(), newline=""))
-    return [{column: value(column, cell) for column, cell in row.items()} for row in rows]

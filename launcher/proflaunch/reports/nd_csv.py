@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from proflaunch.analysis.parts import PARTS, WAITS
-from proflaunch.analysis.summaries import JobSummary, Step
+from proflaunch.analysis.parts import WAITS
+from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
-from proflaunch.reports.csv_text import to_csv
 from proflaunch.reports.nd_rows import Row, fit_rows, recompute_cell, step_trainer_cell
+from proflaunch.reports.tables import as_csv, detail, encode_csv
 
 REAL_COLUMNS = ("time", "comp", *WAITS)
 # ND's estimate columns, and the parts that each is the sum of.
@@ -29,7 +29,6 @@ ESTIMATE_COLUMNS = {
     "UNCLASSIFIED_COMM": ("unclassified",),
     "IDLE": ("idle",),
 }
-MIB = 2**20
 
 
 def real_csv(job: JobSummary) -> bytes:
@@ -51,7 +50,7 @@ def real_rows_csv(
     for row in rows:
         times = [f"{row.job.mean[column]:.3f}" for column in REAL_COLUMNS]
         table.append([*map(row.degree, dimensions), *times, *(cell(row, warnings) for cell in optional.values())])
-    return to_csv(table), warnings
+    return encode_csv(table), warnings
 
 
 def perf_parts_csv(job: JobSummary) -> bytes:
@@ -63,23 +62,8 @@ def estimate_columns(job: JobSummary) -> dict[str, float]:
 
 
 def detail_csv(job: JobSummary) -> bytes:
-    steps = [(rank.rank, step) for rank in job.ranks for step in rank.steps]
-    sites = sorted({(source.column, source.label) for _, step in steps for source in step.sources})
-    header = ["rank", "step", "time", *PARTS]
-    header += [f"{column}:{label} {unit}" for column, label in sites for unit in ("ms", "calls", "waits", "MiB")]
-    return to_csv([header, *([rank, *_detail_cells(step, sites)] for rank, step in steps)])
+    return as_csv(detail(job))
 
 
 def _mean_row(job: JobSummary, values: dict[str, float]) -> bytes:
-    return to_csv([[*job.dims, *values], [*job.dims.values(), *(f"{ms:.3f}" for ms in values.values())]])
-
-
-def _detail_cells(step: Step, sites: list[tuple[str, str]]) -> list[str]:
-    totals = {site: [0.0, 0.0, 0.0, 0.0] for site in sites}
-    for source in step.sources:
-        for index, amount in enumerate((source.ms, source.calls, source.waits, source.nbytes)):
-            totals[source.column, source.label][index] += amount
-    cells = [step.label, f"{step.time:.3f}", *(f"{step.parts.get(part, 0):.3f}" for part in PARTS)]
-    for ms, calls, waits, nbytes in totals.values():
-        cells += [f"{ms:.3f}", f"{calls:.0f}", f"{waits:.0f}", f"{nbytes / MIB:.1f}"]
-    return cells
+    return encode_csv([[*job.dims, *values], [*job.dims.values(), *(f"{ms:.3f}" for ms in values.values())]])

@@ -2,7 +2,8 @@
 
 from proflaunch.analysis.rank.axes import INFERRED
 from proflaunch.analysis.summaries import JobSummary
-from proflaunch.reports.nd_csv import MIB, estimate_columns
+from proflaunch.reports.nd_csv import estimate_columns
+from proflaunch.reports.tables import MIB
 
 
 def nd_report(job: JobSummary) -> list[str]:

@@ -6,7 +6,7 @@ from statistics import median_low
 from proflaunch.analysis.rank.structure.work import LAYER
 from proflaunch.analysis.summaries import JobSummary, StageFigures
 from proflaunch.ranges import format_ranges, name_numbers
-from proflaunch.reports.nd_csv import MIB
+from proflaunch.reports.tables import MIB
 
 _HEAVY_LAYER = 1.5  # times the lower median
 

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from proflaunch.analysis.summaries import JobSummary
+from proflaunch.reports.tables import communication, round_floats
 from proflaunch.runs.manifest import FORMAT
 
 
@@ -26,20 +27,11 @@ def summary_content(job: JobSummary) -> dict[str, Any]:
         "findings": job.findings,
         "slowdown": job.slowdown,
         "warnings": job.warnings,
-        "communication": job.sources,
+        "communication": communication(job),
         "transfers": job.transfers,
         "stages": job.stage_figures,
         "ranks": [
             {"rank": rank, "stage": job.stages.get(rank), "mean": mean} for rank, mean in job.rank_means().items()
         ],
     }
-    return dict(_rounded(msgspec.to_builtins(content)))
-
-
-def _rounded(value: Any) -> Any:
-    """To the nanosecond, below which a sum's digits depend on its order."""
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_rounded(item) for item in value]
-    return round(value, 6) if isinstance(value, float) else value
+    return dict(round_floats(msgspec.to_builtins(content)))

@@ -8,6 +8,7 @@ from proflaunch.analysis.parts import IDLE
 from proflaunch.analysis.rank.axes import INFERRED
 from proflaunch.analysis.summaries import AxisTransfer, CommunicationRow, JobSummary, StageFigures
 from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.reports.tables import operator_uses
 
 _OPERATORS_SHOWN = 12
 
@@ -76,14 +77,11 @@ def missing_figures(stages: list[StageFigures]) -> dict[str, list[str]]:
 
 def costliest_operators(job: JobSummary) -> list[OperatorRow]:
     """Over the ranks that stand for their stages."""
-    standing = {stage.rank for stage in job.stage_figures}
     ms: dict[tuple[str, str], float] = defaultdict(float)
     calls: dict[tuple[str, str], int] = defaultdict(int)
-    for rank in job.ranks:
-        for use in rank.structure.operators if rank.structure and rank.rank in standing else ():
-            if use.step in job.averaged_steps:
-                ms[use.name, use.phase] += use.ms
-                calls[use.name, use.phase] += use.calls
+    for _, _, use in operator_uses(job):
+        ms[use.name, use.phase] += use.ms
+        calls[use.name, use.phase] += use.calls
     total = sum(ms.values())
     costliest = sorted((key for key in ms if ms[key] and calls[key]), key=lambda key: -ms[key])[:_OPERATORS_SHOWN]
     return [OperatorRow(*key, ms[key] / calls[key], ms[key] / total) for key in costliest]

@@ -1,0 +1,145 @@
+"""The result tables, as typed values for the CSV files, the Python interface and the HTML page.
+
+To add a column, add a `Column` to its table here. The communication table's columns are `CommunicationRow`'s fields.
+"""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from proflaunch.analysis.parts import PARTS, UNCLASSIFIED, WAITS
+from proflaunch.analysis.summaries import JobSummary, OperatorUse, Step
+
+Cell = str | int | float | None  # None is a figure that was not recorded
+MIB = 2**20
+_FORMULA = re.compile(r"(?!-\d+\.\d+\Z)(\s*[=+@-]|[\t\r])")  # text that a spreadsheet would run as a formula
+
+
+class Column(NamedTuple):
+    name: str
+    values: Sequence[Cell]
+    spec: str = ""  # the format of its numbers, which also rounds them for the Python interface
+
+    def formatted(self) -> list[Cell]:
+        return [format(value, self.spec) if self.spec and value is not None else value for value in self.values]
+
+    def rounded(self) -> list[Cell]:
+        """Returns the values with the digits that the CSV shows. A number shown without decimals is an int."""
+        texts = self.formatted()
+        return [(int if str(text).isdigit() else float)(text) if self.spec and text else text for text in texts]
+
+
+def encode_csv(rows: Iterable[Sequence[object]]) -> bytes:
+    """Returns CSV with CRLF and no byte-order mark, as ND's reader needs. Text like a formula gets a `'` before it."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for row in rows:
+        writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
+    return text.getvalue().encode()
+
+
+def as_csv(table: list[Column]) -> bytes:
+    return encode_csv([[column.name for column in table], *zip(*map(Column.formatted, table), strict=True)])
+
+
+def as_rows(table: list[Column]) -> list[dict[str, Cell]]:
+    names = [column.name for column in table]
+    return [dict(zip(names, cells, strict=True)) for cells in zip(*map(Column.rounded, table), strict=True)]
+
+
+def detail(job: JobSummary) -> list[Column]:
+    """Returns a row for each rank and step, with four columns for each source of communication."""
+    steps = [step for rank in job.ranks for step in rank.steps]
+    table = [
+        Column("rank", [rank.rank for rank in job.ranks for _ in rank.steps]),
+        Column("step", [step.label for step in steps]),
+        Column("time", [step.time for step in steps], ".3f"),
+        *(Column(part, [step.parts.get(part, 0) for step in steps], ".3f") for part in PARTS),
+    ]
+    totals = [_totals_by_source(step) for step in steps]
+    for source in sorted({source for of_step in totals for source in of_step}):
+        for index, (unit, spec) in enumerate({"ms": ".3f", "calls": ".0f", "waits": ".0f", "MiB": ".1f"}.items()):
+            values = [of_step[source][index] if source in of_step else 0 for of_step in totals]
+            table.append(Column(f"{':'.join(source)} {unit}", values, spec))
+    return table
+
+
+def structure(job: JobSummary) -> list[Column]:
+    """Returns a row for each rank, step, micro-batch, segment and pass."""
+    recorded = [(rank, rank.structure) for rank in job.ranks if rank.structure and job.stage_figures]
+    labels = {(rank.rank, step.number): step.label for rank, _ in recorded for step in rank.steps}
+    rows = [(rank.rank, row) for rank, each in recorded for row in each.rows]
+    waits = (*WAITS, UNCLASSIFIED)
+    return [
+        Column("rank", [rank for rank, _ in rows]),
+        Column("stage", [_stage(job, rank) for rank, _ in rows]),
+        Column("step", [labels[rank, row.step] for rank, row in rows]),
+        Column("micro_batch", [row.micro_batch for _, row in rows]),
+        Column("segment", [row.segment for _, row in rows]),
+        Column("pass", [row.phase for _, row in rows]),
+        Column("compute_ms", [row.compute_ms for _, row in rows], ".3f"),
+        Column("wall_ms", [row.wall_ms for _, row in rows], ".3f"),
+        *(Column(wait, [row.waits.get(wait, 0.0) for _, row in rows], ".3f") for wait in waits),
+        Column("operators", [row.operators for _, row in rows]),
+        Column("start_mib", [row.start_mib for _, row in rows], ".3f"),
+        Column("peak_mib", [row.peak_mib for _, row in rows], ".3f"),
+        Column("end_mib", [row.end_mib for _, row in rows], ".3f"),
+        Column("inferred", ["true" if each.inferred else "false" for _, each in recorded for _ in each.rows]),
+    ]
+
+
+def operators(job: JobSummary) -> list[Column]:
+    """Returns each operator's calls and time per step, on the first rank of each stage."""
+    means: dict[tuple[int, str, str, str, str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for rank, step_count, use in operator_uses(job):
+        mean = means[rank, use.segment, use.phase, use.name, use.type, use.shapes]
+        mean[0] += use.calls / step_count
+        mean[1] += use.ms / step_count
+    texts = ("segment", "pass", "name", "type", "shapes")
+    return [
+        Column("rank", [rank for rank, *_ in means]),
+        Column("stage", [_stage(job, rank) for rank, *_ in means]),
+        *(Column(name, [key[index] for key in means]) for index, name in enumerate(texts, 1)),
+        Column("calls", [calls for calls, _ in means.values()], "g"),
+        Column("time_ms", [ms for _, ms in means.values()], ".3f"),
+    ]
+
+
+def operator_uses(job: JobSummary) -> Iterator[tuple[int, int, OperatorUse]]:
+    """Yields (rank, its number of averaged steps, use) for the averaged steps of each stage's first rank."""
+    first_ranks = {stage.rank for stage in job.stage_figures}
+    for rank in job.ranks:
+        if rank.structure and rank.rank in first_ranks:
+            steps = {step.number for step in job.averaged(rank)}
+            yield from ((rank.rank, len(steps), use) for use in rank.structure.operators if use.step in steps)
+
+
+def communication(job: JobSummary) -> list[dict[str, Cell]]:
+    """Returns a row for each source of communication, as in `summary.json`. This table has no CSV file."""
+    return list(round_floats(msgspec.to_builtins(job.sources)))
+
+
+def round_floats(value: Any) -> Any:
+    """Rounds the milliseconds in nested data to the nanosecond. Below that, a sum's digits depend on its order."""
+    if isinstance(value, dict):
+        return {key: round_floats(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [round_floats(item) for item in value]
+    return round(value, 6) if isinstance(value, float) else value
+
+
+def _totals_by_source(step: Step) -> dict[tuple[str, str], list[float]]:
+    totals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0, 0.0])
+    for source in step.sources:
+        for index, amount in enumerate((source.ms, source.calls, source.waits, source.nbytes / MIB)):
+            totals[source.column, source.label][index] += amount
+    return totals
+
+
+def _stage(job: JobSummary, rank: int) -> int | None:
+    return job.stages.get(rank, None if job.dims.get("PP", 1) > 1 else 0)
