@@ -2,9 +2,11 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from proflaunch.notices import Notice
 
@@ -75,7 +77,18 @@ def to_json(content: Any) -> bytes:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Writes so that a reader never sees half a file."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    partial.write_bytes(content)
-    partial.replace(path)
+    with open_atomic(path, f".{os.getpid()}.tmp") as file:
+        file.write(content)
+
+
+@contextmanager
+def open_atomic(path: Path, draft_suffix: str) -> Iterator[BinaryIO]:
+    """Opens a draft for writing, and then renames it to `path`, so that a reader never sees half a file."""
+    draft = path.with_name(path.name + draft_suffix)
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise

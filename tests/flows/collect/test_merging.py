@@ -141,6 +141,15 @@ def test_the_launchers_warnings_never_stop_a_delivery(tmp_path):
     spool.note_warnings([Notice.of("spool_low", "the spool is gone.")])
 
 
+def test_the_drafts_of_a_killed_writer_are_not_uploaded(tmp_path):
+    spool = node(tmp_path, 0, nodes=1)
+    for name in ("other.json.gz.proflaunch-draft", "record.json.1.tmp"):
+        (spool.ranks()[0].folder / name).touch()
+
+    assert finish(spool).complete
+    assert read_folder(tmp_path / "run" / "rank_0").keys() == {"record.json", "summary.json", "trace.json.gz"}
+
+
 def test_collect_refuses_what_is_no_run(tmp_path, capsys):
     assert main(["collect", str(tmp_path)]) == 1
     assert "neither a run folder" in capsys.readouterr().err

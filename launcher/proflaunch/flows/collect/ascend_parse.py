@@ -5,12 +5,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
+from queue import SimpleQueue
 from tempfile import TemporaryFile
+from typing import IO
 
 from proflaunch.accelerators import is_parsed_afterwards
 from proflaunch.errors import printable
@@ -70,88 +74,89 @@ def _is_parsed(capture: Path) -> bool:
     return any(any(capture.glob(f"{OUTPUT_FOLDER}/{name}")) for name in proof)
 
 
-def _parse_all(waiting: list[Path], progress: ProgressBar) -> dict[Path, str]:
-    """The cause of each failure."""
-    total, at_once = len(waiting), max(1, len(os.sched_getaffinity(0)) // _CORES_PER_PARSE)
-    running: list[_Parse] = []
-    failures = {}
-    with progress("Parsing Ascend captures", total) as show, ExitStack() as parses:
-        while waiting or running:
-            while waiting and len(running) < at_once:
-                capture = waiting.pop(0)
-                try:
-                    running.append(_Parse(capture, parses.enter_context(ExitStack())))
-                except OSError as error:
-                    failures[capture] = str(error)
-            time.sleep(_POLL_S)
-            for parse in [each for each in running if each.has_ended()]:
-                running.remove(parse)
-                if cause := parse.finish():
-                    failures[parse.capture] = cause
-            show(total - len(waiting) - len(running))
-    return failures
+def _parse_all(captures: list[Path], progress: ProgressBar) -> dict[Path, str]:
+    """Parses the captures, a few at a time, and returns the cause of each failure."""
+    # This thread can get Ctrl-C only while it is awake. Running parsers wake it, as a timer would hide a frozen disk.
+    wakeups: SimpleQueue[object] = SimpleQueue()
+    cancelled = threading.Event()
+
+    def keep_waiting() -> bool:
+        wakeups.put(None)
+        return not cancelled.is_set()
+
+    pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // _CORES_PER_PARSE))
+    with progress("Parsing Ascend captures", len(captures)) as show:
+        try:
+            futures = {capture: pool.submit(_parse, capture, keep_waiting) for capture in captures}
+            for future in futures.values():
+                future.add_done_callback(wakeups.put)
+            done = 0
+            while done < len(futures):
+                wakeups.get()
+                show(done := sum(future.done() for future in futures.values()))
+        finally:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
+    return {capture: cause for capture, future in futures.items() if (cause := future.result())}
 
 
-class _Parse:
-    """One capture in a process of its own: torch_npu forks, and torch stays out of the launcher.
+def _parse(capture: Path, keep_waiting: Callable[[], bool]) -> str | None:
+    """Parses one capture, and returns the cause if that fails.
 
-    It works on a linked copy, since it deletes the earlier parse, and some releases raw data too, even when it fails.
+    The parser gets a hard-linked copy, since it deletes earlier output (some releases raw data too) even when it fails.
     """
+    try:
+        with ExitStack() as cleanup, TemporaryFile() as log:
+            beside = capture.with_name(f".parsing-{capture.name}")
+            copy = (beside if torch_npu_accepts(capture) else make_accepted_folder()) / capture.name
+            shutil.rmtree(copy.parent, ignore_errors=True)  # left by a launcher that was killed
+            cleanup.callback(shutil.rmtree, copy.parent, ignore_errors=True)
+            shutil.copytree(capture, copy, ignore=shutil.ignore_patterns(f"{OUTPUT_FOLDER}*"), copy_function=_link)
+            return_code = _run_parser(copy, log, keep_waiting)
+            if return_code != 0 or not _is_parsed(copy):
+                return _failure_cause(return_code, log)
+            _adopt(copy, capture)
+    except OSError as error:
+        return str(error)
+    return None
 
-    def __init__(self, capture: Path, cleanup: ExitStack) -> None:
-        self.capture = capture
-        self._cleanup = cleanup
-        folder = capture.with_name(f".parsing-{capture.name}") if torch_npu_accepts(capture) else make_accepted_folder()
-        shutil.rmtree(folder, ignore_errors=True)  # left by a launcher that was killed
-        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        self._copy = folder / capture.name
-        shutil.copytree(capture, self._copy, ignore=shutil.ignore_patterns(f"{OUTPUT_FOLDER}*"), copy_function=_link)
-        raw_mb = sum(file.stat().st_size for file in capture.rglob("*") if file.is_file()) / 1e6
-        self._timeout_s = _TIMEOUT_S + _TIMEOUT_S_PER_MB * raw_mb
-        self._began = time.monotonic()
-        self._log = cleanup.enter_context(TemporaryFile())  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _PARSE, str(self._copy.resolve())],
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=subprocess.STDOUT,
-            env=os.environ | {"RANK": "0", "PROF_CONFIG_PATH": ""},  # only rank 0 prints torch_npu's messages
-            start_new_session=True,
-        )
-        cleanup.callback(self._kill)
 
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None or time.monotonic() - self._began > self._timeout_s
+def _run_parser(capture: Path, log: IO[bytes], keep_waiting: Callable[[], bool]) -> int | None:
+    """Runs torch_npu's parser, and returns its return code, or None if it had to be killed.
 
-    def finish(self) -> str | None:
-        """The cause of failure, if it failed."""
-        with self._cleanup:
-            if self._process.returncode != 0 or not _is_parsed(self._copy):
-                return self._cause()
-            try:
-                _adopt(self._copy, self.capture)
-            except OSError as error:
-                return str(error)
-            return None
+    It gets a process group of its own because it forks. A separate process also keeps torch out of the launcher.
+    """
+    raw_mb = sum(file.stat().st_size for file in capture.rglob("*") if file.is_file()) / 1e6
+    deadline = time.monotonic() + _TIMEOUT_S + _TIMEOUT_S_PER_MB * raw_mb
+    process = subprocess.Popen(
+        [sys.executable, "-c", _PARSE, str(capture.resolve())],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=subprocess.STDOUT,
+        env=os.environ | {"RANK": "0", "PROF_CONFIG_PATH": ""},  # only rank 0 prints torch_npu's messages
+        start_new_session=True,
+    )
+    while time.monotonic() < deadline and keep_waiting():
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(_POLL_S)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    return None
 
-    def _cause(self) -> str:
-        if shutil.which("msprof") is None:
-            return "CANN's msprof is not on PATH"
-        if self._process.returncode is None:
-            return "the parser hung, as it does when msprof exports nothing, and was stopped"
-        if self._process.returncode < 0:
-            return f"the parser was killed by signal {-self._process.returncode}, perhaps for memory"
-        self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        errors = lines[-1:] if self._process.returncode else [line for line in lines if "[ERROR]" in line]
-        said = errors[0].partition("profiler.py: ")[2] or errors[0] if errors else "torch_npu wrote no device times"
-        return printable(said[:300]).rstrip(". ")
 
-    def _kill(self) -> None:
-        if self._process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+def _failure_cause(return_code: int | None, log: IO[bytes]) -> str:
+    if shutil.which("msprof") is None:
+        return "CANN's msprof is not on PATH"
+    if return_code is None:
+        return "the parser hung, as it does when msprof exports nothing, and was stopped"
+    if return_code < 0:
+        return f"the parser was killed by signal {-return_code}, perhaps for memory"
+    log.seek(0)
+    lines = log.read().decode(errors="replace").strip().splitlines()
+    errors = lines[-1:] if return_code else [line for line in lines if "[ERROR]" in line]
+    cause = errors[0].partition("profiler.py: ")[2] or errors[0] if errors else "torch_npu wrote no device times"
+    return printable(cause[:300]).rstrip(". ")
 
 
 def _link(source: str, target: str) -> None:

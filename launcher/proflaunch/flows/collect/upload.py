@@ -13,7 +13,7 @@ from proflaunch.runs.ascend import CAPTURE_SUFFIX, OUTPUT_FOLDER
 from proflaunch.runs.manifest import CONFIG_FILE, RANK_SUMMARY_FILE, StoredFile
 from proflaunch.runs.naming import claim
 from proflaunch.runs.nodes import encode, started_file, stored_folder
-from proflaunch.runs.record import RECORD_FILE
+from proflaunch.runs.record import RECORD_FILE, open_atomic
 from proflaunch.runs.spool import Spool, SpooledRank
 from proflaunch.storage.drafts import DRAFT_SUFFIX
 from proflaunch.storage.location import Location
@@ -135,14 +135,12 @@ def upload_finished(rank: SpooledRank, stored: Location) -> None:
 def _gzip(plain: Path) -> None:
     from isal import igzip
 
-    draft = plain.with_name(plain.name + DRAFT_SUFFIX)
-    try:
-        # With no name or time in the header, a repeated collection gives the same bytes.
-        with plain.open("rb") as source, draft.open("wb") as file, igzip.IGzipFile("", "wb", 2, file, 0) as packed:
-            shutil.copyfileobj(source, packed, _BLOCK_BYTES)
-        draft.replace(f"{plain}.gz")
-    finally:
-        draft.unlink(missing_ok=True)
+    with (
+        plain.open("rb") as source,
+        open_atomic(Path(f"{plain}.gz"), DRAFT_SUFFIX) as file,
+        igzip.IGzipFile("", "wb", 2, file, 0) as packed,  # no name or time, so a repeat gives the same bytes
+    ):
+        shutil.copyfileobj(source, packed, _BLOCK_BYTES)
 
 
 def _size(file: Location) -> int | None:
