@@ -1,4 +1,4 @@
-"""A run or a trace may come from anyone. It cannot reach outside its folder, and its names stay text."""
+"""An untrusted run or trace cannot reach outside its folder, and names in it are never executed or interpreted."""
 
 import csv
 import gzip
@@ -33,7 +33,7 @@ def run(tmp_path, monkeypatch):
 
 @pytest.fixture
 def outside(tmp_path):
-    """A sound trace, which collect would compress and then remove."""
+    """A folder outside the run with a valid trace, which collect would compress and then remove."""
     folder = tmp_path / "outside"
     folder.mkdir()
     (folder / "trace.json").write_bytes(gzip.decompress((FORMAT_1 / TRACE.format(1)).read_bytes()))

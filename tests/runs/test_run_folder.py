@@ -1,4 +1,4 @@
-"""The main job, from the headline command to ND's file."""
+"""A whole run, from the README's first command to the run folder and its ND file."""
 
 import gzip
 import hashlib
@@ -20,8 +20,8 @@ def test_the_npu_preset_on_a_machine_without_one(tmp_path):
     assert result.status == 0
     assert result.stderr.count("[device_fallback]") == 1
     assert result.stdout.startswith("final loss")
-    for said in ("One step takes", "wait: data (dp)", "DP=2 MP=1", "without", "nd_real.csv"):
-        assert said in result.stderr
+    for text in ("One step takes", "wait: data (dp)", "DP=2 MP=1", "without", "nd_real.csv"):
+        assert text in result.stderr
     header, row, end = (result.folder / "nd_real.csv").read_bytes().split(b"\r\n")
     assert header == b"DP,MP,PP,CP,EP,MB,MBS,OP,time,comp,dp_wait,mp_wait,ep_wait,cp_wait,pp_wait,op_wait,sp_wait"
     assert row.startswith(b"2,1,1,1,1,2,4,1,")

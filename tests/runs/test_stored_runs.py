@@ -28,7 +28,7 @@ def run(tmp_path, monkeypatch):
     return copy_run(tmp_path / "run")
 
 
-def test_the_stored_run_is_as_its_manifest_says():
+def test_the_stored_run_matches_its_manifest():
     files = contents(FORMAT_1)
     manifest = json.loads(files.pop("manifest.json"))
 
@@ -64,8 +64,9 @@ def test_each_command_gives_the_stored_figures_under_any_name(run, capsys, name)
 @pytest.mark.parametrize("layout_changed", [False, True])
 def test_a_newer_format_is_refused_and_left_as_it_is(run, capsys, layout_changed):
     edit_json(run / "manifest.json", lambda manifest: manifest.update(format=2, files="elsewhere"))
-    for file in [run / "run.json", *run.glob("rank_*/record.json")] * layout_changed:
-        file.unlink()
+    if layout_changed:
+        for file in [run / "run.json", *run.glob("rank_*/record.json")]:
+            file.unlink()
     before = contents(run)
 
     for command in COMMANDS:
@@ -94,7 +95,7 @@ def test_a_run_on_a_store_gives_the_stored_figures_from_its_summaries_and_from_i
         assert json.loads(capsys.readouterr().out)["mean"] == STORED["mean"]
 
 
-def test_an_on_demand_run_stands_for_its_finished_windows(run, capsys):
+def test_an_on_demand_run_is_read_through_its_finished_windows(run, capsys):
     edit_json(run / "run.json", lambda info: info["profile"].update(on_demand=True))
     assert main(["analyze", "run"]) == 1
     assert "proflaunch trigger run" in capsys.readouterr().err
@@ -120,9 +121,9 @@ def test_an_on_demand_run_stands_for_its_finished_windows(run, capsys):
     shutil.rmtree(run / "window_3")
     (run / "window_1/manifest.json").write_text("{")
     latest, damaged, lost = (each.message for each in api.analyze(run).warnings[:3])
-    assert ("window_2, of 3" in latest, "window_1 cannot be read" in damaged, "window_3 is not here" in lost) == (
-        True,
-    ) * 3
+    assert "window_2, of 3" in latest
+    assert "window_1 cannot be read" in damaged
+    assert "window_3 is not here" in lost
 
 
 def test_a_trace_that_was_unpacked_is_still_read(run):
@@ -143,40 +144,40 @@ def test_collecting_from_another_machine_does_not_end_an_on_demand_run(run):
     assert not (run / "manifest.json").exists()
 
 
-def test_collect_passes_over_an_attempt_that_has_no_ranks(run):
+def test_collect_skips_an_attempt_that_has_no_ranks(run):
     edit_json(run / "nodes/node_0.json", lambda receipt: receipt["warnings"].update({"1": []}))
     (run / "rank_1/summary.json").unlink()
 
     assert main(["collect", "run", "--strict"]) == 0
 
 
-def cut(path):
+def truncate(path):
     path.write_bytes(path.read_bytes()[:300])
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize(
-    ("pattern", "harm"),
+    ("pattern", "damage"),
     [
         ("rank_1", shutil.rmtree),
         ("rank_*/record.json", os.unlink),
-        ("rank_1/record.json", cut),
+        ("rank_1/record.json", truncate),
         (TRACE.format(1), os.unlink),
-        (TRACE.format(1), cut),
+        (TRACE.format(1), truncate),
     ],
-    ids=["a rank", "the records", "a record cut", "a trace", "a trace cut"],
+    ids=["a rank", "the records", "a record truncated", "a trace", "a trace truncated"],
 )
-def test_a_run_copied_in_part_never_passes_for_whole(run, capsys, command, pattern, harm):
+def test_a_run_copied_in_part_is_never_reported_as_complete(run, capsys, command, pattern, damage):
     for path in list(run.glob(pattern)):
-        harm(path)
+        damage(path)
 
     assert main([command, "run", "--strict"]) in (1, 3)
     assert "rank_1/" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("harm", [os.unlink, cut])
-def test_collect_writes_a_lost_manifest_again(run, capsys, harm):
-    harm(run / "manifest.json")
+@pytest.mark.parametrize("damage", [os.unlink, truncate])
+def test_collect_writes_a_lost_manifest_again(run, capsys, damage):
+    damage(run / "manifest.json")
 
     assert main(["analyze", "run", "--strict"]) in (1, 3)
     assert "manifest.json" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""The small results that stand for a rank's traces, and for a job. Times are in milliseconds."""
+"""The summaries of a rank and of a job, which are small enough to store and merge. Times are in milliseconds."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ def summary_version() -> int:
 
 
 class CommunicationRow(msgspec.Struct):
-    """The communication of one step that shares a column and a label."""
+    """Totals over the calls of one step that have the same column and label."""
 
     column: str
     label: str
     evidence: str
-    ms: float = 0.0  # exposed on a device's clock, blocked on the host's
-    hidden_ms: float = 0.0  # behind compute; only a device's clock shows it
+    ms: float = 0.0  # exposed time on a device's clock, or blocked time on the host's
+    hidden_ms: float = 0.0  # overlapped with compute; only a device's clock shows it
     calls: float = 0
     waits: float = 0
     nbytes: float = 0
@@ -33,9 +33,9 @@ class CommunicationRow(msgspec.Struct):
 
 
 class Exchanges(msgspec.Struct):
-    """One step's collectives on one group, in order, so that each can be found on the group's other ranks."""
+    """One step's collectives on one group, in call order, so that each can be matched on the group's other ranks."""
 
-    group: str  # the same on all its ranks, and on no others
+    group: str  # a key that is the same on all members, and unique to the group
     size: int | None
     columns: list[str] = []
     ms: list[float] = []  # the kernel's length, or the time blocked
@@ -51,7 +51,7 @@ class Step(msgspec.Struct):
     idle_causes: dict[str, float] = {}
     sources: list[CommunicationRow] = []
     exchanges: list[Exchanges] = []
-    starved_ms: float = 0.0  # ready to run, with no core free
+    starved_ms: float = 0.0  # time spent waiting for a CPU core
 
     @property
     def compute(self) -> float:
@@ -60,11 +60,7 @@ class Step(msgspec.Struct):
 
 def mean_parts(steps: Sequence[Step]) -> dict[str, float]:
     parts = {part: fmean([step.parts.get(part, 0.0) for step in steps]) for part in PARTS}
-    return {
-        "time": fmean([step.time for step in steps]),
-        "comp": sum(parts[part] for part in COMPUTE),
-        **parts,
-    }
+    return {"time": fmean([step.time for step in steps]), "comp": sum(parts[part] for part in COMPUTE), **parts}
 
 
 class SegmentRow(msgspec.Struct):
@@ -84,7 +80,7 @@ class SegmentRow(msgspec.Struct):
 
 
 class OperatorUse(msgspec.Struct, array_like=True):
-    """Totals over one step."""
+    """One operator's totals over one step. It is stored as an array, so the order of the fields must not change."""
 
     step: int
     segment: str
@@ -100,20 +96,20 @@ class Structure(msgspec.Struct):
     rows: list[SegmentRow]
     operators: list[OperatorUse]
     inferred: bool
-    matmul_ms: dict[int, float]  # these two by step
+    matmul_ms: dict[int, float]  # by step, as is the next field
     fused_matmul_ms: dict[int, float]
     peak_allocated_mib: float | None = None
     peak_reserved_mib: float | None = None
     outside_allocator_mib: float | None = None
-    missing: dict[str, str] = {}  # a figure that is not given, and what would record it
+    missing: dict[str, str] = {}  # for each absent figure, how to record it
 
 
 class RankLayout(msgspec.Struct):
-    """What one rank knows of the job's dimensions."""
+    """The job's dimensions, as far as one rank's trace and record show them."""
 
     stated: dict[str, int] = {}
     inferred: dict[str, int] = {}
-    unknown: list[str] = []  # degrees that its traffic leaves open
+    unknown: list[str] = []  # degrees that its communication does not determine
     stage: int | None = None
     pipeline_peers: list[int] = []
 
@@ -129,8 +125,8 @@ class RankSummary(msgspec.Struct):
     unprofiled_step_ms: float | None = None
     warnings: list[Notice] = []
     structure: Structure | None = None
-    no_structure: str | None = None  # why not, where one was looked for
-    coordinates: dict[str, int] = {}  # the rank's place along each parallel axis that has traffic
+    no_structure: str | None = None  # why `structure` is None, if it was expected
+    coordinates: dict[str, int] = {}  # the rank's position along each parallel axis that has communication
     version: int = msgspec.field(default_factory=summary_version)
 
 
@@ -153,7 +149,7 @@ class AxisTransfer(msgspec.Struct):
 
 
 class SegmentFigures(msgspec.Struct):
-    """Per step, with all micro-batches."""
+    """One segment's figures per step, over all micro-batches."""
 
     ms: float | None = None
     start_mib: float | None = None
@@ -180,7 +176,7 @@ class AxisFigures(msgspec.Struct):
 
 
 class StageFigures(msgspec.Struct):
-    """One pipeline stage, as its first rank saw it. A figure that was not recorded is None."""
+    """One pipeline stage, measured on its first rank. A figure that was not recorded is None."""
 
     stage: int
     rank: int
@@ -200,7 +196,7 @@ class StageFigures(msgspec.Struct):
 
 
 class JobSummary(msgspec.Struct):
-    """Means are over all chosen steps of all ranks, unweighted."""
+    """The results for a job. Means are unweighted, over all chosen steps of all ranks."""
 
     ranks: list[RankSummary]
     clock: str
@@ -228,12 +224,12 @@ class JobSummary(msgspec.Struct):
         return {rank.rank: mean_parts(steps) for rank in self.ranks if (steps := self.averaged(rank))}
 
     def common_steps(self) -> list[int]:
-        """The averaged steps that every rank has, of the ranks that have any."""
+        """Returns the averaged steps that every rank recorded, ignoring ranks that recorded none of them."""
         of_ranks = ({step.number for step in self.averaged(rank)} for rank in self.ranks)
         return sorted(set.intersection(*filter(None, of_ranks)))
 
     def steps_by_number(self) -> dict[int, list[Step]]:
-        """The averaged steps of all ranks."""
+        """Returns the averaged steps of all ranks, grouped by step number."""
         found = defaultdict(list)
         for rank in self.ranks:
             for step in self.averaged(rank):

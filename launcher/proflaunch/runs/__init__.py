@@ -1,1 +1,1 @@
-"""The run folder: its format and its storage."""
+"""The formats of the run folder and of the spool."""

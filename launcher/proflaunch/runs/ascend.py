@@ -21,19 +21,18 @@ _ACCEPTED_PATH = re.compile(r"[./_\-\s~0-9a-zA-Z\u4e00-\u9fa5]+")
 
 @dataclass
 class Communicators:
-    """Each group by its HCCL name. A file of its own, since torch_npu drops metadata over 4096 characters."""
+    """Process groups by HCCL name. They have their own file, as torch_npu drops metadata over 4096 characters."""
 
     groups: dict[str, Group] = field(default_factory=dict)
 
 
 def holds_device_times(file_name: str) -> bool:
-    return file_name.lower() in (KERNELS_FILE, STEPS_FILE, ANALYSIS_DATABASE) or bool(
-        MAIN_DATABASE.fullmatch(file_name)
-    )
+    is_main_database = bool(MAIN_DATABASE.fullmatch(file_name))
+    return is_main_database or file_name.lower() in (KERNELS_FILE, STEPS_FILE, ANALYSIS_DATABASE)
 
 
 def torch_npu_accepts(path: Path | str) -> bool:
-    """It neither writes to nor parses a path with other characters, such as the `=` of a Hydra folder."""
+    """Tells whether torch_npu can write to and parse this path. It refuses characters such as Hydra's `=`."""
     return bool(_ACCEPTED_PATH.fullmatch(os.path.realpath(path)))
 
 

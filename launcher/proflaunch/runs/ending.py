@@ -1,4 +1,4 @@
-"""How a job ended, and which rank is to blame."""
+"""How a job ended, and which rank failed first."""
 
 import signal
 from collections.abc import Iterable
@@ -12,17 +12,17 @@ class JobEnd:
     status: int
     reason: str = ""  # empty when the job succeeded
     time_ns: int = 0
-    signalled: bool = False  # we were told to stop or warned of it, so SIGKILL may be near
+    signalled: bool = False  # the launcher got a stop or warning signal, so SIGKILL may follow soon
 
 
 def first_failure(failures: list[tuple[int, int]], records: list[RankRecord]) -> JobEnd:
-    """The rank that failed first, not a peer that then lost its connection or was ended by torchrun."""
+    """Returns the failure of the rank that failed first, not of a peer that lost its connection or was then killed."""
     latest = {record.rank: record for record in records}
-    said = [latest[rank] for rank, _ in failures if rank in latest and latest[rank].exit_status]
-    earliest = min(said, key=lambda record: record.exit_time_ns or 0, default=None)
+    recorded = [latest[rank] for rank, _ in failures if rank in latest and latest[rank].exit_status]
+    earliest = min(recorded, key=lambda record: record.exit_time_ns or 0, default=None)
     rank, code = failures[0]
-    # A rank that died without a word came first, unless another chose a status: a lost connection gives 1.
-    if earliest and (earliest.exit_status != 1 or latest.get(rank) in said):
+    # A rank that died without recording a status came first, unless another's is not 1, which a lost connection gives.
+    if earliest and (earliest.exit_status != 1 or latest.get(rank) in recorded):
         end = process_end(f"rank {earliest.rank}", earliest.exit_status or 1)
         end.time_ns = earliest.exit_time_ns or 0
         return end
@@ -30,7 +30,7 @@ def first_failure(failures: list[tuple[int, int]], records: list[RankRecord]) ->
 
 
 def first_of_nodes(ends: Iterable[JobEnd]) -> JobEnd:
-    """Status 1 comes last, as that is what ranks on other nodes get when they lose their connection."""
+    """Returns the first failure. Status 1 sorts last, as other nodes' ranks exit with it on losing their connection."""
     return min(ends, key=lambda end: (end.status == 0, end.status == 1, end.signalled, end.time_ns), default=JobEnd(0))
 
 

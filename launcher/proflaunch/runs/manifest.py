@@ -1,4 +1,4 @@
-"""`manifest.json`: written last, so a run folder that has one is whole. Standard library only."""
+"""`manifest.json`, which is written last, so a run folder that has one is finished. Standard library only."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,7 +25,7 @@ class Manifest:
     job_status: int
     versions: dict[str, str]
     analysis: dict[str, Any]  # the options that the results were made with
-    warnings: list[Notice] = field(default_factory=list)  # of the run itself, not of its analysis
+    warnings: list[Notice] = field(default_factory=list)  # about the run itself, not its analysis
     files: dict[str, StoredFile] = field(default_factory=dict)
     summaries: list[str] = field(default_factory=list)  # the rank summaries that the results were made from
-    unreadable: list[Notice] = field(default_factory=list)  # why other traces gave none
+    unreadable: list[Notice] = field(default_factory=list)  # why the other traces have no summary

@@ -18,7 +18,7 @@ NO_PEER = -1
 
 
 class CollectiveMark(NamedTuple):
-    """One collective. The range round its call and those round its waits carry the same text."""
+    """Identifies one collective. The ranges around its call and around its waits have the same text."""
 
     kind: str
     group: str

@@ -1,4 +1,4 @@
-"""Chooses the run folder, and makes sure that it is ours alone."""
+"""Names the run folder, and makes sure that no other job uses it."""
 
 import glob
 import re
@@ -39,6 +39,6 @@ def already_used(folder: Location) -> UsageError:
 
 
 def claim(folder: Location, info: RunInfo) -> bool:
-    """Tells whether the folder is this job's. Each of its nodes may ask, any number of times."""
+    """Takes the folder unless another job has, and tells whether it is this job's. Any node may repeat this."""
     (folder / RUN_FILE).create(encode(info))
     return load(folder / RUN_FILE, RunInfo).token == info.token

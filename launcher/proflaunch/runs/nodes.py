@@ -1,4 +1,4 @@
-"""The files through which nodes with no common disk fill one run folder."""
+"""`run.json` and the nodes' receipts, through which nodes with no shared disk fill one run folder."""
 
 import hashlib
 import re
@@ -26,10 +26,12 @@ NODES_FOLDER = "nodes"
 _NODE_FILE = re.compile(r"node_(\d+)(?:\.attempt_\d+)?\.(json|started)")
 _READS_AT_ONCE = 16
 
+encode = msgspec.json.encode
+
 
 @dataclass
 class RunInfo:
-    """`run.json`: the folder's first file. It says whose the folder is, and holds what a merge needs."""
+    """`run.json`, the folder's first file. It identifies the job that owns the folder, and holds what a merge needs."""
 
     token: str
     command: list[str]
@@ -37,9 +39,9 @@ class RunInfo:
     profile: dict[str, Any]
     analysis: dict[str, Any]
     spool_dir: str
-    format: int = FORMAT  # so that an unfinished run, too, is refused by an older release
-    window: int | None = None  # its number, if this is one window of an on-demand run
-    wrap_command: str | None = None  # under `run`: the line that also profiles ranks that the script starts
+    format: int = FORMAT  # also here, so that an older release refuses a run that has no manifest yet
+    window: int | None = None  # the window's number, if this is a window of an on-demand run
+    wrap_command: str | None = None  # under `run`: the `wrap` command to advise if the script starts its own ranks
     scheduler_job: str | None = None  # the same each time that the scheduler starts this job
 
     @property
@@ -49,12 +51,12 @@ class RunInfo:
 
 @dataclass
 class Receipt:
-    """What one node has stored, written once all of it has arrived."""
+    """`nodes/node_N.json`, which lists what one node has stored. It is written after all of those files."""
 
     token: str
     node_rank: int
-    attempt: int  # the last that the node took part in
-    end: JobEnd | None  # None for ranks that were found without their node's word
+    attempt: int  # the last attempt that the node took part in
+    end: JobEnd | None  # None if `collect` wrote this receipt, for ranks whose node left none
     versions: dict[str, str]
     records: list[RankRecord] = field(default_factory=list)  # without their groups, which grow with the job
     files: dict[str, StoredFile] = field(default_factory=dict)
@@ -67,7 +69,7 @@ class Receipt:
 
 
 def stored_folder(record: RankRecord) -> str:
-    """A restart cannot be foreseen, so the first attempt's files lie where those of a job without one would."""
+    """Returns `rank_N`, or `rank_N/attempt_K` after a restart. Attempt 0 is stored before any restart is known."""
     return rank_folder(record.rank) + (f"/attempt_{record.attempt}" if record.attempt else "")
 
 
@@ -81,13 +83,13 @@ def receipt_sizes(run: Location) -> dict[str, int]:
 
 
 def node_states(run: Location) -> tuple[set[int], set[int]]:
-    """The nodes that have said that they started, and those that have finished."""
+    """Returns the nodes that have started, and those of them that have finished."""
     found = list(filter(None, map(_NODE_FILE.fullmatch, (run / NODES_FOLDER).files())))
     return {int(each[1]) for each in found}, {int(each[1]) for each in found if each[2] == "json"}
 
 
 def read_many(run: Location, names: Sequence[str]) -> Iterator[tuple[str, bytes | None]]:
-    """None stands for a file that is missing."""
+    """Yields each file's name and content, or None for a missing file. Remote files are read in parallel."""
 
     def read(name: str) -> tuple[str, bytes | None]:
         try:
@@ -103,6 +105,7 @@ def read_many(run: Location, names: Sequence[str]) -> Iterator[tuple[str, bytes 
 
 
 def publish(run: Location, name: str, content: bytes, files: dict[str, StoredFile]) -> None:
+    """Writes a file to the run folder, and adds its checksum to `files`."""
     (run / name).publish(content)
     files[name] = checksum(content)
 
@@ -113,10 +116,6 @@ def checksum(content: bytes) -> StoredFile:
 
 def started_file(run: Location, node_rank: int) -> Location:
     return run / NODES_FOLDER / f"node_{node_rank}.started"
-
-
-def encode(content: object) -> bytes:
-    return msgspec.json.encode(content)
 
 
 def decode(content: bytes, kind: type[T], file: object) -> T:

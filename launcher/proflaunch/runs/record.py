@@ -1,4 +1,4 @@
-"""What the hook records about its rank, beside the traces. Standard library only."""
+"""`record.json`, in which the hook describes its rank and traces, and atomic writes. Standard library only."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from proflaunch.notices import Notice
 
 RECORD_FILE = "record.json"
-PIPELINE_LABEL = "(?i:mesh_(pp|pipe|pipeline|pipeline_parallel))|PIPELINE_MODEL_PARALLEL_GROUP"  # a whole one
+PIPELINE_LABEL = "(?i:mesh_(pp|pipe|pipeline|pipeline_parallel))|PIPELINE_MODEL_PARALLEL_GROUP"  # whole label
 
 
 @dataclass
@@ -30,8 +30,8 @@ class Capture:
     first_step: int
     whole_steps: int = 0
     stopped: bool = False
-    starved_ms: list[float] = field(default_factory=list)  # in each whole step: runnable, with no core free
-    path: str | None = None  # within the rank's folder; set once the trace is complete on disk
+    starved_ms: list[float] = field(default_factory=list)  # per whole step: time spent waiting for a CPU core
+    path: str | None = None  # relative to the rank's folder; set once the trace is complete on disk
 
 
 @dataclass
@@ -60,7 +60,7 @@ class RankRecord:
     exit_status: int | None = None
     exit_time_ns: int | None = None
     warnings: list[Notice] = field(default_factory=list)
-    process_start: int | None = None  # in clock ticks since boot; tells this process from a later one with its id
+    process_start: int | None = None  # in clock ticks since boot; distinguishes a later process with the same pid
 
 
 def rank_folder(rank: int) -> str:
@@ -72,7 +72,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def to_json(content: Any) -> bytes:
-    """Encodes a dataclass. This runs on the training thread, and `asdict` would copy every list first."""
+    """Encodes a dataclass without `asdict`, which copies every list: this runs on the training thread."""
     return json.dumps(content, default=vars).encode()
 
 

@@ -1,4 +1,4 @@
-"""The private local folder that ranks write to, from which the launcher fills the run folder."""
+"""The spool: a private local folder that ranks write to, and from which the launcher fills the run folder."""
 
 import fcntl
 import json
@@ -43,7 +43,7 @@ class SpooledRank:
 
 @dataclass
 class Destination:
-    """Where a spool's content belongs, so that `collect` can deliver it after the launcher has gone."""
+    """Where to store a spool. It is saved in the spool, so that `collect` can deliver it if the launcher dies."""
 
     output_dir: str
     timeout_s: float
@@ -62,11 +62,11 @@ class Spool:
     @classmethod
     def create(cls, parent: str | None) -> "Spool":
         spool_parent(parent).mkdir(parents=True, exist_ok=True)
-        return cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=spool_parent(parent))))  # which only this user may enter
+        return cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=spool_parent(parent))))  # with mode 0700
 
     @classmethod
     def left_in(cls, parent: Path, token: str) -> Iterator["Spool"]:
-        """This user's spools of one job."""
+        """Yields the spools that this user's job with `token` has left in `parent`, its windows' included."""
         for path in sorted([*parent.glob(f"{_PREFIX}*"), *parent.glob(f"{_PREFIX}*/window_*")]):
             with suppress(OSError, ValueError, TypeError):
                 is_ours = path.stat().st_uid == os.getuid() and (path / DESTINATION_FILE).exists()
@@ -74,7 +74,7 @@ class Spool:
                     yield cls(path)
 
     def ranks(self) -> list[SpooledRank]:
-        """Every rank of every attempt, in that order."""
+        """Returns every rank of every attempt, sorted by attempt and then rank."""
         found = [
             SpooledRank(path.parent, msgspec.json.decode(path.read_bytes(), type=RankRecord))
             for path in self.path.glob(f"attempt_*/rank_*/{RECORD_FILE}")
@@ -86,28 +86,29 @@ class Spool:
         return [rank for rank in ranks if rank.record.attempt == ranks[-1].record.attempt]
 
     def runs(self, record: RankRecord) -> bool:
-        if record.process_start is None:  # an earlier release wrote it
+        """Tells whether the process that wrote the record is still running."""
+        if record.process_start is None:  # the record is from an earlier release
             return is_rank_of(record.pid, self.path)
         return start_time(record.pid) == record.process_start
 
     def is_being_recorded(self) -> bool:
-        """Even with no launcher to hold it: a window's spool has none, and ranks may outlive a killed one."""
+        """Tells whether a rank may still write here. The lock cannot: a window has none, and ranks may outlive it."""
         if not window_numbers([self.path.name]):
             return any(self.runs(each.record) for each in self.ranks())
         return any(not done_marker(each.folder).exists() and is_alive(each.record.pid) for each in self.ranks())
 
     def keep_fresh(self) -> None:
-        """Cleaners remove what has lain untouched in the temporary folder for some days, and a job may run longer."""
+        """Touches every file, since cleaners of the temporary folder remove old files and a job may run for days."""
         for path in (self.path, *self.path.rglob("*")):
             with suppress(OSError):
                 os.utime(path)
 
     def windows(self) -> dict[int, "Spool"]:
-        """The spools of triggered windows that are yet to be stored, by number."""
+        """Returns the spools of triggered windows that are not yet stored, by number."""
         return {number: Spool(self.path / window_folder(number)) for number in window_numbers(os.listdir(self.path))}
 
     def failures(self) -> list[tuple[int, int]]:
-        """Each failed rank and its process's return code, in the order that torchrun noticed them."""
+        """Returns each failed rank and its return code, in the order that torchrun noticed them."""
         path = self.path / FAILURES_FILE
         return [(rank, code) for rank, code in json.loads(path.read_bytes())] if path.exists() else []
 
@@ -119,7 +120,7 @@ class Spool:
         return decode(path.read_bytes(), Destination, path)
 
     def end(self) -> JobEnd | None:
-        """None if the launcher did not live to see it."""
+        """Returns how the job ended, or None if the launcher has not recorded that, as when it was killed."""
         path = self.path / _END_FILE
         return decode(path.read_bytes(), JobEnd, path) if path.exists() else None
 
@@ -128,7 +129,7 @@ class Spool:
             write_json(self.path / _END_FILE, end)
 
     def warnings(self) -> list[Notice]:
-        """Returns what `note_warnings` saved. A missing or damaged file must not stop the upload, so it gives none."""
+        """Returns the launcher's saved warnings. A missing or damaged file gives none, so that the upload goes on."""
         with suppress(OSError, ProflaunchError):
             return decode((self.path / _WARNINGS_FILE).read_bytes(), list[Notice], _WARNINGS_FILE)
         return []
@@ -140,7 +141,7 @@ class Spool:
 
     @contextmanager
     def held(self, wait: bool = False) -> Iterator[None]:
-        """Keeps `collect` away from a running job. The lock dies with its process, and no child inherits it."""
+        """Locks the spool against `collect` while the job runs. The lock is not inherited, and ends at exit."""
         with (self.path / _LOCK_FILE).open("a") as lock:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -151,7 +152,7 @@ class Spool:
             yield
 
     def wait_while_stored(self, timeout_s: float) -> None:
-        """Waits for a proflaunch that is storing this spool's finished job, which then removes the spool."""
+        """Waits while another proflaunch stores this spool's finished job. That process then removes the spool."""
         deadline = time.monotonic() + timeout_s
         with suppress(FileNotFoundError):
             while time.monotonic() < deadline and self.end() and not self.is_being_recorded():
@@ -161,8 +162,8 @@ class Spool:
 
     def remove(self) -> None:
         if self.windows():
-            return  # they hold traces that are nowhere else
-        # These go first, so that what a kill leaves is never taken for a spool that has lost its traces.
+            return  # the windows' traces have not been stored yet
+        # Rename it and remove the destination first, so that a half-removed spool is never delivered without traces.
         removed = self.path.rename(self.path.with_suffix(".stored"))
         (removed / DESTINATION_FILE).unlink(missing_ok=True)
         shutil.rmtree(removed, ignore_errors=True)

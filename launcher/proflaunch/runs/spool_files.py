@@ -1,6 +1,6 @@
-"""The files and folders through which the ranks, the agent and the launcher use the spool. Standard library only.
+"""The spool's files and folders that the ranks, the torchrun agent and the launcher share. Standard library only.
 
-Each trigger gives a window. In the spool that is a spool of its own, and in the run folder a run of its own.
+In an on-demand job each trigger starts a window, which has its own spool and run folder inside the job's.
 """
 
 import json
@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 RENDEZVOUS_FILE = "meeting.json"
-FAILURES_FILE = "failures.json"  # the agent's other file
-TRIGGERS_FOLDER = "triggers"  # in the run folder and in the spool: an empty file named for each window's number
+FAILURES_FILE = "failures.json"  # the agent lists the failed ranks here
+TRIGGERS_FOLDER = "triggers"  # in the run folder and in the spool: holds an empty file per window, named by its number
 _WINDOW = re.compile(r"window_([1-9][0-9]*)")
 
 
 @dataclass
 class RendezvousInfo:
-    """In the spool. It starts as this node's proposal, and the agent rewrites it at each rendezvous."""
+    """What the nodes agree on. It starts as this node's proposal, and the agent rewrites it at each rendezvous."""
 
-    name: str
-    token: str  # tells this job from any other, even one of the same name
+    name: str  # of the run folder
+    token: str  # unique to this job, even among jobs of the same name
     node_rank: int = 0
     nodes: int = 1
     attempt: int | None = None  # None until the first rendezvous
@@ -39,5 +39,5 @@ def window_numbers(names: Iterable[str]) -> list[int]:
 
 
 def done_marker(rank_folder: Path) -> Path:
-    """Tells the launcher that the rank will write no more to this folder."""
+    """Returns the file that a rank creates once it will write nothing more to this folder."""
     return rank_folder.with_suffix(".done")

@@ -1,4 +1,4 @@
-"""The windows of an on-demand run as they lie in its folder, and which of them stands for the run."""
+"""Lists the windows in an on-demand run's folder, and chooses the one whose results are shown for the run."""
 
 import shlex
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from proflaunch.storage.location import Location
 class StoredWindow:
     folder: Location
     manifest: Manifest | None
-    lack: str = ""  # why it has no results
+    problem: str = ""  # why it has no results; empty if it has some
 
 
 def is_on_demand(folder: Location) -> bool:
@@ -26,23 +26,21 @@ def is_on_demand(folder: Location) -> bool:
     except NewerFormatError:
         raise
     except ProflaunchError:
-        return False  # another tool's file, or a damaged one, which the manifest will show
+        return False  # another tool's file, or a damaged one, which the check against the manifest reports
 
 
 def stored_windows(run: Location) -> list[StoredWindow]:
-    """Every window of which there is any sign, in order, so that a lost one is noticed."""
+    """Returns every window with a folder, a manifest entry or an accepted trigger, so that a lost one is noticed."""
     check_links(run)
     manifest, _ = manifest_or_damage(run)
     names = [*run.files(), *(manifest.files if manifest else ())]
     numbers = {*window_numbers(name.partition("/")[0] for name in names), *range(1, first_unaccepted(run))}
-    return [_examine(run / window_folder(number)) for number in sorted(numbers)]
+    return [_read_window(run / window_folder(number)) for number in sorted(numbers)]
 
 
 def latest_with_results(windows: list[StoredWindow]) -> tuple[StoredWindow | None, list[Notice]]:
-    latest = next((window for window in reversed(windows) if not window.lack), None)
-    warnings = [
-        Notice.of("window_incomplete", f"{window.folder.name} {window.lack}") for window in windows if window.lack
-    ]
+    latest = next((window for window in reversed(windows) if not window.problem), None)
+    warnings = [Notice.of("window_incomplete", f"{w.folder.name} {w.problem}") for w in windows if w.problem]
     if latest and len(windows) > 1:
         message = f"these are the results of {latest.folder.name}, of {len(windows)} triggered."
         warnings.insert(0, Notice.of("latest_window", message))
@@ -50,6 +48,7 @@ def latest_with_results(windows: list[StoredWindow]) -> tuple[StoredWindow | Non
 
 
 def window_to_read(run: Location, warnings: list[Notice]) -> Location:
+    """Returns the folder of the latest window with results, and adds warnings about the others to `warnings`."""
     latest, notices = latest_with_results(stored_windows(run))
     if latest is None:
         raise ProflaunchError(
@@ -60,7 +59,7 @@ def window_to_read(run: Location, warnings: list[Notice]) -> Location:
     return latest.folder
 
 
-def _examine(folder: Location) -> StoredWindow:
+def _read_window(folder: Location) -> StoredWindow:
     manifest, damage = manifest_or_damage(folder)
     if manifest:
         reasons = " ".join(notice.message for notice in manifest.warnings + manifest.unreadable)

@@ -1,4 +1,4 @@
-"""How `proflaunch trigger` reaches a job: through the run folder alone."""
+"""The files in the run folder through which `proflaunch trigger` requests a window and the job accepts."""
 
 from itertools import count
 
@@ -15,6 +15,6 @@ def acceptance_file(run: Location, number: int) -> Location:
 
 
 def first_unaccepted(run: Location) -> int:
-    """So asking again while the job has not yet answered repeats the request, and does not add another."""
+    """Returns the lowest trigger number that the job has not accepted. A repeated request reuses it."""
     present = (run / TRIGGERS_FOLDER).files()
     return next(number for number in count(1) if acceptance_file(run, number).name not in present)

@@ -1,4 +1,4 @@
-"""Reads a run folder's own files, which may have been edited or come from anyone, and refuses unsound ones."""
+"""Reads and validates a run folder's own files, which may have been edited or come from an untrusted source."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ from proflaunch.storage.location import Location, stays_inside
 
 T = TypeVar("T")
 
-_SET_ASIDE = "attempt_0"  # its record names traces in the folder above
+_FIRST_ATTEMPT_FOLDER = "attempt_0"  # written after a restart; its record names traces in the parent folder
 
 
 class NewerFormatError(ProflaunchError):
@@ -33,7 +33,7 @@ class _Versioned:
 
 def _read_whole(file: Location) -> bytes:
     try:
-        check_document_size(file.size() if file.is_local else 0)  # on a store, asking would double the requests
+        check_document_size(file.size() if file.is_local else 0)  # remotely, size() would double the requests
         return file.read()
     except TraceError as error:
         raise DamagedError(file, str(error)) from error
@@ -58,7 +58,7 @@ def read_manifest(run: Location) -> Manifest | None:
 
 
 def manifest_or_damage(run: Location) -> tuple[Manifest | None, str]:
-    """A newer format is still refused."""
+    """Returns the manifest if there is one, and the error message if it is damaged. A newer format still raises."""
     try:
         return read_manifest(run), ""
     except NewerFormatError:
@@ -72,24 +72,23 @@ def read_run_info(run: Location) -> RunInfo:
 
 
 def _load_versioned(file: Location, kind: type[T]) -> T:
-    """The format comes first, since a newer one may differ in all else."""
+    """Decodes a file after checking its format number, since a newer format may differ in everything else."""
     content = _read_whole(file)
     stated = decode(content, _Versioned, file).format
     if stated > FORMAT:
-        raise NewerFormatError(
-            f"{file.parent} has format {stated}, and this proflaunch reads up to {FORMAT}. Upgrade it."
-        )
+        message = f"{file.parent} has format {stated}, and this proflaunch reads up to {FORMAT}. Upgrade it."
+        raise NewerFormatError(message)
     return decode(content, kind, file)
 
 
 def read_record(file: Location) -> RankRecord:
     record = decode(_read_whole(file), RankRecord, file)
-    check_record(file, record, above="../" if file.parent.name == _SET_ASIDE else "")
+    check_record(file, record, allowed_prefix="../" if file.parent.name == _FIRST_ATTEMPT_FOLDER else "")
     return record
 
 
-def check_record(file: Location, record: RankRecord, above: str = "") -> None:
-    _check_names(file, (each.path.removeprefix(above) for each in record.captures if each.path))
+def check_record(file: Location, record: RankRecord, allowed_prefix: str = "") -> None:
+    _check_names(file, (each.path.removeprefix(allowed_prefix) for each in record.captures if each.path))
     members = [end(group.ranks) for group in record.groups if group.ranks for end in (min, max)]
     check_numbers(file, [record.rank, record.node_rank, record.attempt, *members], highest=MOST_RANKS)
     check_numbers(file, [record.world_size], 1, MOST_RANKS)
@@ -100,7 +99,7 @@ def check_record(file: Location, record: RankRecord, above: str = "") -> None:
 
 
 def read_receipts(run: Location, names: Sequence[str], token: str, files: dict[str, StoredFile]) -> list[Receipt]:
-    """Also enters them in `files`."""
+    """Reads and validates the nodes' receipts, and adds their checksums to `files`."""
     receipts = []
     for name, content in read_many(run, names):
         receipt = decode(content or b"", Receipt, run / name)
@@ -126,19 +125,18 @@ def check_numbers(file: object, numbers: Iterable[float], lowest: int = 0, highe
 
 
 def check_links(run: Location) -> None:
-    """Following a link, we would read or write another's files. A pipe or a device would never end."""
+    """Refuses links that lead to files outside the run, and pipes and devices, whose reading might never end."""
     pending, root = [run.path] if run.is_local and run.is_folder() else [], os.path.realpath(run.path)
     while pending:
         with os.scandir(pending.pop()) as entries:
             for entry in entries:
                 if entry.is_symlink():
                     if os.path.commonpath((root, os.path.realpath(entry))) != root:
-                        raise ProflaunchError(
-                            f"{Location.of(entry.path)} is a link that leads out of the run. "
-                            "Put the file itself there, as `cp -rL` does."
-                        )
+                        problem = f"{Location.of(entry.path)} is a link that leads out of the run"
+                        raise ProflaunchError(f"{problem}. Put the file itself there, as `cp -rL` does.")
                 elif entry.is_dir():
-                    pending += [entry.path] * os.access(entry, os.R_OK)
+                    if os.access(entry, os.R_OK):
+                        pending.append(entry.path)
                 elif not entry.is_file():
                     raise ProflaunchError(f"{Location.of(entry.path)} is not an ordinary file. Remove it.")
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("is_remote", [False, True])
-def test_a_parse_that_failed_is_made_good(tmp_path, s3, is_remote):
+def test_a_parse_that_failed_is_repeated_by_collect(tmp_path, s3, is_remote):
     output = f"s3://{BUCKET}/ascend" if is_remote else tmp_path / "profiles"
     job = [SCRIPTS / "npu_job.py", "+profile=npu_level1", *SHORT_WINDOW, f"output.dir={output}", "output.name=run"]
 

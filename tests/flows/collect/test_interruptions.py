@@ -16,17 +16,19 @@ pytestmark = pytest.mark.slow
 KILLED = SCRIPTS / "killed_launcher.py"
 
 
-@pytest.mark.parametrize(("harm", "cure"), [(S3Server.kill, S3Server.start), (S3Server.freeze, S3Server.thaw)])
-def test_a_store_that_fails_during_an_upload(tmp_path, s3, harm, cure):
-    name = harm.__name__
+@pytest.mark.parametrize(
+    ("break_store", "restore_store"), [(S3Server.kill, S3Server.start), (S3Server.freeze, S3Server.thaw)]
+)
+def test_a_store_that_fails_during_an_upload(tmp_path, s3, break_store, restore_store):
+    name = break_store.__name__
     job = [JOB, f"output.dir=s3://{BUCKET}", f"output.name={name}", "output.timeout_s=6", "--", "--large-file-mb=200"]
     with Node(tmp_path, *job, env=s3.env) as node:
         node.wait_for(lambda: any(each["Key"].startswith(name) for each in s3.fs.list_multipart_uploads(BUCKET)))
-        harm(s3)
+        break_store(s3)
         try:
             result = node.finish()
         finally:
-            cure(s3)
+            restore_store(s3)
     assert (result.status, "[collection_failed]" in node.log, "Traceback" in node.log) == (0, True, False), node.log
     assert proflaunch("analyze", f"s3://{BUCKET}/{name}", "--strict", env=s3.env).status in (1, 3)
 

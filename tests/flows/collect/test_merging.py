@@ -17,14 +17,14 @@ from support.nodes import add_rank, checked_manifest, made_up_spool, read_folder
 
 
 def node(tmp_path, number, nodes=2, output=None, **settings):
-    """With one rank, whose step takes 10 ms on node 0 and 20 ms on node 1."""
+    """Returns a node's spool with one rank, whose step takes 10 ms on node 0 and 20 ms on node 1."""
     spool = made_up_spool(tmp_path / "spools", output or tmp_path, number, nodes, **settings)
     add_rank(spool, number, nodes, 10 * (number + 1))
     return spool
 
 
 def finish(spool):
-    """As the launcher does, but with no wait."""
+    """Delivers and merges a spool as the launcher does, but without waiting for other nodes."""
     delivered = deliver(spool, claim_run_folder(spool), no_progress)
     merged = merge_if_ours(delivered, spool.rendezvous().nodes, lambda: 0, print)
     spool.remove()
@@ -45,15 +45,15 @@ def test_a_node_that_comes_after_the_wait_merges_again(tmp_path):
     assert (late.job.mean["time"], status(tmp_path / "run")) == (15, "complete")
 
 
-def test_collect_stands_in_for_a_first_node_that_never_came(tmp_path, capsys):
+def test_collect_merges_when_node_0_never_finished(tmp_path, capsys):
     assert finish(node(tmp_path, 1)) is None
     assert main(["analyze", str(tmp_path / "run"), "--strict"]) == 3
 
     assert main(["collect", str(tmp_path / "run"), "--strict"]) == 3
-    assert "nothing final has arrived from rank 0" in capsys.readouterr().err
+    assert "no results from rank 0" in capsys.readouterr().err
 
 
-def test_a_missing_rank_that_was_not_selected_is_not_missed(tmp_path):
+def test_a_missing_rank_that_was_not_selected_gives_no_warning(tmp_path):
     assert finish(node(tmp_path, 0, ranks="rank0")).complete
 
 
@@ -107,7 +107,7 @@ def test_an_output_disk_that_fails_leaves_the_spool_for_another_try(tmp_path, ca
     (tmp_path / "run" / "rank_0").touch()
 
     assert main(["collect", str(spool.path)]) == 1
-    assert "Nothing is lost" in capsys.readouterr().err
+    assert "No trace was lost" in capsys.readouterr().err
 
     (tmp_path / "run" / "rank_0").unlink()
     assert main(["collect", str(spool.path), "--strict"]) == 0
@@ -150,7 +150,7 @@ def test_the_drafts_of_a_killed_writer_are_not_uploaded(tmp_path):
     assert read_folder(tmp_path / "run" / "rank_0").keys() == {"record.json", "summary.json", "trace.json.gz"}
 
 
-def test_collect_refuses_what_is_no_run(tmp_path, capsys):
+def test_collect_refuses_a_folder_that_is_not_a_run(tmp_path, capsys):
     assert main(["collect", str(tmp_path)]) == 1
     assert "neither a run folder" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []

@@ -1,1 +1,1 @@
-"""From paths to results."""
+"""Turns the paths of traces and runs into results."""

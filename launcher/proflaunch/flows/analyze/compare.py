@@ -1,4 +1,4 @@
-"""Analyses several runs, one after another."""
+"""Analyzes several runs, one after another, and compares them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from proflaunch.storage.location import Location
 
 
 def find_runs(paths: Sequence[str]) -> list[str]:
-    """A folder of runs, such as a sweep's, stands for them all in order of name; an on-demand run, for its windows."""
+    """Expands a folder of runs, such as a sweep's, into its runs by name, and an on-demand run into its windows."""
     found = []
     for path in paths:
         folder = Location.of(path)
@@ -31,11 +31,11 @@ def find_runs(paths: Sequence[str]) -> list[str]:
 def compare_paths(
     paths: Sequence[str], options: Sequence[Options], progress: ProgressBar = no_progress, need_all: bool = False
 ) -> tuple[list[ComparedRun], list[Notice]]:
-    """Each path has its own options. One that cannot be read costs a warning, unless all are needed."""
+    """Compares the runs, each with its own options. An unreadable run gives a warning, or an error with `need_all`."""
     names, jobs, warnings = [], [], []
-    for path, name, its_options in zip(paths, _names(paths), options, strict=True):
+    for path, name, run_options in zip(paths, _names(paths), options, strict=True):
         try:
-            job = analyze_paths([path], its_options, progress)
+            job = analyze_paths([path], run_options, progress)
         except ProflaunchError as error:
             if need_all:
                 raise ProflaunchError(f"{name} cannot be compared: {error}") from error

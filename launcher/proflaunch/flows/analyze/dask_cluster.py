@@ -1,4 +1,4 @@
-"""Spreads the reading of traces over a Dask cluster. Only summaries come back."""
+"""Summarizes traces on a Dask cluster. Only the summaries are sent back."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from proflaunch.analysis.options import Options
 from proflaunch.errors import ProflaunchError, UsageError
-from proflaunch.flows.analyze.gather import Outcome, reduce_source
+from proflaunch.flows.analyze.gather import Outcome, summarize_trace
 from proflaunch.notices import Notice
 from proflaunch.storage.credentials import scrub
 from proflaunch.storage.retry import error_text
@@ -17,7 +17,7 @@ _CONNECT_TIMEOUT_S = 10
 _FIRST_WORKER_TIMEOUT_S = 120
 
 
-def reduce_on_cluster(
+def summarize_on_cluster(
     address: str, sources: Sequence[TraceSource], options: Options, show_progress: Callable[[int], None]
 ) -> list[Outcome]:
     if find_spec("distributed") is None:
@@ -33,14 +33,14 @@ def reduce_on_cluster(
             client.wait_for_workers(1, timeout=_FIRST_WORKER_TIMEOUT_S)
             if others := set(client.run(_version).values()) - {_version()}:
                 raise ProflaunchError(f"the Dask workers have proflaunch {min(others)}, and this is {_version()}.")
-            futures = [client.submit(_reduce, _Task(source, options), pure=False) for source in sources]
+            futures = [client.submit(_summarize, _Task(source, options), pure=False) for source in sources]
             sizes, done = {future: source.size for future, source in zip(futures, sources, strict=True)}, 0
             for future in as_completed(futures, loop=client.loop):
                 show_progress(done := done + sizes[future])
             return list(client.gather(futures))
         except ProflaunchError:
             raise
-        except Exception as error:  # whatever a worker raised, or Dask's word that it died
+        except Exception as error:  # whatever a worker raised, or Dask's report that one died
             raise ProflaunchError(
                 f"the Dask cluster at {scrub(address)} failed: {error_text(error)}. Its workers need this version of "
                 "proflaunch, access to the traces, and memory for the largest."
@@ -48,7 +48,7 @@ def reduce_on_cluster(
 
 
 class _Task:
-    """Opaque to Dask, which would take a dataclass apart, and whose logs show a task's arguments."""
+    """A task's arguments. It is not a dataclass, since Dask would unpack one and show its fields in logs."""
 
     def __init__(self, source: TraceSource, options: Options) -> None:
         self.source = source
@@ -60,9 +60,9 @@ def _version() -> str:
     return version("proflaunch")
 
 
-def _reduce(task: _Task) -> Outcome:
-    outcome = reduce_source(task.source, task.options)
-    # A local path is shown from the working folder, and the worker's is not the user's.
+def _summarize(task: _Task) -> Outcome:
+    outcome = summarize_trace(task.source, task.options)
+    # Local paths are shown relative to the working directory, and the worker's differs from the user's.
     if isinstance(outcome, Notice):
         return replace(outcome, message=outcome.message.replace(str(task.source.location), task.name, 1))
     return outcome and replace(outcome, name=task.name)

@@ -1,4 +1,4 @@
-"""Joins each rank's profiling cycles, and refuses traces that come from different runs."""
+"""Summarizes each trace, then gathers those summaries into one per rank, refusing traces from different runs."""
 
 import gc
 from collections import defaultdict
@@ -17,22 +17,40 @@ _CLOCK_SKEW_NS = 60 * 10**9
 
 
 @dataclass
-class Reduced:
-    """One trace's summary, with what tells it from another run's."""
+class TraceSummary:
+    """One trace's summary, with the facts needed to detect traces of different runs."""
 
     name: str
     summary: RankSummary
     rank: int | None
     process: str | None
-    began_ns: int  # 0 if the trace does not say
+    began_ns: int  # 0 if the trace has no start time
 
 
-Outcome = Reduced | Notice | None  # a warning for an unreadable trace; None for a file that is no trace
+Outcome = TraceSummary | Notice | None  # a warning for an unreadable trace; None for a file that is not a trace
+
+
+def summarize_trace(source: TraceSource, options: Options, on_progress: OnProgress = lambda _bytes: None) -> Outcome:
+    collecting = gc.isenabled()
+    gc.disable()  # reading makes millions of short-lived objects, with no reference cycles
+    try:
+        timeline = read_timeline(source, on_progress)
+        summary = summarize_rank(timeline, options)
+    except TraceError as error:
+        if isinstance(error, NotATraceError) and not source.named:
+            return None
+        return Notice.of("unreadable", f"{source.location}: {error}.")
+    finally:
+        if collecting:
+            gc.enable()
+    first = timeline.steps[0].start if timeline.steps else int((timeline.host or timeline.device).start.min())
+    return TraceSummary(str(source.location), summary, timeline.rank, timeline.process, timeline.epoch_ns + first)
 
 
 def gather(outcomes: Sequence[Outcome]) -> tuple[list[RankSummary], list[Notice]]:
+    """Joins each rank's profiling cycles, and returns one summary per rank and the warnings."""
     warnings = [each for each in outcomes if isinstance(each, Notice)]
-    traces = sorted((each for each in outcomes if isinstance(each, Reduced)), key=lambda each: each.began_ns)
+    traces = sorted((each for each in outcomes if isinstance(each, TraceSummary)), key=lambda each: each.began_ns)
     warnings += _number_unranked(traces)
     by_rank = defaultdict(list)
     for trace in traces:
@@ -45,7 +63,7 @@ def gather(outcomes: Sequence[Outcome]) -> tuple[list[RankSummary], list[Notice]
     return [_join_cycles([each.summary for each in by_rank[rank]]) for rank in sorted(by_rank)], warnings
 
 
-def _number_unranked(traces: list[Reduced]) -> list[Notice]:
+def _number_unranked(traces: list[TraceSummary]) -> list[Notice]:
     unranked = sorted((trace for trace in traces if trace.rank is None), key=lambda trace: trace.name)
     numbers: dict[str | None, int] = {}
     first_free = max((trace.rank + 1 for trace in traces if trace.rank is not None), default=0)
@@ -53,11 +71,11 @@ def _number_unranked(traces: list[Reduced]) -> list[Notice]:
         trace.summary.rank = numbers.setdefault(trace.process, first_free + len(numbers))
     if not numbers or (len(numbers) == 1 and not first_free):
         return []
-    message = f"{len(unranked)} traces do not say their rank, and were numbered from {first_free} in order of name."
+    message = f"{len(unranked)} traces do not record their rank, and were numbered from {first_free} in order of name."
     return [Notice.of("rank_unknown", message)]
 
 
-def _check_ranks_agree(firsts: list[Reduced]) -> None:
+def _check_ranks_agree(firsts: list[TraceSummary]) -> None:
     if len({trace.summary.world_size for trace in firsts} - {None}) > 1:
         _refuse("the traces come from jobs of different sizes", firsts)
     by_step = defaultdict(list)
@@ -71,7 +89,7 @@ def _check_ranks_agree(firsts: list[Reduced]) -> None:
             _refuse("the ranks began the same step minutes apart, so they come from different runs", together)
 
 
-def _refuse(reason: str, traces: list[Reduced]) -> None:
+def _refuse(reason: str, traces: list[TraceSummary]) -> None:
     listing = "".join(f"\n  {trace.name}" for trace in traces)
     raise ProflaunchError(f"{reason}. Name the traces of one run, or move the others away:{listing}")
 
@@ -96,20 +114,3 @@ def _join_structure(joined: Structure, later: Structure) -> None:
     joined.fused_matmul_ms |= later.fused_matmul_ms
     for peak in ("peak_allocated_mib", "peak_reserved_mib"):
         setattr(joined, peak, max(filter(None, (getattr(joined, peak), getattr(later, peak))), default=None))
-
-
-def reduce_source(source: TraceSource, options: Options, on_progress: OnProgress = lambda _bytes: None) -> Outcome:
-    collecting = gc.isenabled()
-    gc.disable()  # millions of short-lived objects, and no cycles among them
-    try:
-        timeline = read_timeline(source, on_progress)
-        summary = summarize_rank(timeline, options)
-    except TraceError as error:
-        if isinstance(error, NotATraceError) and not source.named:
-            return None
-        return Notice.of("unreadable", f"{source.location}: {error}.")
-    finally:
-        if collecting:
-            gc.enable()
-    first = timeline.steps[0].start if timeline.steps else int((timeline.host or timeline.device).start.min())
-    return Reduced(str(source.location), summary, timeline.rank, timeline.process, timeline.epoch_ns + first)

@@ -1,4 +1,4 @@
-"""Writes a command's files, and keeps them from replacing traces and stored runs."""
+"""Writes a command's output files, and checks beforehand that they would not overwrite a trace or a stored run."""
 
 import glob
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from proflaunch.storage.retry import StorageError
 from proflaunch.traces.event_stream import GZIP_MAGIC
 
 _HEAD_BYTES = 1 << 20  # a large job's process groups come before its events
-_DEEPEST_IN_A_RUN = 6
+_DEEPEST_IN_A_RUN = 6  # how many parent folders to search for a run
 
 
 def save(file: Location, content: bytes) -> None:
@@ -27,23 +27,33 @@ def save(file: Location, content: bytes) -> None:
 
 
 def save_results(folder: Location, job: JobSummary, inputs: Sequence[str]) -> list[str]:
-    """Returns the files' names."""
+    """Writes the result files into `folder`, and returns their names."""
     files = result_files(job, *describe_paths(inputs))
     for name, content in files.items():
         save(folder / name, content)
     return list(files)
 
 
+def describe_paths(paths: Sequence[str]) -> tuple[str, str]:
+    """Returns a name for the report, and the configuration's text if the input is a proflaunch run."""
+    first = Location.of(paths[0])
+    if len(paths) > 1 or (glob.has_magic(first.name) and not first.exists()):
+        return first.parent.name, ""
+    is_run = first.is_folder() and (first / RUN_FILE).exists() and (first / CONFIG_FILE).is_plain_file()
+    return first.name, (first / CONFIG_FILE).read().decode(errors="replace") if is_run else ""
+
+
 def check_results_folder(option: str, folder: Location) -> None:
     if (folder / MANIFEST_FILE).exists():
         raise UsageError(f"{option} {folder} is a stored run, which is never changed. Choose another folder.")
-    check_replaceable(option, folder / RANK_SUMMARY_FILE)  # the one name that results share
+    check_replaceable(option, folder / RANK_SUMMARY_FILE)  # the only result whose name a rank's folder also uses
 
 
 def check_replaceable(option: str, file: Location, inputs: Sequence[str] = ()) -> None:
+    """Raises UsageError if `file` is an input, a trace, or part of a stored run."""
     if file in map(Location.of, inputs):
         raise UsageError(f"{option} would overwrite {file}, which is also an input. Name another file.")
-    if not file.exists() or file.is_folder() or not file.size():  # which also lets pipes and devices pass
+    if not file.exists() or file.is_folder() or not file.size():  # pipes and devices have size 0, so are allowed
         return
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
@@ -56,12 +66,3 @@ def check_replaceable(option: str, file: Location, inputs: Sequence[str] = ()) -
             if file.path.removeprefix(f"{run.path}/") in (MANIFEST_FILE, *manifest.files):
                 raise UsageError(f"{option} would overwrite {file}, and a stored run is never changed.")
             return
-
-
-def describe_paths(paths: Sequence[str]) -> tuple[str, str]:
-    """A name, and the configuration if the input is one of our runs."""
-    first = Location.of(paths[0])
-    if len(paths) > 1 or (glob.has_magic(first.name) and not first.exists()):
-        return first.parent.name, ""
-    is_run = first.is_folder() and (first / RUN_FILE).exists() and (first / CONFIG_FILE).is_plain_file()
-    return first.name, (first / CONFIG_FILE).read().decode(errors="replace") if is_run else ""

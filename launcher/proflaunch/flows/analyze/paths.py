@@ -1,4 +1,4 @@
-"""From paths to a job summary."""
+"""Analyzes the traces or the run at the given paths into a job summary."""
 
 from collections.abc import Sequence
 
@@ -55,7 +55,8 @@ def _from_summaries(run: Location, given: Options) -> JobSummary | None:
     present = run.files()
     if any(present.get(name) != stored.size for name, stored in manifest.files.items()):
         return None
-    ranks = [summary for summary in _stored_summaries(run, manifest) if summary.version == summary_version()]
+    summaries = read_summaries(run, manifest.summaries, manifest.files).values()
+    ranks = [summary for summary in summaries if summary.version == summary_version()]
     if len(ranks) < len(manifest.summaries):
         return None
     return summarize_job(ranks, over_stored(given, manifest), manifest.warnings + manifest.unreadable)
@@ -68,12 +69,14 @@ def _with_stored_summaries(
     if folder.is_folder() and is_on_demand(folder):
         folder = window_to_read(folder, [])
     names = [name for name in folder.files() if name.split("/")[-1] == MANIFEST_FILE] if folder.is_folder() else []
+    if not names:
+        return fresh
     try:
-        stored = _stored_summaries((folder / min(names, key=len)).parent, manifest) if names else []
+        stored = read_summaries((folder / min(names, key=len)).parent, manifest.summaries, manifest.files)
     except (ProflaunchError, OSError) as error:
         warnings.append(Notice.of("unreadable", str(error)))
         return fresh
-    ranks, chosen = fill_in(fresh, stored)
+    ranks, chosen = fill_in(fresh, stored.values())
     if used := [summary.rank for summary in chosen if summary.steps]:
         message = f"{name_numbers('rank', used)}: the stored summaries were used in place of the traces."
         warnings.append(Notice.of("run_incomplete", message))
@@ -84,7 +87,3 @@ def _with_stored_summaries(
 def _summaries_fit(manifest: Manifest, given: Options) -> bool:
     """Tells whether the stored summaries hold for these options. Degrees and rules affect them; steps do not."""
     return over_stored(given, manifest) == over_stored(Options(steps=given.steps), manifest)
-
-
-def _stored_summaries(run: Location, manifest: Manifest) -> list[RankSummary]:
-    return list(read_summaries(run, {name: manifest.files[name] for name in manifest.summaries}).values())

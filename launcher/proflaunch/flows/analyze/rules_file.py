@@ -1,4 +1,4 @@
-"""The user's rules file: a map of groups to axes, and call-site rules that go before ours."""
+"""Reads the user's rules file: a map of groups to axes, and call-site rules that are tried before the built-in ones."""
 
 import re
 from collections.abc import Collection

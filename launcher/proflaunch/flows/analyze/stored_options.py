@@ -1,4 +1,4 @@
-"""The options that a run was stored with."""
+"""Reads and validates the options that a run was stored with."""
 
 import re
 from typing import Any
@@ -18,6 +18,7 @@ from proflaunch.runs.validation import DamagedError, check_numbers
 
 
 def over_stored(given: Options, manifest: Manifest | None) -> Options:
+    """Returns the run's stored options, overridden by the given ones."""
     if manifest is None:
         return given
     base = stored_options(manifest.analysis, f"the run's {MANIFEST_FILE}")
@@ -38,8 +39,8 @@ def stored_options(stored: dict[str, Any], file: object) -> Options:
     check_numbers(file, options.dims.values(), 1, MOST_RANKS)
     purposes = {*options.groups.values(), *(rule.purpose for rule in options.site_rules)}
     if unknown := (options.dims.keys() - set(DIMENSIONS)) | (purposes - PURPOSES.keys()):
-        raise DamagedError(file, f"analysis: {min(unknown)[:40]!r} is no dimension or axis")
-    # A rules file gives plain text. Any other pattern could take for ever to match.
+        raise DamagedError(file, f"analysis: {min(unknown)[:40]!r} is not a dimension or an axis")
+    # A rules file gives plain text. Any other pattern could take forever to match.
     if any(re.escape(re.sub(r"(?s)\\(.)", r"\1", rule.pattern)) != rule.pattern for rule in options.site_rules):
         raise DamagedError(file, "analysis: a call-site rule is not plain text")
     return options

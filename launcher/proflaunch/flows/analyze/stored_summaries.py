@@ -25,14 +25,14 @@ class _Header(msgspec.Struct):
     version: int = 1  # the first release wrote none
 
 
-def read_summaries(run: Location, files: Mapping[str, StoredFile]) -> dict[str, RankSummary]:
-    """Leaves out those that are missing, or not as they were stored."""
+def read_summaries(run: Location, names: Sequence[str], files: Mapping[str, StoredFile]) -> dict[str, RankSummary]:
+    """Returns the named summaries, without those that are missing or do not match their checksums in `files`."""
     summaries = {}
-    for name, content in read_many(run, list(files)):
+    for name, content in read_many(run, names):
         if content is not None and checksum(content) == files[name]:
             summaries[name] = _decode(name, content)
     if len({summary.rank for summary in summaries.values()}) < len(summaries):
-        raise DamagedError(run, "two of its summaries are of one rank")
+        raise DamagedError(run, "two of its summaries have the same rank")
     return summaries
 
 
@@ -71,7 +71,7 @@ def _decode(name: str, content: bytes) -> RankSummary:
 
 
 def _check(name: str, summary: RankSummary) -> None:
-    """A right hash shows only that whoever wrote the summary wrote the manifest too."""
+    """Checks that the values are plausible. The checksum cannot, as whoever edits a summary can edit the manifest."""
     layout, numbers = summary.layout, {step.number for step in summary.steps}
     places = [summary.rank, layout.stage or 0, *layout.pipeline_peers, *summary.coordinates.values()]
     check_numbers(name, [summary.world_size or 0, *places], highest=MOST_RANKS)
@@ -79,14 +79,14 @@ def _check(name: str, summary: RankSummary) -> None:
     if not (
         summary.steps
         and 0 not in (*layout.stated.values(), *layout.inferred.values())
-        and _are_figures([summary.unprofiled_step_ms])
-        and all(map(_is_sound_step, summary.steps))
-        and (summary.structure is None or _is_sound_structure(summary.structure, numbers))
+        and _are_in_range([summary.unprofiled_step_ms])
+        and all(map(_is_valid_step, summary.steps))
+        and (summary.structure is None or _is_valid_structure(summary.structure, numbers))
     ):
         raise DamagedError(name, "its figures are not those of a profile")
 
 
-def _is_sound_step(step: Step) -> bool:
+def _is_valid_step(step: Step) -> bool:
     figures = [step.number, step.time, step.starved_ms, *step.parts.values(), *step.idle_causes.values()]
     columns = [source.column for source in step.sources]
     for source in step.sources:
@@ -98,10 +98,10 @@ def _is_sound_step(step: Step) -> bool:
         columns += each.columns
         figures += [*each.ms, *map(abs, each.elapsed_ms), *(nbytes >> 10 for nbytes in each.nbytes)]
     adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
-    return adds_up and _are_figures(figures) and _COLUMNS.issuperset(columns) and _PARTS.issuperset(step.parts)
+    return adds_up and _are_in_range(figures) and _COLUMNS.issuperset(columns) and _PARTS.issuperset(step.parts)
 
 
-def _is_sound_structure(structure: Structure, steps: set[int]) -> bool:
+def _is_valid_structure(structure: Structure, steps: set[int]) -> bool:
     rows = structure.rows
     layers = {row.segment.removeprefix(LAYER) for row in rows if row.segment.startswith(LAYER)}
     figures = [abs(each) for row in rows for each in (row.compute_ms, row.wall_ms, row.micro_batch or 0)]
@@ -109,9 +109,9 @@ def _is_sound_structure(structure: Structure, steps: set[int]) -> bool:
     figures += [*structure.matmul_ms.values(), *structure.fused_matmul_ms.values()]
     figures += [each for use in structure.operators for each in (use.calls, use.ms)]
     are_numbered = all(layer.isdecimal() and len(layer) < 16 for layer in layers)
-    return are_numbered and steps.issuperset(row.step for row in rows) and _are_figures(figures)
+    return are_numbered and steps.issuperset(row.step for row in rows) and _are_in_range(figures)
 
 
-def _are_figures(values: Iterable[float | None]) -> bool:
+def _are_in_range(values: Iterable[float | None]) -> bool:
     given = list(filter(None, values))
     return min(given, default=1) >= _SMALLEST_FIGURE and max(given, default=1) <= LARGEST_NUMBER

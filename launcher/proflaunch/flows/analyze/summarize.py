@@ -1,4 +1,4 @@
-"""Reads and reduces many traces, in parallel, into one summary for each rank."""
+"""Reads and summarizes many traces, in parallel, into one summary for each rank."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.errors import ProflaunchError
-from proflaunch.flows.analyze.gather import Outcome, gather, reduce_source
+from proflaunch.flows.analyze.gather import Outcome, gather, summarize_trace
 from proflaunch.notices import Notice
 from proflaunch.storage.frozen import WatchedThread
 from proflaunch.traces.sources import TraceSource
@@ -27,36 +27,37 @@ def summarize_sources(
     show_progress: Callable[[int], None] = lambda _bytes: None,
     dask_address: str | None = None,
 ) -> tuple[list[RankSummary], list[Notice]]:
-    """`show_progress` gets the bytes read so far. A source that cannot be read costs a warning, not the rest."""
+    """Returns a summary per rank, and a warning per unreadable trace. `show_progress` gets the bytes read so far."""
     workers = min(len(sources), len(os.sched_getaffinity(0)))
     if dask_address:
-        from proflaunch.flows.analyze.dask_cluster import reduce_on_cluster
+        from proflaunch.flows.analyze.dask_cluster import summarize_on_cluster
 
-        outcomes = reduce_on_cluster(dask_address, sources, options, show_progress)
+        outcomes = summarize_on_cluster(dask_address, sources, options, show_progress)
     elif workers > 1 and sum(source.size for source in sources) > _WORTH_A_PROCESS_BYTES and _start_method():
         outcomes = _in_processes(sources, options, workers, show_progress)
     else:
-        outcomes = _in_turn(sources, options, show_progress)
+        count = running_total(show_progress)
+        outcomes = [summarize_trace(source, options, count) for source in sources]
     return gather(outcomes)
 
 
-def _in_turn(sources: Sequence[TraceSource], options: Options, show_progress: Callable[[int], None]) -> list[Outcome]:
+def running_total(show_progress: Callable[[int], None]) -> Callable[[int], None]:
+    """Returns a function that adds up the bytes passed to it, and shows the total."""
     done = 0
 
     def count(nbytes: int) -> None:
         nonlocal done
-        done += nbytes
-        show_progress(done)
+        show_progress(done := done + nbytes)
 
-    return [reduce_source(source, options, count) for source in sources]
+    return count
 
 
 def _start_method() -> Literal["fork", "spawn"] | None:
-    """None where workers cannot be started safely."""
+    """Returns how to start worker processes, or None if neither way is safe."""
     # Forking saves each worker its imports, but fsspec's remote file systems have threads that it would break.
     if threading.active_count() == 1 + isinstance(threading.current_thread(), WatchedThread):
         return "fork"
-    # A spawned worker runs the main file again, which only our own is sure to bear.
+    # A spawned worker runs the main file again, which is known to be safe only for proflaunch's own.
     main = getattr(sys.modules["__main__"], "__file__", None)
     return "spawn" if not main or main.endswith(("/proflaunch", "/proflaunch/__main__.py")) else None
 
@@ -70,11 +71,11 @@ def _in_processes(
     context = multiprocessing.get_context(_start_method())
     counter = context.Value("q", 0)
     with ProcessPoolExecutor(workers, context, _start_worker, (counter,)) as pool:
-        futures = [pool.submit(_reduce_in_worker, source, options) for source in sources]
+        futures = [pool.submit(_summarize_in_worker, source, options) for source in sources]
         try:
             interval_s, shown = _PROGRESS_INTERVAL_S, 0
             while wait(futures, interval_s).not_done:
-                # Ever more rarely while nothing is read, or our own polling would hide a frozen disk.
+                # Back off while nothing is read, or the CPU time of this polling would hide a frozen disk.
                 interval_s = _PROGRESS_INTERVAL_S if counter.value != shown else interval_s * 1.5
                 show_progress(shown := counter.value)
             return [future.result() for future in futures]
@@ -83,20 +84,20 @@ def _in_processes(
                 raise ProflaunchError("the process reading the traces was killed, most likely for memory.") from error
         finally:
             pool.shutdown(cancel_futures=True)
-    # One was killed: for memory, or by a scheduler's signal to every process.
+    # A worker was killed, for memory or by a scheduler's signal to every process. Try again with one worker.
     return _in_processes(sources, options, 1, show_progress)
 
 
 def _start_worker(counter: Any) -> None:
     global _bytes_read
     _bytes_read = counter
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # which is how a broken pool ends its workers
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent reports Ctrl-C
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a broken pool ends its workers with SIGTERM
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
 def _end_with_parent() -> None:
-    """A worker whose parent is killed would wait for work for ever."""
+    """Exits this worker when its parent is killed, as it would otherwise wait for work forever."""
     import multiprocessing
 
     if parent := multiprocessing.parent_process():
@@ -104,9 +105,9 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _reduce_in_worker(source: TraceSource, options: Options) -> Outcome:
+def _summarize_in_worker(source: TraceSource, options: Options) -> Outcome:
     def count(nbytes: int) -> None:
         with _bytes_read.get_lock():
             _bytes_read.value += nbytes
 
-    return reduce_source(source, options, count)
+    return summarize_trace(source, options, count)

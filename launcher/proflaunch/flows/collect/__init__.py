@@ -1,1 +1,1 @@
-"""From the spool to a finished run folder."""
+"""Turns the nodes' spools into a finished run folder."""

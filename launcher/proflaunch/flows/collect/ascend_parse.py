@@ -38,12 +38,12 @@ _PARSE = (
 )
 _CORES_PER_PARSE = 8  # each starts several processes of its own
 _POLL_S = 0.1
-# torch_npu waits for ever when msprof succeeds but exports no table.
+# torch_npu waits forever when msprof succeeds but exports no table.
 _TIMEOUT_S, _TIMEOUT_S_PER_MB = 900, 10
 
 
 def parse_ascend_captures(ranks: Sequence[SpooledRank], progress: ProgressBar) -> list[Notice]:
-    """Safe to repeat, and does nothing for ranks on other devices."""
+    """Parses the captures that need it, and returns a warning per cause of failure. Skips ranks on other devices."""
     captures = {
         rank.folder / capture.path: rank.record.rank
         for rank in ranks
@@ -67,11 +67,11 @@ def _needs_parsing(capture: Path) -> bool:
 
 
 def _is_parsed(capture: Path) -> bool:
-    """A failed parse too may leave analyse.done, the host's trace and the main database."""
-    proof = [KERNELS_FILE, STEPS_FILE, ANALYSIS_DATABASE]
+    """Tells whether the device tables exist. A failed parse may also leave analyse.done, a trace and a database."""
+    outputs = [KERNELS_FILE, STEPS_FILE, ANALYSIS_DATABASE]
     if any(b"Level_none" in info.read_bytes() for info in capture.glob("profiler_info*.json")):
-        proof = [TRACE_FILE, "*.db"]  # it times no kernel
-    return any(any(capture.glob(f"{OUTPUT_FOLDER}/{name}")) for name in proof)
+        outputs = [TRACE_FILE, "*.db"]  # this level records no kernel times
+    return any(any(capture.glob(f"{OUTPUT_FOLDER}/{name}")) for name in outputs)
 
 
 def _parse_all(captures: list[Path], progress: ProgressBar) -> dict[Path, str]:
@@ -115,7 +115,7 @@ def _parse(capture: Path, keep_waiting: Callable[[], bool]) -> str | None:
             return_code = _run_parser(copy, log, keep_waiting)
             if return_code != 0 or not _is_parsed(copy):
                 return _failure_cause(return_code, log)
-            _adopt(copy, capture)
+            _add_output(copy, capture)
     except OSError as error:
         return str(error)
     return None
@@ -168,13 +168,13 @@ def _link(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-def _adopt(parsed: Path, capture: Path) -> None:
-    """Adds what parsing made. The tables come last and at once, so that half of them never pass for a parse."""
-    arriving = parsed.joinpath(OUTPUT_FOLDER).rename(parsed / f"{OUTPUT_FOLDER}.new")
-    shutil.rmtree(capture / arriving.name, ignore_errors=True)
+def _add_output(parsed: Path, capture: Path) -> None:
+    """Adds the parser's output to the capture. The tables come last, in one rename, so a partial copy is never used."""
+    staged = parsed.joinpath(OUTPUT_FOLDER).rename(parsed / f"{OUTPUT_FOLDER}.new")
+    shutil.rmtree(capture / staged.name, ignore_errors=True)
     shutil.copytree(parsed, capture, copy_function=_link, dirs_exist_ok=True)
     output = capture / OUTPUT_FOLDER
     if output.exists():  # a failed parse, which may still hold the host's trace
         names = (capture / f"{OUTPUT_FOLDER}.earlier{number}" for number in count(1))
         output.rename(next(name for name in names if not name.exists()))
-    (capture / arriving.name).rename(output)
+    (capture / staged.name).rename(output)

@@ -1,4 +1,4 @@
-"""Delivers a spool: this node's ranks first, then its receipt, and on one node the merge. Safe to repeat."""
+"""Delivers a spool: stores this node's ranks, then its receipt, and on one node merges the run. Safe to repeat."""
 
 import time
 from collections.abc import Callable
@@ -19,8 +19,8 @@ from proflaunch.runs.nodes import Receipt, collect_command, encode, node_states,
 from proflaunch.runs.spool import Spool
 from proflaunch.storage.location import Location
 
-_LOOK_INTERVAL_S = 0.5
-_SIGN_OF_LIFE_S = 5.0
+_POLL_INTERVAL_S = 0.5
+_START_GRACE_S = 5.0  # after this, a node with no `.started` file is not waited for in a local folder
 _LAUNCHER_KILLED = JobEnd(137, "the launcher was killed", signalled=True)
 
 
@@ -28,7 +28,7 @@ _LAUNCHER_KILLED = JobEnd(137, "the launcher was killed", signalled=True)
 class Delivered:
     run: Location
     receipt: Receipt
-    keep_spool: bool  # for another try at the Ascend parse, which needs the captures on a disk
+    keep_spool: bool  # to retry a failed Ascend parse, which needs the captures on a local disk
 
     @property
     def warnings(self) -> list[Notice]:
@@ -54,27 +54,27 @@ def deliver(spool: Spool, run: Location, progress: ProgressBar, end: JobEnd | No
 def merge_if_ours(
     delivered: Delivered, nodes: int, wait_s: Callable[[], float], say: Callable[[str], None]
 ) -> Merged | None:
-    """The first node merges. So does one that comes after it has given up waiting."""
+    """Merges the run on node 0, or on a node that finishes after node 0 stopped waiting. Other nodes get None."""
     run = delivered.run
     if delivered.receipt.node_rank == 0:
         _wait_for_nodes(run, nodes, wait_s, say)
     elif not (run / MANIFEST_FILE).exists():
         ranks = name_numbers("rank", (record.rank for record in delivered.receipt.records))
-        say(f"stored {ranks} in {run}. Node 0 merges the run; should it not, use: {collect_command(run)}")
+        say(f"stored {ranks} in {run}. Node 0 merges the run; if it does not, run: {collect_command(run)}")
         return None
     return merge(run)
 
 
 def _wait_for_nodes(run: Location, nodes: int, wait_s: Callable[[], float], say: Callable[[str], None]) -> None:
-    began, has_said = time.monotonic(), False
+    began, announced = time.monotonic(), False
     while nodes > 1:
         started, done = node_states(run)
         waited_s, awaited = time.monotonic() - began, set(range(nodes)) - done
-        if run.is_local and waited_s > _SIGN_OF_LIFE_S:
-            awaited &= started  # the others write to a folder of this name on disks of their own
+        if run.is_local and waited_s > _START_GRACE_S:
+            awaited &= started  # the other nodes do not share this folder
         if not awaited or waited_s >= wait_s():
             return
-        if waited_s > _SIGN_OF_LIFE_S and not has_said:
-            has_said = True
+        if waited_s > _START_GRACE_S and not announced:
+            announced = True
             say(f"waiting up to {wait_s():g} s for {name_numbers('node', awaited)} (output.merge_wait_s)")
-        time.sleep(_LOOK_INTERVAL_S)
+        time.sleep(_POLL_INTERVAL_S)

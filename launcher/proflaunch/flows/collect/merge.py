@@ -9,11 +9,10 @@ import msgspec
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary, RankSummary, summary_version
-from proflaunch.config.schema import ProfileConfig
 from proflaunch.errors import ProflaunchError, first_few
 from proflaunch.flows.analyze.stored_summaries import fill_in, read_summaries, version_warnings
 from proflaunch.flows.analyze.summarize import summarize_sources
-from proflaunch.flows.collect.missing_data import find_missing_ranks, missing_data_warnings
+from proflaunch.flows.collect.missing_data import missing_data_warnings
 from proflaunch.flows.collect.restarts import choose_attempt, promote, restart_warnings
 from proflaunch.flows.collect.store_node import trace_sources
 from proflaunch.flows.collect.windows import window_results
@@ -21,17 +20,7 @@ from proflaunch.notices import Notice, is_partial
 from proflaunch.reports.files import result_files
 from proflaunch.runs.ending import JobEnd, first_of_nodes
 from proflaunch.runs.manifest import CONFIG_FILE, FORMAT, MANIFEST_FILE, RANK_SUMMARY_FILE, Manifest, StoredFile
-from proflaunch.runs.nodes import (
-    RUN_FILE,
-    Receipt,
-    RunInfo,
-    checksum,
-    collect_command,
-    encode,
-    publish,
-    receipt_sizes,
-    stored_folder,
-)
+from proflaunch.runs.nodes import RUN_FILE, Receipt, checksum, encode, publish, receipt_sizes, stored_folder
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.validation import read_receipts, read_record, read_run_info
 from proflaunch.storage.location import Location
@@ -41,8 +30,8 @@ from proflaunch.storage.location import Location
 class Merged:
     job: JobSummary | None
     warnings: list[Notice]
-    end: JobEnd  # the whole job's, as far as its nodes have said
-    files: list[str]  # the results' names
+    end: JobEnd  # of the whole job, from the receipts that have arrived
+    files: list[str]  # the names of the result files
 
     @property
     def complete(self) -> bool:
@@ -50,7 +39,7 @@ class Merged:
 
 
 def merge(run: Location) -> Merged:
-    """A node that arrives meanwhile finds no manifest and leaves the merging to us, so we look again afterwards."""
+    """Merges the run, and again if a receipt arrived meanwhile: its node saw no manifest, and so did not merge."""
     merged, seen = None, None
     while (present := receipt_sizes(run)) != seen or merged is None:
         merged, seen = _merge_once(run, list(present)), present
@@ -62,7 +51,7 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     files = {RUN_FILE: checksum((run / RUN_FILE).read())}
     publish(run, CONFIG_FILE, info.config_yaml.encode(), files)
     receipts = read_receipts(run, receipt_names, info.token, files)
-    # A node's own word comes last, and replaces what was salvaged without it.
+    # A node's own receipt sorts last, so that it overrides one that `collect` wrote in its absence.
     receipts.sort(key=lambda receipt: receipt.end is not None)
     records = {(record.attempt, record.rank): record for receipt in receipts for record in receipt.records}
     files |= {name: stored for receipt in receipts for name, stored in receipt.files.items()}
@@ -75,8 +64,8 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     if windows:
         files |= windows.files
         names = windows.summaries
-    wanted = {name: files[name] for name in names if name in files}
-    summaries = read_summaries(run, wanted)
+    names = [name for name in names if name in files]
+    summaries = read_summaries(run, names, files)
     end = first_of_nodes(receipt.end for receipt in receipts if receipt.end)
     of_nodes = _warnings_of_nodes(receipts, chosen)
     unreadable = [notice for notice in of_nodes if notice.code == "unreadable"]
@@ -84,8 +73,8 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     if windows and any(record.steps for record in chosen):
         warnings += [notice for notice in windows.warnings if notice not in warnings]
     else:
-        warnings += _missing_data(run, info, chosen, end) + restart_warnings(attempts, chosen)
-    warnings += _damage(run, files, wanted.keys() - summaries.keys())
+        warnings += missing_data_warnings(run, info, chosen, end.status != 0) + restart_warnings(attempts, chosen)
+    warnings += _changed_file_warnings(run, files, set(names) - summaries.keys())
 
     options = msgspec.convert(info.analysis, Options)
     ranks, stored = fill_in(_summarize_outdated(run, summaries, options), summaries.values())
@@ -119,21 +108,11 @@ def _warnings_of_nodes(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]
     return list(dict.fromkeys(of_ranks + of_nodes))
 
 
-def _missing_data(run: Location, info: RunInfo, chosen: Sequence[RankRecord], end: JobEnd) -> list[Notice]:
-    profile = msgspec.convert(info.profile, ProfileConfig)
-    missing = find_missing_ranks(chosen, profile, collect_command(run))
-    if missing and all(record.selected is False for record in chosen):
-        return missing  # the selected ranks are among them
-    return missing + missing_data_warnings(chosen, profile, end.status != 0, info.wrap_command)
-
-
-def _damage(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]) -> list[Notice]:
+def _changed_file_warnings(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]) -> list[Notice]:
     present = run.files()
     differing = sorted({name for name, stored in files.items() if present.get(name) != stored.size} | bad_summaries)
-    if not differing:
-        return []
     message = f"files that a node stored are missing or changed: {first_few(differing)}."
-    return [Notice.of("run_incomplete", message)]
+    return [Notice.of("run_incomplete", message)] if differing else []
 
 
 def _summarize_outdated(run: Location, stored: dict[str, RankSummary], options: Options) -> list[RankSummary]:

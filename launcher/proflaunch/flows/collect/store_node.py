@@ -1,4 +1,4 @@
-"""One node's share of a run: it parses, compresses, uploads and summarises its own ranks."""
+"""Stores one node's ranks: parses, compresses, uploads and summarizes their traces."""
 
 import platform
 from collections.abc import Sequence
@@ -28,17 +28,14 @@ def versions() -> dict[str, str]:
 def store_attempt(
     ranks: Sequence[SpooledRank], run: Location, options: Options, receipt: Receipt, progress: ProgressBar
 ) -> list[Notice]:
-    """Stores ranks of one attempt, which may lie in the run folder already, and enters them in the receipt.
-
-    Returns the warnings of the Ascend parse.
-    """
+    """Stores one attempt's ranks (even if already in `run`), adds them to `receipt`, and returns parse warnings."""
     for rank in ranks:
-        if is_parsed_afterwards(rank.record.device):  # parsing takes minutes, and SIGKILL may be near
+        if is_parsed_afterwards(rank.record.device):  # parsing takes minutes, and SIGKILL may come first
             upload_finished(rank, run / stored_folder(rank.record))
     parse_warnings = parse_ascend_captures(ranks, progress)
     for rank in ranks:
         compress_traces(rank)
-    _upload_files(ranks, run, receipt, progress)  # before the summaries: SIGKILL may be near
+    _upload_files(ranks, run, receipt, progress)  # before summarizing, in case SIGKILL comes
     summaries, unreadable = _summarize(ranks, run, options, progress)
     for rank in ranks:
         if summary := summaries.get(rank.record.rank):
@@ -52,14 +49,10 @@ def _upload_files(ranks: Sequence[SpooledRank], run: Location, receipt: Receipt,
     sizes = [{path: path.stat().st_size for path in rank_files(rank)} for rank in ranks]
     done = 0
     with progress("Storing traces", sum(sum(each.values()) for each in sizes)) as show:
-
-        def show_sent(sent: int) -> None:
-            show(done + sent)
-
         for rank, files in zip(ranks, sizes, strict=True):
             for path, size in files.items():
                 name = f"{stored_folder(rank.record)}/{path.relative_to(rank.folder)}"
-                upload(path, run / name, show_sent)
+                upload(path, run / name, lambda sent: show(done + sent))  # noqa: B023  (called before `done` changes)
                 receipt.files[name] = file_checksum(path)
                 done += size
             publish(run, f"{stored_folder(rank.record)}/{RECORD_FILE}", encode(rank.record), receipt.files)
@@ -71,7 +64,7 @@ def _summarize(
     sources = [source for rank in ranks for source in trace_sources(Location.of(rank.folder), rank.record)]
     with progress("Reading traces", sum(source.size for source in sources)) as show:
         summaries, warnings = summarize_sources(sources, options, show)
-    for rank in ranks:  # the spool will be gone when these are read
+    for rank in ranks:  # name the stored files in warnings, since the spool is about to be removed
         here, stored = f"{Location.of(rank.folder)}/", f"{run / stored_folder(rank.record)}/"
         warnings = [replace(notice, message=notice.message.replace(here, stored)) for notice in warnings]
     return {summary.rank: summary for summary in summaries}, warnings

@@ -1,4 +1,4 @@
-"""Moves a rank's files from the spool to the run folder. Light to import, as it runs beside the job."""
+"""Copies ranks' files from the spool to the run folder. It is loaded before launch, so it must not import NumPy."""
 
 import hashlib
 import shutil
@@ -19,12 +19,12 @@ from proflaunch.storage.drafts import DRAFT_SUFFIX
 from proflaunch.storage.location import Location
 
 _BLOCK_BYTES = 4 << 20
-_LOOK_INTERVAL_S = 1.0
+_POLL_INTERVAL_S = 1.0
 _PAUSE_AFTER_FAILURE_S = 30.0
 
 
 def claim_run_folder(spool: Spool) -> Location:
-    """If another job took the name after we had checked it, all of our nodes step aside to the same new one."""
+    """Creates the run folder. If another job has taken its name since the check, all nodes use the same other name."""
     destination, rendezvous = spool.destination(), spool.rendezvous()
     destination.info.token = rendezvous.token
     for name in (rendezvous.name, f"{rendezvous.name}-{rendezvous.token[-8:]}"):
@@ -44,10 +44,10 @@ def begin_run(spool: Spool) -> Location:
 
 
 class Uploader:
-    """Uploads each trace once it is finished, so that a node that vanishes later has not taken it along."""
+    """A thread that uploads each finished trace while the job runs, so that the trace survives the loss of its node."""
 
     def __init__(self, spool: Spool, on_look: Callable[[Location], None]) -> None:
-        """`on_look` gets the run folder about once a second, from when the nodes have agreed on it."""
+        """`on_look` is called with the run folder about once a second, once the nodes have agreed on its name."""
         self._ended = threading.Event()
         self._thread = threading.Thread(target=_upload_until, args=(self._ended, spool, on_look), daemon=True)
 
@@ -58,14 +58,14 @@ class Uploader:
         self._ended.set()
 
     def finish(self) -> None:
-        """Stops it, and waits for the upload that is under way."""
+        """Stops the thread, and waits for the upload that is under way."""
         self.stop()
         if self._thread.is_alive():
             self._thread.join()
 
 
 def compress_traces(rank: SpooledRank) -> None:
-    """Changes the record only in memory: on disk it may still be the rank's."""
+    """Gzips the finished traces. Their paths are updated only in memory, as the rank may still write its record."""
     for capture in rank.record.captures:
         if capture.path and capture.path.endswith(".json"):
             plain = rank.folder / capture.path
@@ -78,22 +78,24 @@ def compress_traces(rank: SpooledRank) -> None:
 
 
 def rank_files(rank: SpooledRank) -> list[Path]:
-    """All but the record and the summary, which are written from memory."""
+    """Returns the files to upload: all but drafts, other attempts, and the record and summary (written from memory)."""
 
     def is_wanted(path: Path) -> bool:
         top = path.relative_to(rank.folder).parts[0]
-        is_ours = top.startswith((RECORD_FILE, "attempt_")) or top == RANK_SUMMARY_FILE or top.endswith(DRAFT_SUFFIX)
-        return path.is_file() and not is_ours
+        skipped = top.startswith((RECORD_FILE, "attempt_")) or top == RANK_SUMMARY_FILE or top.endswith(DRAFT_SUFFIX)
+        return path.is_file() and not skipped
 
     return sorted(filter(is_wanted, rank.folder.rglob("*")))
 
 
 def upload(path: Path, file: Location, on_progress: Callable[[int], None] = lambda _bytes: None) -> None:
     is_in_place = file.is_local and Path(file.path) == path
-    # A compressed trace and Ascend's raw data never change, and an upload appears only when whole.
+    # Compressed traces and Ascend's raw data never change, and uploads are atomic, so an equal size means it is done.
     is_final = path.name.endswith(".json.gz") or (f"{CAPTURE_SUFFIX}/" in str(path) and OUTPUT_FOLDER not in str(path))
-    if not is_in_place and not (is_final and _size(file) == path.stat().st_size):
-        file.copy_from(path, on_progress)
+    with suppress(FileNotFoundError):
+        if is_in_place or (is_final and file.size() == path.stat().st_size):
+            return
+    file.copy_from(path, on_progress)
 
 
 def file_checksum(path: Path) -> StoredFile:
@@ -107,7 +109,7 @@ def file_checksum(path: Path) -> StoredFile:
 def _upload_until(ended: threading.Event, spool: Spool, on_look: Callable[[Location], None]) -> None:
     folder = None
     uploaded: dict[Path, list[str]] = {}
-    while not ended.wait(_LOOK_INTERVAL_S):
+    while not ended.wait(_POLL_INTERVAL_S):
         try:
             rendezvous = spool.rendezvous()
             if rendezvous.nodes > 1 and rendezvous.attempt is None and not spool.ranks():
@@ -119,12 +121,12 @@ def _upload_until(ended: threading.Event, spool: Spool, on_look: Callable[[Locat
                 if finished != uploaded.get(rank.folder, []):
                     upload_finished(rank, folder / stored_folder(rank.record))
                     uploaded[rank.folder] = finished
-        except Exception:  # collection does all of this again, and reports what still fails
+        except Exception:  # the delivery after the job repeats all of this, and reports what still fails
             ended.wait(_PAUSE_AFTER_FAILURE_S)
 
 
 def upload_finished(rank: SpooledRank, stored: Location) -> None:
-    """Enough for `collect` to work from, should this node be lost."""
+    """Uploads a rank's finished traces and its record, which is enough for `collect` if this node is lost."""
     compress_traces(rank)
     for trace in (rank.folder / capture.path for capture in rank.record.captures if capture.path):
         for path in filter(Path.is_file, [trace, *trace.rglob("*")]):  # an Ascend capture is a folder
@@ -141,10 +143,3 @@ def _gzip(plain: Path) -> None:
         igzip.IGzipFile("", "wb", 2, file, 0) as packed,  # no name or time, so a repeat gives the same bytes
     ):
         shutil.copyfileobj(source, packed, _BLOCK_BYTES)
-
-
-def _size(file: Location) -> int | None:
-    try:
-        return file.size()
-    except FileNotFoundError:
-        return None

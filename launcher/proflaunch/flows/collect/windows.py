@@ -1,4 +1,7 @@
-"""What the folder of an on-demand run takes from its windows: their files, and the latest one's results."""
+"""Collects an on-demand run's windows: gives each window's spool a destination, and lists its files for the merge.
+
+It is loaded before launch, so it must not import NumPy.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -13,10 +16,21 @@ from proflaunch.storage.drafts import DRAFT_SUFFIX
 from proflaunch.storage.location import Location
 
 
+def address_window(spool: Spool, number: int, run: Location) -> Spool:
+    """Writes a window's destination into its spool, since the ranks that created it do not know the run folder."""
+    window, rendezvous, destination = spool.windows()[number], spool.rendezvous(), spool.destination()
+    token = f"{rendezvous.token}-{number}"
+    parent = f"{destination.output_dir.rstrip('/')}/{run.name}"
+    info = replace(destination.info, token=token, window=number)
+    write_json(window.path / RENDEZVOUS_FILE, replace(rendezvous, name=window.path.name, token=token, attempt=0))
+    write_json(window.path / DESTINATION_FILE, replace(destination, output_dir=parent, info=info))
+    return window
+
+
 @dataclass
 class WindowResults:
-    files: dict[str, StoredFile]  # all names are from the run folder
-    summaries: list[str]
+    files: dict[str, StoredFile]  # of all windows and triggers; names are relative to the run folder
+    summaries: list[str]  # of the latest window with results
     warnings: list[Notice]
 
 
@@ -35,14 +49,3 @@ def window_results(run: Location) -> WindowResults:
         return WindowResults(files, [], warnings)
     summaries = [f"{latest.folder.name}/{name}" for name in latest.manifest.summaries]
     return WindowResults(files, summaries, warnings + latest.manifest.warnings + latest.manifest.unreadable)
-
-
-def address_window(spool: Spool, number: int, run: Location) -> Spool:
-    """Tells a window's spool where it belongs. The ranks that made it know nothing of storage."""
-    window, rendezvous, destination = spool.windows()[number], spool.rendezvous(), spool.destination()
-    token = f"{rendezvous.token}-{number}"
-    parent = f"{destination.output_dir.rstrip('/')}/{run.name}"
-    info = replace(destination.info, token=token, window=number)
-    write_json(window.path / RENDEZVOUS_FILE, replace(rendezvous, name=window.path.name, token=token, attempt=0))
-    write_json(window.path / DESTINATION_FILE, replace(destination, output_dir=parent, info=info))
-    return window
