@@ -1,11 +1,14 @@
-"""The manual keeps up with the code."""
+"""Checks that the manual and the table of warnings match the code."""
 
+import ast
 import re
+import runpy
 
 import pytest
 
 from proflaunch.cli.main import COMMANDS
 from proflaunch.config.overrides import KEY_TYPES
+from proflaunch.notices import KINDS, SECTIONS, SOMETIMES
 
 from support.commands import ROOT, proflaunch
 
@@ -17,12 +20,63 @@ def test_every_key_is_documented():
     assert [key for key in KEY_TYPES if f"`{key.removeprefix('profile.npu.')}`" not in MANUAL] == []
 
 
-def test_every_warning_code_is_documented():
-    source = "\n".join(path.read_text() for path in (ROOT / "launcher").rglob("*.py"))
-    codes = set(re.findall(r'(?:Notice\(|warn\(|_missing\(|code = )\s*"(\w+)"', source))
+def test_the_page_of_warnings_is_what_the_table_generates():
+    generated = runpy.run_path(str(ROOT / "scripts" / "warnings_page.py"))["page_text"]()
 
-    assert len(codes) > 40
-    assert {code for code in codes if f"`{code}`" not in (ROOT / "docs/warnings.md").read_text()} == set()
+    assert (ROOT / "docs" / "warnings.md").read_text() == generated, "run: python scripts/warnings_page.py"
+
+
+def test_every_warning_has_one_row_with_a_meaning_and_advice():
+    rows = [kind for kinds in SECTIONS.values() for kind in kinds]
+
+    assert [kind.code for kind in rows] == list(KINDS)
+    for kind in rows:
+        assert kind.meaning.endswith(".") and kind.advice.endswith("."), kind.code
+        assert len(kind.advice.split()) > 2 and not kind.advice.startswith("The same"), kind.code
+        assert ("Partial if" in kind.meaning) == (kind.partial == SOMETIMES), kind.code
+
+
+def possible_codes(node, tree):
+    """Returns the strings that a call's `code` argument can be. Fails on a form that it cannot follow."""
+    match node:
+        case ast.Constant(value=code):
+            return [code]
+        case ast.IfExp(body=one, orelse=other):
+            return possible_codes(one, tree) + possible_codes(other, tree)
+        case ast.Attribute(attr="code"):  # that of an existing Notice
+            return []
+        case ast.Name(id=name):
+            for scope in (each for each in ast.walk(tree) if node in ast.walk(each)):
+                match scope:
+                    case ast.For(target=ast.Tuple(elts=[first, *_]), iter=ast.Tuple(elts=rows)) if first.id == name:
+                        return [code for row in rows for code in possible_codes(row.elts[0], tree)]
+                    case ast.FunctionDef(name="warn"):  # its callers give the code
+                        return []
+    raise AssertionError(f"write the warning's code as a string, not as {ast.unparse(node)}")
+
+
+@pytest.fixture(scope="module")
+def given_warnings():
+    """Each code in a call of `Notice.of` or the hook's `warn`, and whether that call passes `partial`."""
+    found = set()
+    for path in (ROOT / "launcher").rglob("*.py"):
+        tree = ast.parse(path.read_text())
+        for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+            function, arguments = ast.unparse(call.func), [*call.args, *(each.value for each in call.keywords)]
+            assert function != "Notice", f"{path}:{call.lineno}: use Notice.of, which checks the table"
+            if function == "Notice.of" or (function.endswith(".warn") and len(call.args) == 2):
+                found |= {(code, len(arguments) > 2) for code in possible_codes(arguments[0], tree)}
+    return found
+
+
+def test_the_codes_in_the_source_are_those_in_the_table(given_warnings):
+    assert {code for code, _ in given_warnings} == set(KINDS)
+
+
+def test_partial_is_passed_for_exactly_the_kinds_that_are_sometimes_partial(given_warnings):
+    passed = {code for code, passes_partial in given_warnings if passes_partial}
+
+    assert passed == {kind.code for kind in KINDS.values() if kind.partial == SOMETIMES}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

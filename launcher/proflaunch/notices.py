@@ -1,6 +1,7 @@
 """Every warning that proflaunch gives. To add one, add a row here and call `Notice.of(code, message)`.
 
-`python scripts/warnings_page.py` writes docs/warnings.md from this table. Standard library only.
+`python scripts/warnings_page.py` writes docs/warnings.md from this table. The hook imports this module inside the
+job, so it uses only the standard library.
 """
 # ruff: noqa: E501
 
@@ -12,8 +13,8 @@ NEVER, SOMETIMES, ALWAYS = "never", "sometimes", "always"
 
 
 class Kind(NamedTuple):
-    code: str  # never changed or reused, since scripts and stored runs have it
-    partial: str  # whether it means that something asked for is missing
+    code: str  # never changed or reused, since users' scripts and stored runs depend on it
+    partial: str  # whether it means that something asked for is missing; for SOMETIMES, `meaning` says when
     meaning: str
     advice: str
 
@@ -21,103 +22,103 @@ class Kind(NamedTuple):
 # fmt: off
 SECTIONS = {
     "The run": [
-        Kind("accelerators_unused", NEVER, "Fewer ranks than accelerators.", "`launch.nproc_per_node=auto`"),
-        Kind("device_fallback", NEVER, "The preset's device is not in use, so another was profiled.", ""),
-        Kind("no_optimizer", NEVER, "Backward passes were counted as steps.", "Set `profile.step.every` if the job accumulates."),
-        Kind("step_function_not_found", NEVER, "`profile.step.function` names nothing.", "Give it as `package.module:name`."),
-        Kind("stages_unknown", NEVER, "`per_stage` found no pipeline, and took one rank a node.", "Give `dims.PP`."),
-        Kind("no_steps", ALWAYS, "No step was seen. The message says why.", "See [what a step is](running.md#what-a-step-is)."),
-        Kind("job_too_short", ALWAYS, "The job ended before the window.", "Use the overrides in the message."),
-        Kind("window_incomplete", ALWAYS, "It ended inside the window, and the whole steps are kept; or a triggered window has no results.", ""),
-        Kind("not_triggered", NEVER, "An on-demand job ended without a trigger.", ""),
-        Kind("trigger_failed", NEVER, "The launcher cannot reach the run folder or the spool just now.", "Mend what the message names."),
-        Kind("latest_window", NEVER, "An on-demand run has several windows, and these are the last one's results.", "Name the window's folder."),
-        Kind("own_profiler", ALWAYS, "Ours gave way to the script's.", "Turn that off, or raise `profile.skip_first`."),
-        Kind("graph_capture", ALWAYS, "A kept step captured a CUDA or NPU graph, and was left out.", "Move the window with `profile.skip_first`."),
-        Kind("thread_changed", ALWAYS, "Training moved to another thread in a kept step, which was left out.", "The same."),
-        Kind("forked_in_window", ALWAYS, "A kept step forked while memory was being recorded, and was left out.", "The same."),
-        Kind("device_error", NEVER, "The device reported an error as the window ended. The whole steps are kept.", "Look for the cause in the job's output."),
-        Kind("device_unresponsive", ALWAYS, "The device did not finish its work [in time](job-safety.md#on-a-device).", "Look for a collective that a peer never joins."),
-        Kind("slower_after_window", NEVER, "On CUDA, the steps after the window are over 5% slower than those before it.", "Set `TEARDOWN_CUPTI=1` unless the job uses CUDA graphs, or use `profile.stop_after`."),
-        Kind("trace_lost", ALWAYS, "A rank was killed, or could not write its trace.", ""),
-        Kind("export_postponed", NEVER, "The trace stays in memory until the job ends: writing it would be slow, or the spool is frozen.", "Keep fewer steps, raise the group's timeout, or set `output.spool_dir`."),
-        Kind("spool_unresponsive", ALWAYS, "The spool gave no answer in 5 s, so steps were not profiled.", "Name a local disk with `output.spool_dir`."),
-        Kind("ranks_in_background", ALWAYS, "The wrapped command ended before its ranks. The run is stored when they end.", "If it is not, run the `collect` command in the message."),
-        Kind("layers_unmarked", NEVER, "No repeated blocks were found, or the model is compiled whole.", "See [structure](structure.md)."),
-        Kind("patch_missing", NEVER, "This torch lacks something that the hook watches, or [cannot bear the watching](frameworks.md#torch-versions). Only what that would show is lost.", ""),
-        Kind("hook_fault", NEVER, "Our code failed inside a rank, and the job went on.", "Report it."),
+        Kind("accelerators_unused", NEVER, "The job starts fewer ranks than the node has accelerators.", "To use them all, set `launch.nproc_per_node=auto`."),
+        Kind("device_fallback", NEVER, "The job does not use the device that the preset is for, so the device that it does use was profiled.", "Choose a preset for that device, or check that the script moves its model to the intended one."),
+        Kind("no_optimizer", NEVER, "The script has no torch optimizer, so each backward pass was counted as a step.", "If the job accumulates gradients over N passes, set `profile.step.every=N`."),
+        Kind("step_function_not_found", NEVER, "The function that `profile.step.function` names was never found.", "Give a function of the script by its name, and any other as `package.module:name`."),
+        Kind("stages_unknown", NEVER, "`profile.ranks=per_stage` found no pipeline, so one rank per node was profiled.", "If the job has a pipeline, give its number of stages as `dims.PP`."),
+        Kind("no_steps", ALWAYS, "No training step was seen, so nothing was profiled. The message gives the cause.", "Set `profile.step.source` or `profile.step.function`: see [what a step is](running.md#what-a-step-is)."),
+        Kind("job_too_short", ALWAYS, "The job ended before it finished any of the steps to be profiled.", "Run more steps, or use the overrides in the message. If the job failed, fix that first."),
+        Kind("window_incomplete", ALWAYS, "The job ended inside the profiling window, and only its whole steps were kept; or a triggered window has no results.", "Let the job run longer, or lower `profile.skip_first` or `profile.active`. For a triggered window, follow the message or trigger again."),
+        Kind("not_triggered", NEVER, "An on-demand job ended without a trigger, so nothing was profiled.", "Run `proflaunch trigger RUN` while the job is running."),
+        Kind("trigger_failed", NEVER, "The launcher could not handle triggers, because the run folder or the spool was out of reach. It keeps trying.", "Fix the error in the message. The job needs no restart."),
+        Kind("latest_window", NEVER, "An on-demand run has several windows, and these are the results of the latest that has any.", "For another window, give its folder: `RUN/window_N`."),
+        Kind("own_profiler", ALWAYS, "The script ran its own profiler during the window, so proflaunch did not profile those steps.", "Turn the script's profiler off, or move the window past it with `profile.skip_first`."),
+        Kind("graph_capture", ALWAYS, "A step in the window captured a CUDA or NPU graph, and was left out.", "Move the window past the capture with `profile.skip_first`."),
+        Kind("thread_changed", ALWAYS, "Training moved to another thread during a step in the window. The profiler records one thread, so that step was left out.", "Move the window past that step with `profile.skip_first`."),
+        Kind("forked_in_window", ALWAYS, "A step in the window forked, and was left out because the child could not have stopped recording, as when memory is recorded.", "Move the window past that step with `profile.skip_first`, or set `profile.profile_memory=false`."),
+        Kind("device_error", NEVER, "The device reported an error as the window ended. The whole steps are kept, but the last may lack kernels.", "Look for the cause in the job's output."),
+        Kind("device_unresponsive", ALWAYS, "The device did not finish its queued work [in time](job-safety.md#on-a-device), so kernels may be missing or the profiler could not be stopped.", "Look for a collective that one rank never joins."),
+        Kind("slower_after_window", NEVER, "On CUDA, the steps after the window are over 5% slower than those before it, probably because CUPTI stays attached.", "Set `TEARDOWN_CUPTI=1` unless the job uses CUDA graphs, or end the job with `profile.stop_after=true`."),
+        Kind("trace_lost", ALWAYS, "A rank was killed before it saved its trace, could not write it, or could not run the profiler.", "Look for the cause in the other warnings and the job's output, check the spool's free space, and profile again."),
+        Kind("export_postponed", NEVER, "The trace was kept in memory until the job ended, because writing it could have outlasted the process group's timeout, or the spool did not respond.", "Lower `profile.active`, raise the group's timeout, or name a local disk with `output.spool_dir`."),
+        Kind("spool_unresponsive", ALWAYS, "The spool did not respond within 5 s, so steps were not profiled.", "Name a local disk with `output.spool_dir`."),
+        Kind("ranks_in_background", ALWAYS, "The wrapped command ended before its ranks did. A background process stores the run when they end.", "Wait for the ranks to end. If the run is still not stored, run the `collect` command in the message."),
+        Kind("layers_unmarked", NEVER, "Layers were not marked, because no repeated blocks were found or the model is compiled as a whole.", "Name the blocks with `profile.layers`, or compile block by block: see [how layers are found](structure.md#how-layers-are-found)."),
+        Kind("patch_missing", NEVER, "This torch version lacks a function that proflaunch patches, or the patch would make `torch.compile` recompile. Only the feature that needs the patch is lost.", "If you need that feature, use a [tested torch version](frameworks.md#torch-versions). Give a missing dimension with `dims.*`."),
+        Kind("hook_fault", NEVER, "proflaunch's code raised an exception inside a rank. The job went on without the feature that the message names.", "Report it as a bug, with the message and the rank's `record.json`."),
     ],
     "The traces": [
-        Kind("unreadable", ALWAYS, "A file is cut off or damaged, or an Ascend capture is unparsed; its rank is left out.", "Copy it again, or parse it: `collect`, or `torch_npu.profiler.profiler.analyse(FOLDER)`."),
-        Kind("run_incomplete", ALWAYS, "A run folder has no manifest, or differs from it.", "Copy it again."),
-        Kind("summary_outdated", SOMETIMES, "The stored rank summaries are of another version than this release writes, and the traces are not at hand. Partial if the message names something that is missing as a result.", "Copy the traces too, or upgrade proflaunch."),
-        Kind("trace_repaired", NEVER, "Invalid JSON was mended. No time was lost.", ""),
-        Kind("events_skipped", ALWAYS, "Events were past repair.", ""),
-        Kind("events_without_time", NEVER, "Events with no timestamp were left out.", ""),
-        Kind("kernels_missing", NEVER, "Launched kernels or graphs are not in the trace.", "Add a warm-up step, or keep fewer steps."),
-        Kind("kernels_cut", NEVER, "ROCm durations ran on over later kernels.", ""),
-        Kind("several_devices", NEVER, "One process drove several devices, which are taken together.", ""),
-        Kind("rank_unknown", NEVER, "Traces were numbered in order of name.", "Put `rank<N>` in the names."),
-        Kind("no_step_marks", SOMETIMES, "The whole trace is one step.", "Give the profiler a schedule."),
-        Kind("stub_step", NEVER, "An empty last step was left out.", ""),
-        Kind("host_only_trace", ALWAYS, "A job on an accelerator, with no kernels in its trace. No ND file is written unasked.", "Record the device."),
-        Kind("wait_unseen", NEVER, "A collective was never seen to be waited for, as when a script polls; or the device stood still during collectives on gloo. That time is idle. Or collectives ran kernels that we do not know, which count as compute.", ""),
-        Kind("rule_unused", NEVER, "An entry of your rules file matched nothing on these ranks.", "Check its spelling."),
-        Kind("waits_invisible", ALWAYS, "A gloo trace with no stacks, or a device's trace whose collectives have no kernels that we know. No ND file is written unasked.", "On the CPU, record stacks or use `proflaunch run`."),
+        Kind("unreadable", ALWAYS, "A file is cut off or damaged, or an Ascend capture has not been parsed. Its rank is left out.", "Copy the file again. Parse a capture with `proflaunch collect RUN` or `torch_npu.profiler.profiler.analyse(FOLDER)`."),
+        Kind("run_incomplete", ALWAYS, "A run folder has no manifest, or files that were stored in it are missing or changed.", "Copy the whole folder again. If the job ended before the run was stored, run `proflaunch collect RUN`."),
+        Kind("summary_outdated", SOMETIMES, "The run's stored rank summaries are of another version than this release writes, and its traces are not at hand. Partial if the message names something that is missing as a result.", "Copy the run's traces too, so that they are analyzed afresh. If a later release wrote the run, upgrade proflaunch."),
+        Kind("trace_repaired", NEVER, "The trace had invalid JSON, which was repaired. No time was lost.", "The results can be used as they are. Other tools may refuse the file."),
+        Kind("events_skipped", ALWAYS, "Some events were too damaged to repair, and were left out.", "Copy the trace again. If the original is damaged too and the count is large, profile again."),
+        Kind("events_without_time", NEVER, "Events with no usable timestamp were left out.", "If the count is large, profile again, since their time may count as idle."),
+        Kind("kernels_missing", NEVER, "Some kernels or graphs that the host launched are not in the trace, so their time counts as idle.", "Raise `profile.warmup`, or lower `profile.active`."),
+        Kind("kernels_cut", NEVER, "Some kernels overlapped later ones on their stream, as in ROCm traces with wrong durations. Each was cut at the next kernel's start.", "Treat those kernels' times as upper bounds. If there are many, profile again."),
+        Kind("several_devices", NEVER, "One process used several devices. An instant counts as compute if any of them computes.", "For figures per device, run one rank for each."),
+        Kind("rank_unknown", NEVER, "Some traces do not record their rank, so they were numbered in order of file name.", "Put `rank<N>` in the file names."),
+        Kind("no_step_marks", SOMETIMES, "The trace has no step marks, so all of it is reported as one step. Partial if it is an Ascend capture for which several steps were asked.", "Give the profiler a schedule and call its `step()`. On Ascend, record CPU activity too."),
+        Kind("stub_step", NEVER, "The last step did no work and was left out. This happens when the profiler is stopped right after its `step()`.", "The other steps can be used as they are. To avoid it, give the profiler a schedule that ends before the loop does."),
+        Kind("host_only_trace", ALWAYS, "The job ran on an accelerator, but its trace has no kernels. ND's files are written only if you ask for them by option.", "Record device activity too: `profile.activities=all`, or the device's `ProfilerActivity` in your own profiler."),
+        Kind("wait_unseen", NEVER, "Some communication is not counted as a wait. It counts as idle if no wait for it was seen, as when a script polls, or if the device was idle during a collective on gloo. It counts as compute if it ran kernels that proflaunch does not know.", "Read the waits as lower bounds. Call `wait()` on the training thread instead of polling, and report unknown kernels as a bug."),
+        Kind("rule_unused", NEVER, "An entry in your rules file matched nothing on these ranks.", "Check its spelling against the groups in `rank_N/record.json`, or against the call site."),
+        Kind("waits_invisible", ALWAYS, "The trace shows no waits: it is a gloo trace without stacks, or a device trace with no communication kernel that proflaunch knows. ND's files are written only if you ask for them by option.", "On the CPU, record with `with_stack=True` or use `proflaunch run`. On a device, use its own back end, such as NCCL, instead of gloo."),
     ],
     "The mean": [
-        Kind("dims_unknown", NEVER, "Some dimensions were not found.", "Give `dims.*` or `--dims`."),
-        Kind("dims_mismatch", NEVER, "The dimensions do not fit the job's ranks, each other or the traces.", "Check them."),
-        Kind("unclassified", NEVER, "Over 2% of the step has no axis.", "Give [rules](analyze.md#your-own-rules) or the degrees."),
-        Kind("odd_step", NEVER, "A step is 1.5 times, and 10 ms, longer or shorter than is typical.", "Leave it out with `--steps`."),
-        Kind("stage_missing", NEVER, "The profiled ranks do not cover the pipeline evenly.", "`profile.ranks=per_stage`"),
-        Kind("stages_uneven", NEVER, "The profiled ranks do not cover the pipeline evenly.", "`profile.ranks=per_stage`"),
-        Kind("collectives_unmatched", NEVER, "A group's ranks issued different collectives in every step.", "Check that the traces are of one run."),
-        Kind("steps_unrecorded", NEVER, "Some of the chosen steps were not recorded. The rest were averaged.", ""),
-        Kind("no_common_step", NEVER, "The ranks recorded different steps, so there are no findings.", "Check that the traces are of one run."),
-        Kind("mixed_clocks", NEVER, "Only some ranks have device records.", "Analyse them apart."),
+        Kind("dims_unknown", NEVER, "Some parallel dimensions were not found, so ND will use the values in its yaml.", "Give them with `dims.*` at launch, or with `analyze --dims`."),
+        Kind("dims_mismatch", NEVER, "The dimensions disagree with the job's number of ranks, with each other or with the traces.", "Correct the values given with `dims.*` or `--dims`, or give those that were found wrongly."),
+        Kind("unclassified", NEVER, "Over 2% of the step is communication of no known axis, which ND reads as idle.", "Name its group or call site in a [rules file](analyze.md#your-own-rules), or give the degrees with `--dims`."),
+        Kind("odd_step", NEVER, "A step is longer or shorter than the typical one by over 1.5 times and over 10 ms, as with an evaluation or a checkpoint.", "Leave it out of the mean with the `--steps` value in the message."),
+        Kind("stage_missing", NEVER, "Some pipeline stage has no profiled rank, so the mean does not represent the whole pipeline.", "Profile with `profile.ranks=per_stage` or `all`."),
+        Kind("stages_uneven", NEVER, "Some pipeline stages have more profiled ranks than others, so they weigh more in the mean.", "Profile with `profile.ranks=per_stage` or `all`."),
+        Kind("collectives_unmatched", NEVER, "A group's ranks issued different collectives in every step, so its time is not split into waiting and transfer.", "Check that the traces come from one run. Analyze different runs separately."),
+        Kind("steps_unrecorded", NEVER, "Some of the chosen steps were not recorded. The rest were averaged.", "Choose among the steps in `detail.csv`, or move the window with `profile.skip_first`."),
+        Kind("no_common_step", NEVER, "The ranks have no recorded step in common, so they cannot be compared and there are no findings.", "Check that the traces come from one run. Analyze different runs separately."),
+        Kind("mixed_clocks", NEVER, "Only some ranks have device records, so the mean mixes the host's clock with the device's.", "Analyze the two sets of ranks separately, or record the device on every rank."),
     ],
     "Clusters and storage": [
-        Kind("collection_failed", ALWAYS, "The run is unfinished, and the spool is kept.", "Run the `collect` command in the message."),
-        Kind("rank_missing", ALWAYS, "Nothing final arrived from some ranks, `profile.ranks` selects none, or the script starts ranks of its own.", "`collect`, on their node if it still exists; or the `wrap` line in the message."),
-        Kind("restarted", NEVER, "The job ran more than once, and one attempt was analysed.", ""),
-        Kind("spool_low", NEVER, "The spool has under 2 GB free.", "Set `output.spool_dir`."),
-        Kind("steps_missing", ALWAYS, "None of `analysis.steps` was recorded, so all steps were averaged.", ""),
+        Kind("collection_failed", ALWAYS, "Storing the run failed, so it is unfinished. The node's traces are kept in its spool.", "Fix the error in the message, then run its `collect` command on that node."),
+        Kind("rank_missing", ALWAYS, "Some ranks have no results: their node is late or has failed or does not share the run folder, `profile.ranks` selects no rank, or the script starts its own ranks.", "For a node, run the `collect` command in the message there, or copy its folder into the run first. Otherwise correct `profile.ranks`, or use the `wrap` command in the message."),
+        Kind("restarted", NEVER, "The job was restarted, and the results are those of one attempt.", "For another attempt, run `proflaunch analyze` on its `rank_N/attempt_K` folders."),
+        Kind("spool_low", NEVER, "The spool's disk has under 2 GB free.", "Name a larger local disk with `output.spool_dir`."),
+        Kind("steps_missing", ALWAYS, "None of the steps in `analysis.steps` was recorded, so all recorded steps were averaged.", "Run `proflaunch analyze RUN --steps` with steps that the message lists."),
     ],
     "Ascend": [
-        Kind("npu_option_missing", NEVER, "This torch_npu lacks an option, and only that was left out.", "Upgrade it."),
-        Kind("npu_other_profiler", NEVER, "`PROF_CONFIG_PATH`, `MSMONITOR_USE_DAEMON`, `PROFILING_MODE` or `PROFILER_SAMPLECONFIG` is set.", "Unset it."),
-        Kind("ascend_parse_failed", ALWAYS, "Parsing gave no tables. The raw data is kept.", "Source CANN's `set_env.sh`, then `proflaunch collect RUN`."),
-        Kind("ascend_steps_missing", ALWAYS, "Fewer steps have device work than were asked for.", "Run longer, or profile earlier steps."),
-        Kind("ascend_inconsistent", ALWAYS, "The kernels disagree with the totals, which are then used, or with the host's trace, which is left out. With no kernel list: the collectives' times differ from the totals by over 2%, and they are left out.", "Use the original files."),
-        Kind("ascend_file_unusable", ALWAYS, "One file is damaged and left out. The message names the cause.", "The same."),
-        Kind("ascend_trace_alone", ALWAYS, "A Chrome trace from torch_npu came without its tables, so only the host is read.", "Name the whole capture."),
-        Kind("ascend_times_rounded", SOMETIMES, "Start times have 15 digits. Partial if there are no totals to check them against.", "The same."),
-        Kind("ascend_unchecked", NEVER, "There are no totals to check the kernels against.", "Copy `step_trace_time.csv` too."),
-        Kind("ascend_apportioned", NEVER, "No usable kernel list: waits are exact only if nothing overlaps compute.", "Copy `kernel_details.csv` too."),
-        Kind("ascend_device_span", NEVER, "No host marks: the step may be short by the host's lead time.", "Copy `trace_view.json` too."),
-        Kind("ascend_clocks_differ", NEVER, "The host's marks lie minutes from the kernels, and are left out.", "Use the files of one run."),
-        Kind("ascend_axes_by_kind", NEVER, "No table of groups, so axes are inferred.", "Give `--dims`, or run through proflaunch."),
-        Kind("ascend_no_group_ids", NEVER, "Level0, or `communication.json` is missing.", "`+profile=npu_level1`"),
-        Kind("ascend_group_ambiguous", NEVER, "Two groups' ids end in the same three digits.", "`+profile=npu_level1`"),
+        Kind("npu_option_missing", NEVER, "This torch_npu version lacks a profiler option. The capture was made without it.", "Upgrade torch_npu if you need that option."),
+        Kind("npu_other_profiler", NEVER, "`PROF_CONFIG_PATH`, `MSMONITOR_USE_DAEMON`, `PROFILING_MODE` or `PROFILER_SAMPLECONFIG` is set, so another Ascend profiler may conflict with proflaunch's or keep it from recording.", "Unset the variable that the message names."),
+        Kind("ascend_parse_failed", ALWAYS, "Parsing a capture produced no tables. The raw data is kept.", "Source CANN's `set_env.sh`, then run `proflaunch collect RUN`."),
+        Kind("ascend_steps_missing", ALWAYS, "The capture has device work for fewer steps than were asked for.", "Let the job run longer, or profile fewer or earlier steps."),
+        Kind("ascend_inconsistent", ALWAYS, "A capture's files disagree, so one is left out: the kernel list if it disagrees with the step totals, or the host's trace if it disagrees with the kernels. With no kernel list, the collectives are left out if their times differ from the totals by over 2%.", "Use the original, unedited files of one rank and one run."),
+        Kind("ascend_file_unusable", ALWAYS, "One file of a capture is damaged or unreadable, and was left out. The message gives the cause.", "Copy the original file again, without saving it from a spreadsheet."),
+        Kind("ascend_trace_alone", ALWAYS, "A Chrome trace from torch_npu was given without its tables, so only the host's events were read.", "Give the capture's folder, which has `kernel_details.csv`."),
+        Kind("ascend_times_rounded", SOMETIMES, "Kernel start times were rounded to 15 digits, as a spreadsheet does, so each may be 5 µs off. Partial if there are no step totals to check them against.", "Use the original `kernel_details.csv`."),
+        Kind("ascend_unchecked", NEVER, "There are no step totals to check the kernel list against, so missing rows would go unnoticed.", "Copy `step_trace_time.csv` too."),
+        Kind("ascend_apportioned", NEVER, "There is no usable kernel list, so exposed time is divided among the collectives by their durations. That is exact only if none overlaps compute.", "Copy `kernel_details.csv` too."),
+        Kind("ascend_device_span", NEVER, "The host's step marks are missing, so a step is the span of its device work. That can omit the host's time before the first kernel, and compute is not split by pass.", "Copy `trace_view.json` too."),
+        Kind("ascend_clocks_differ", NEVER, "The host's step marks are minutes away from the kernels, so the host's trace was left out.", "Use a `trace_view.json` and a `kernel_details.csv` from the same run."),
+        Kind("ascend_axes_by_kind", NEVER, "The capture has no table of groups, so each axis is inferred from the collective's kind.", "Give the degrees with `--dims`, or profile with proflaunch, which records the groups."),
+        Kind("ascend_no_group_ids", NEVER, "The collectives have no full group ids or sizes, because the capture is Level0 or lacks `communication.json`.", "Profile with `+profile=npu_level1`. If the capture is Level1 or above, copy `communication.json` too."),
+        Kind("ascend_group_ambiguous", NEVER, "Two groups' ids end in the same three digits and the capture has no full ids, so their collectives cannot be told apart.", "Profile with `+profile=npu_level1`."),
     ],
     "Timeline and compare": [
-        Kind("clocks_not_aligned", NEVER, "No matched collective ties these ranks to the first; their wall clocks are used.", "Add a rank that shares a group with both."),
-        Kind("ranks_absent", ALWAYS, "A chosen rank has no trace.", ""),
-        Kind("no_timeline", ALWAYS, "An Ascend rank has only totals.", "Supply its `kernel_details.csv`."),
-        Kind("run_left_out", ALWAYS, "A run could not be read.", ""),
-        Kind("limit_undecided", ALWAYS, "Over the limit, but within noise.", "Raise `profile.active`; `--strict` makes it status 3."),
-        Kind("spread_unknown", NEVER, "A run has one step.", "Raise `profile.active`."),
-        Kind("clocks_differ", NEVER, "Host and device clocks are being compared.", ""),
-        Kind("batch_differs", NEVER, "The runs' steps hold different numbers of samples.", "Compare time per sample."),
-        Kind("nd_row_left_out", ALWAYS, "A dimension is unknown for some runs.", "Give `--dims`."),
-        Kind("nd_column_left_out", NEVER, "A dimension is unknown for some runs.", "Give `--dims`."),
-        Kind("nd_few_rows", NEVER, "Fewer than the three layouts that ND's correlation needs.", ""),
-        Kind("nd_same_layout", NEVER, "Two rows have the same dimensions.", ""),
-        Kind("nd_recompute_inferred", NEVER, "`selective` or `full` was judged from times.", "Check the cell."),
-        Kind("nd_cell_blank", NEVER, "An optional column is not known for a run.", ""),
-        Kind("placeholder_unfilled", NEVER, "A script argument looks like a placeholder of the sweep, but names no swept key.", "Check its spelling."),
-        Kind("nd_file_unwritten", NEVER, "A sweep's `nd_real.csv` could not be written.", "Make it with `proflaunch compare SWEEP --csv FILE`."),
+        Kind("clocks_not_aligned", NEVER, "No matched collective links these ranks to the first, so their wall clocks are used, which may be milliseconds apart.", "Add to `--ranks` a rank that shares a group with both."),
+        Kind("ranks_absent", ALWAYS, "No trace was read for a rank given in `--ranks`.", "Choose among the ranks in the message, or profile that rank with `profile.ranks`."),
+        Kind("no_timeline", ALWAYS, "An Ascend rank has only step totals, so there are no events to draw.", "Copy that rank's `kernel_details.csv` too."),
+        Kind("run_left_out", ALWAYS, "A run could not be read, and was left out of the comparison.", "Fix the error in the message, then compare again."),
+        Kind("limit_undecided", ALWAYS, "A run is slower than `--max-slowdown` allows, but its steps vary so much that this could be noise.", "Profile more steps with `profile.active`. To fail in this case, add `--strict`, which exits with 3."),
+        Kind("spread_unknown", NEVER, "A run has only one step, so noise cannot be told from a real change.", "Profile more steps with `profile.active`."),
+        Kind("clocks_differ", NEVER, "Some runs are measured on the host's clock and others on a device's, so their parts are [defined differently](numbers.md#two-clocks).", "Compare only the step times, or record device activity in every run."),
+        Kind("batch_differs", NEVER, "The runs' steps hold different numbers of samples (`DP` x `MB` x `MBS`).", "Compare the time per sample, or give every run the same global batch size."),
+        Kind("nd_row_left_out", ALWAYS, "A run has no row in ND's file, because it lacks a dimension in which the other runs differ, or its step takes no time.", "Give the dimension with `--dims`. If the step takes no time, profile that run again."),
+        Kind("nd_column_left_out", NEVER, "A dimension is unknown for some runs and the same in the others, so it has no column, and ND will use the value in its yaml.", "Give the dimension with `--dims`."),
+        Kind("nd_few_rows", NEVER, "ND's file has fewer than the three layouts that its correlation needs.", "Profile more layouts, for example in a [sweep](nd.md#sweeping-layouts)."),
+        Kind("nd_same_layout", NEVER, "Several rows have the same dimensions, so ND will give them the same estimate.", "Keep one run of each layout, or give the dimension in which they differ with `--dims`."),
+        Kind("nd_recompute_inferred", NEVER, "The `recompute` cell, `selective` or `full`, was inferred from the share of forward time that is repeated.", "Check the cell against the job's configuration."),
+        Kind("nd_cell_blank", NEVER, "A run's `step_trainer` or `recompute` is unknown, so that cell is blank.", "Fill in the cell by hand, or leave out `--step-trainer` or `--recompute`."),
+        Kind("placeholder_unfilled", NEVER, "A script argument looks like a sweep's `{key}` placeholder but names no key on the command line, so it was passed on unchanged.", "Check its spelling against the swept keys."),
+        Kind("nd_file_unwritten", NEVER, "A sweep's `nd_real.csv` could not be written.", "Fix the error in the message, then run `proflaunch compare SWEEP --csv FILE`."),
     ],
 }
 # fmt: on
@@ -126,7 +127,7 @@ KINDS = {kind.code: kind for kinds in SECTIONS.values() for kind in kinds}
 
 @dataclass(frozen=True)
 class Notice:
-    """A warning. One that is read from a stored run may have a code that this release does not know."""
+    """A warning. One read from a stored run may have a code that is not in this release's table."""
 
     code: str
     message: str
@@ -134,7 +135,7 @@ class Notice:
 
     @classmethod
     def of(cls, code: str, message: str, partial: bool = False) -> "Notice":
-        """Makes a warning of a kind in the table. `partial` is only for kinds that are sometimes partial."""
+        """Returns a warning with a code from the table. Pass `partial` only for a kind marked SOMETIMES."""
         return cls(code, message, partial or KINDS[code].partial == ALWAYS)
 
 
