@@ -43,19 +43,13 @@ def growth(waits):
 @pytest.mark.parametrize(("script", "ranks", "args", "slow_rank", "waits", "dims"), CASES)
 def test_the_delay_shows_on_its_axis(tmp_path, script, ranks, args, slow_rank, waits, dims):
     delay = (f"--slow-rank={slow_rank}", f"--delay-from={FIRST_LATE_STEP}")
-    # With more ranks than cores the scheduler adds waits of its own, so a miss is measured again.
-    for attempt in range(3):
-        (folder := tmp_path / str(attempt)).mkdir()
-        result = profile(
-            folder, script, *WINDOW, ranks=ranks, args=[*TINY, *args, *delay], env={"CUDA_VISIBLE_DEVICES": ""}
-        )
+    result = profile(
+        tmp_path, script, *WINDOW, ranks=ranks, args=[*TINY, *args, *delay], env={"CUDA_VISIBLE_DEVICES": ""}
+    )
 
-        assert result.status == 0, result.stderr
-        grown = {rank: growth([row[column] for row in result.detail(rank)]) for rank, column in waits.items()}
-        if grown == (expected := pytest.approx(dict.fromkeys(waits, DELAY_MS), rel=0.1)):
-            break
-
-    assert grown == expected
+    assert result.status == 0, result.stderr
+    grown = {rank: growth([row[column] for row in result.detail(rank)]) for rank, column in waits.items()}
+    assert grown == pytest.approx(dict.fromkeys(waits, DELAY_MS), rel=0.1)
     assert result.summary["dims"] == ONE_AXIS | dims
     assert result.codes <= {"odd_step"}
     assert [result.record(rank)["steps"] for rank in range(ranks)] == [13] * ranks
