@@ -9,7 +9,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
 
-# Each needs an environment of its own. scripts/test-frameworks builds it, and names the file.
+# Each of these tests needs its own environment. scripts/test-frameworks builds it, and passes the file to pytest.
 collect_ignore = ["frameworks"]
 
 
@@ -23,7 +23,7 @@ def s3(tmp_path_factory):
 
 def pytest_configure():
     # Under nohup or a script's `&` these are ignored, and the jobs that the tests signal would inherit that.
-    # A handler is not inherited, and shields pytest just as well.
+    # A handler is not inherited, and protects pytest just as well.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

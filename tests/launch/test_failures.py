@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.commands import PROFLAUNCH, is_running, proflaunch, wait_until
+from support.commands import PROFLAUNCH, is_blocked, is_running, proflaunch, wait_until
 from support.nodes import JOB, Node, checked_manifest, processes_naming, read_folder
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,7 @@ def assert_nothing_left(node):
 def test_sigterm_frees_deadlocked_ranks_to_save_their_whole_steps(tmp_path):
     with two_ranks(tmp_path, "--deadlock-at=11", "--child") as node:
         node.wait_until_paused(2)
-        time.sleep(0.5)  # until they are inside the wait
+        node.wait_for(lambda: all(map(is_blocked, node.pids)))
         sent = time.monotonic()
         node.process.send_signal(signal.SIGTERM)
         result = node.finish()
@@ -63,7 +63,7 @@ def test_a_script_that_checkpoints_and_raises_the_signal_again_keeps_its_window(
     assert (result.status, node.log.count("checkpointed"), result.summary["steps"]) == (143, 1, [9, 10])
 
 
-def test_a_launcher_killed_in_the_window_takes_the_job_along_and_collect_saves_it(tmp_path):
+def test_a_launcher_killed_in_the_window_ends_the_job_and_collect_saves_it(tmp_path):
     with Node(tmp_path, JOB, "output.name=run", "--", "--pause-at=11") as node:
         node.wait_until_paused(1)
         too_soon = proflaunch("collect", tmp_path / "profiles" / "run")

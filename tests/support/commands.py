@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -76,7 +77,7 @@ def proflaunch(*arguments, cwd=None, env=None):
 
 
 def profile_command(folder, target, *overrides, ranks=1, args=()):
-    """On one machine proflaunch meets its ranks on 127.0.0.1. The run folder is `folder/run`."""
+    """Returns the command that profiles `target` into `folder/run`. On one node the rendezvous is on 127.0.0.1."""
     words = target if isinstance(target, list) else [target]
     output = [f"output.dir={folder}", "output.name=run"]
     return list(map(str, [PROFLAUNCH, f"--nproc-per-node={ranks}", *words, *output, *overrides, "--", *args]))
@@ -117,6 +118,17 @@ def wait_until(condition, timeout_s=120):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
+
+
+def is_blocked(pid):
+    """Returns whether the process's main thread is asleep in one call, neither running nor waking up to poll."""
+
+    def scheduling():
+        return re.findall(r"(?m)^(?:State|\w+_ctxt_switches):\s+(\w+)", Path(f"/proc/{pid}/status").read_text())
+
+    before = scheduling()
+    time.sleep(0.05)  # a thread that is only waiting for the GIL wakes every 5 ms
+    return before[0] == "S" and scheduling() == before
 
 
 def is_running(pid):

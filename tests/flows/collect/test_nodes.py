@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import time
 
 import pytest
 import yaml
@@ -25,7 +24,7 @@ from support.servers import BUCKET, SECRET, dask_cluster
 pytestmark = pytest.mark.slow
 
 
-def test_two_nodes_leave_one_run_in_s3_which_any_way_of_analysing_repeats(tmp_path, s3):
+def test_two_nodes_leave_one_run_in_s3_which_any_way_of_analyzing_repeats(tmp_path, s3):
     job = [JOB, "--nproc-per-node=2", f"output.dir=s3://{BUCKET}/two", "--", "--hf-token", "hf_abcdef"]
     first, second = static_nodes(tmp_path, *job, env=s3.env)
     with first, second:
@@ -136,11 +135,10 @@ def test_a_restarted_job_keeps_both_attempts_and_mixes_neither(tmp_path):
 
 
 def test_sigterm_ends_a_node_that_has_finished_and_waits_for_the_others(tmp_path):
-    (tmp_path / "uneven.py").write_text("import os, time\ntime.sleep(200 * int(os.environ['RANK']))\nprint('done')")
-    first, second = static_nodes(tmp_path, tmp_path / "uneven.py", "output.merge_wait_s=0")
+    (tmp_path / "uneven.py").write_text("import os, time\ntime.sleep(200 * int(os.environ['RANK']))")
+    first, second = static_nodes(tmp_path, tmp_path / "uneven.py", "output.merge_wait_s=0", env={"LOGLEVEL": "INFO"})
     with first, second:
-        first.wait_for(lambda: "done" in first.log)
-        time.sleep(1)  # for torchrun to enter its exit barrier
+        first.wait_for(lambda: "for other agents to finish" in first.log)  # torchrun logs this at its exit barrier
         first.process.terminate()
 
         assert first.process.wait(60) == 143

@@ -32,7 +32,7 @@ def steps_by_rank(files, window):
 
 
 def extra_collectives(log):
-    """Beyond the two that each of the script's steps makes."""
+    """Returns the ranks' numbers of collectives beyond the two in each of the script's steps."""
     return {int(calls) - 2 * int(steps) for steps, calls in re.findall(r"(\d+) steps, (\d+) collectives", log)}
 
 
@@ -108,11 +108,20 @@ def test_a_window_that_a_failure_cuts_short_does_not_spoil_the_next(tmp_path):
 @pytest.mark.slow
 def test_a_window_is_collected_after_the_launcher_was_killed(tmp_path):
     run = tmp_path / "node/profiles/run"
-    with Node(tmp_path / "node", ENDLESS, *ON_DEMAND, "profile.active=100000", "--", tmp_path) as node:
+    (job := tmp_path / "job.py").write_text(
+        "import itertools, pathlib, runpy, torch\n"
+        "from torch.optim.optimizer import register_optimizer_step_post_hook\n"
+        "profiled_steps = itertools.count(1)\n"
+        "def note_step(*_):\n"
+        "    if torch.autograd._profiler_enabled() and next(profiled_steps) == 3:\n"
+        "        pathlib.Path('steps_recorded').touch()\n"
+        "register_optimizer_step_post_hook(note_step)\n"
+        f"runpy.run_path({str(ENDLESS)!r})"
+    )
+    with Node(tmp_path / "node", job, *ON_DEMAND, "profile.active=100000", "--", tmp_path) as node:
         node.wait_for((run / "run.json").exists)
         assert proflaunch("trigger", run).status == 0
-        node.wait_for(lambda: (tmp_path / "training_0").exists() and (run / "window_1/run.json").exists())
-        time.sleep(1)  # for some steps to be recorded
+        node.wait_for(lambda: (node.folder / "steps_recorded").exists() and (run / "window_1/run.json").exists())
         assert "still being recorded" in proflaunch("collect", run / "window_1").stderr
         (spool,) = node.spools
         node.process.kill()
