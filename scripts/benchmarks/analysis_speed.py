@@ -1,4 +1,4 @@
-"""`proflaunch analyze` beside a bare json.load, and beside HolisticTraceAnalysis, as whole processes."""
+"""Times `proflaunch analyze` against a bare json.load and against HolisticTraceAnalysis, as whole processes."""
 
 import argparse
 import sys
@@ -15,7 +15,8 @@ HTA = (
 )
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--megabytes", type=int, default=300)
+parser.add_argument("--megabytes", type=int, default=300, help="the size of each trace")
+parser.add_argument("--repeats", type=int, default=3, help="runs of each command; at most two for eight ranks")
 parser.add_argument("--host-seed", type=Path, help="a host trace with stacks to repeat (default: record one)")
 parser.add_argument("--device-seed", type=Path, help="a device trace to repeat (default: construct one)")
 parser.add_argument("--hta-python", help="a Python that has HolisticTraceAnalysis installed")
@@ -31,14 +32,15 @@ def write(seed, folder, megabytes, ranks=1):
 
 def compare(kind, seed, scratch):
     big = write(seed, scratch / kind, args.megabytes)
-    ours = cost_of([PROFLAUNCH, "analyze", big])
-    bare = cost_of([sys.executable, "-c", JSON_LOAD, big / "rank0.json"])
+    ours = cost_of([PROFLAUNCH, "analyze", big], repeats=args.repeats)
+    bare = cost_of([sys.executable, "-c", JSON_LOAD, big / "rank0.json"], repeats=args.repeats)
     print(f"{kind} trace, {(big / 'rank0.json').stat().st_size / 1e6:.0f} MB")
     for name, cost in (("proflaunch", ours), ("json.load", bare)):
         print(f"  {name}: {cost.seconds:.2f} s, {cost.peak_mb:.0f} MB")
     report("  faster than json.load", bare.seconds / ours.seconds, "x", at_least=4)
     report("  share of json.load's peak memory", ours.peak_mb / bare.peak_mb, "", at_most=0.2)
-    tenth = cost_of([PROFLAUNCH, "analyze", write(seed, scratch / f"{kind}-tenth", args.megabytes // 10)])
+    small = write(seed, scratch / f"{kind}-tenth", max(1, args.megabytes // 10))
+    tenth = cost_of([PROFLAUNCH, "analyze", small], repeats=args.repeats)
     report("  time for ten times the input", ours.seconds / tenth.seconds, "x", at_most=11)
     if kind == "device" and args.hta_python:
         hta = cost_of([args.hta_python, "-c", HTA, big], repeats=1)
@@ -53,5 +55,5 @@ with tempfile.TemporaryDirectory() as name:
     device_seed = args.device_seed.read_bytes() if args.device_seed else construct_device_trace()
     compare("device", device_seed, scratch)
     eight = write(device_seed, scratch / "eight", args.megabytes, ranks=8)
-    one, two = (cost_of([PROFLAUNCH, "analyze", eight], cores, repeats=2).seconds for cores in (1, 2))
+    one, two = (cost_of([PROFLAUNCH, "analyze", eight], cores, min(2, args.repeats)).seconds for cores in (1, 2))
     report(f"eight ranks on two cores, over one core's {one:.1f} s", two / one, "", at_most=0.6)

@@ -1,4 +1,4 @@
-"""Times `proflaunch analyze` on Ascend captures, as ratios to two yardsticks timed in the same run.
+"""Times `proflaunch analyze` on Ascend captures, as ratios to two baselines timed in the same run.
 
 python scripts/benchmarks/ascend.py rows [--narrow]     a million kernels, against csv.DictReader merely reading them
 python scripts/benchmarks/ascend.py vendor CAPTURES     against `msprof-analyze cluster`
@@ -35,7 +35,7 @@ NARROW_ROW = "{step},{name},N/A,{core},{start}\t,{duration},1.250,0\n"
 
 
 def write_capture(capture, rows, narrow):
-    """Returns the mean compute and exposed time of a step, in ms."""
+    """Writes a capture, and returns the mean compute and exposed time of a step, in ms."""
     output = capture / "ASCEND_PROFILER_OUTPUT"
     output.mkdir(parents=True)
     generator, now, operators = random.Random(0), EPOCH_NS, {}
@@ -73,7 +73,7 @@ def write_capture(capture, rows, narrow):
 
 
 def race(ours, name, theirs, repeats, cores, at_least):
-    """Whole processes, start-up included."""
+    """Times both commands as whole processes, start-up included, and reports the ratio."""
     mine, other = (cost_of(command, cores, repeats) for command in (ours, theirs))
     print(f"proflaunch analyze: {mine.seconds:.2f} s, {mine.peak_mb:.0f} MB; {name}: {other.seconds:.2f} s")
     report(f"speed against {name}", other.seconds / mine.seconds, "x", at_least=at_least)

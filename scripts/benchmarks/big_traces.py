@@ -1,4 +1,4 @@
-"""Makes large traces by repeating a small one, keeping the profiler's own layout of the text."""
+"""Makes large traces by repeating a small one, keeping the profiler's formatting."""
 
 import gzip
 import itertools
@@ -35,13 +35,13 @@ def repeat_trace(seed, path, megabytes, rank=0):
         file.write(text[:begin])
         for copy in range(-(-megabytes * 10**6 // (end - begin))):
             pieces[2::3] = [b"%d" % (number + copy * spans[key]) for key, number in zip(keys, numbers, strict=True)]
-            file.write(b"," * bool(copy) + b"".join(pieces))
+            file.write((b"," if copy else b"") + b"".join(pieces))
         file.write(text[end:])
     return path
 
 
 def record_host_trace(folder):
-    """A real trace, with stacks and shapes, of the FSDP example, with the hook's ranges made anonymous."""
+    """Records a trace of the FSDP example with stacks and shapes, and removes the names of the hook's ranges."""
     example = Path(__file__).parents[1] / "examples" / "fsdp.py"
     options = ["profile.with_stack=true", "profile.record_shapes=true", "profile.active=1", "profile.stop_after=true"]
     command = [PROFLAUNCH, "--nproc-per-node=2", example, "+profile=cpu", f"output.dir={folder}", "output.name=seed"]
@@ -51,7 +51,7 @@ def record_host_trace(folder):
 
 
 def construct_device_trace():
-    """One DDP step on CUDA as Kineto writes it: operators, launches, flows, and kernels with all their arguments."""
+    """Returns one DDP step on CUDA as Kineto writes it: operators, launches, flows, and kernels with all arguments."""
     chance, ids, events = random.Random(0), itertools.count(1), []
     host = device = 4_458_676_423_000.0
 

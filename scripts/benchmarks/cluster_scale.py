@@ -1,4 +1,4 @@
-"""Merging the summaries of many ranks, and uploading a large trace to S3 (SeaweedFS, as in the slow tests)."""
+"""Times merging the summaries of many ranks, and uploading a large trace to S3 (SeaweedFS, as in the slow tests)."""
 
 import argparse
 import os
@@ -28,7 +28,7 @@ TENSOR_PARALLEL = 2
 
 
 def record_seed(folder):
-    """A real run of the data x tensor parallel example on four ranks."""
+    """Records a run of the data x tensor parallel example on four ranks."""
     example = Path(__file__).parents[1] / "examples" / "tensor_parallel.py"
     command = [PROFLAUNCH, "--nproc-per-node=4", example, f"output.dir={folder.parent}", f"output.name={folder.name}"]
     subprocess.run(command, check=True, capture_output=True)
@@ -36,7 +36,7 @@ def record_seed(folder):
 
 
 def rank_of_wider_job(seed, rank, size, scratch):
-    """The summary and receipt that the project's code makes of the seed's trace, with more data parallelism."""
+    """Returns the receipt and summary of a seed rank, analyzed as if its job had `size` ranks by data parallelism."""
     folder = Path(shutil.copytree(seed / f"rank_{rank}", scratch / f"{size}" / f"rank_{rank}"))
     record = load(Location.of(folder / "record.json"), RankRecord)
     for group in record.groups:
@@ -49,7 +49,7 @@ def rank_of_wider_job(seed, rank, size, scratch):
 
 
 def write_run(seed, size, scratch):
-    """As the nodes leave it. The merge reads no trace or record, so those are links to the seed's."""
+    """Writes a run as its nodes leave it. The merge reads no trace or record, so those are links to the seed's."""
     run = scratch / f"run{size}"
     run.mkdir()
     shutil.copy(seed / RUN_FILE, run)
@@ -69,7 +69,7 @@ def write_run(seed, size, scratch):
 
 
 def moved(summary, rank):
-    """To another rank, with that rank's own tensor-parallel group."""
+    """Returns the summary as that of another rank, with that rank's tensor-parallel group."""
     first = rank - rank % TENSOR_PARALLEL
 
     def renamed(each):
@@ -83,37 +83,40 @@ def moved(summary, rank):
     return summary | {"rank": rank, "steps": steps, "coordinates": place}
 
 
-def merging(seed, scratch):
+def merging(seed, ranks, scratch):
     costs = {}
-    for size in (1024, 10240):
+    for size in (ranks, 10 * ranks):
         run = write_run(seed, size, scratch)
         costs[size] = cost_of([PROFLAUNCH, "collect", run, "--strict"], repeats=2)
         each_kb = (run / "rank_0" / "summary.json").stat().st_size / 1e3
         print(f"{size} summaries of {each_kb:.0f} kB: {costs[size].seconds:.2f} s, {costs[size].peak_mb:.0f} MB")
-    report("merging 1,024 ranks", costs[1024].seconds, "s", at_most=5)
-    report("  its peak memory", costs[1024].peak_mb, "MB", at_most=500)
-    report("  time for ten times the ranks", costs[10240].seconds / costs[1024].seconds, "x", at_most=11)
-    report("  memory for ten times the ranks", costs[10240].peak_mb / costs[1024].peak_mb, "x", at_most=11)
+    small, large = costs.values()
+    report(f"merging {ranks:,} ranks", small.seconds, "s", at_most=5)
+    report("  its peak memory", small.peak_mb, "MB", at_most=500)
+    report("  time for ten times the ranks", large.seconds / small.seconds, "x", at_most=11)
+    report("  memory for ten times the ranks", large.peak_mb / small.peak_mb, "x", at_most=11)
 
 
-def uploading(scratch):
+def uploading(megabytes, scratch):
     with S3Server(scratch) as s3:
         os.environ.update(s3.env)
         spool = made_up_spool(scratch / "spool", f"s3://{BUCKET}")
         add_rank(spool, 0, 1)
         with (spool.path / "attempt_0" / "rank_0" / "large.json.gz").open("wb") as file:
-            file.writelines(os.urandom(10**7) for _ in range(100))  # 1 GB once compressed
+            file.writelines(os.urandom(10**6) for _ in range(megabytes))  # random, as compressed data is
         cost = cost_of([PROFLAUNCH, "collect", spool.path, "--strict"], repeats=1)
-        assert s3.fs.size(f"{BUCKET}/run/rank_0/large.json.gz") == 10**9
-    report(f"peak memory in uploading 1 GB ({cost.seconds:.0f} s)", cost.peak_mb, "MB", at_most=300)
+        assert s3.fs.size(f"{BUCKET}/run/rank_0/large.json.gz") == megabytes * 10**6
+    report(f"peak memory in uploading {megabytes:,} MB ({cost.seconds:.0f} s)", cost.peak_mb, "MB", at_most=300)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=Path, help="a run of tensor_parallel.py on four ranks (default: record one)")
+parser.add_argument("--ranks", type=int, default=1024, help="a multiple of 8; ten times as many are merged too")
+parser.add_argument("--megabytes", type=int, default=1000, help="the size of the upload")
 parser.add_argument("--only", choices=("merge", "upload"))
 args = parser.parse_args()
 with tempfile.TemporaryDirectory() as name:
     if args.only != "upload":
-        merging(args.seed or record_seed(Path(name, "seed")), Path(name))
+        merging(args.seed or record_seed(Path(name, "seed")), args.ranks, Path(name))
     if args.only != "merge":
-        uploading(Path(name))
+        uploading(args.megabytes, Path(name))

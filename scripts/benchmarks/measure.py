@@ -20,7 +20,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(command, cores=1, repeats=3):
-    """The best of some runs, since all that disturbs a run slows it."""
+    """Returns the cost of the fastest run, since a disturbance can only slow a run down."""
     allowed = sorted(os.sched_getaffinity(0))[-cores:]
     costs = []
     for _ in range(repeats):

@@ -1,5 +1,6 @@
-"""What proflaunch costs a job, beside bare torchrun and bare torch.profiler."""
+"""Measures what proflaunch costs a job, against bare torchrun and bare torch.profiler."""
 
+import argparse
 import json
 import os
 import socket
@@ -8,13 +9,14 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from measure import PROFLAUNCH, report
 
 LOOP = Path(__file__).with_name("timed_loop.py")
-ROUNDS = 5
+STEPS_PER_TURN = 200  # many, so that a turn runs on warm caches
 NEVER = ["profile.skip_first=1000000"]
 
 
@@ -37,7 +39,7 @@ def ours(overrides, *arguments):
 
 
 def in_turn(overrides, *arguments, bare_only=()):
-    """The step times of a bare job and of ours. They take turns, since a shared machine's speed drifts."""
+    """Returns the step times of a bare job and of ours. They take turns, since a shared machine's speed drifts."""
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         pipes = [f"{folder}/bare", f"{folder}/ours"]
         for pipe in pipes:
@@ -49,27 +51,48 @@ def in_turn(overrides, *arguments, bare_only=()):
             return theirs.result()[1], mine.result()[1]
 
 
-def tiny_steps(overrides, size=200):
-    """Pairs of turns' median steps. A turn is long, so that it runs on warm caches."""
-    jobs = in_turn(overrides, "--tiny", "--steps=20000", f"--steps-per-turn={size}")
+def tiny_steps(overrides, steps, size=STEPS_PER_TURN):
+    """Returns the two jobs' median step times in each turn."""
+    jobs = in_turn(overrides, "--tiny", f"--steps={steps}", f"--steps-per-turn={size}")
     return [[median(seconds[start : start + size]) for seconds in jobs] for start in range(0, len(jobs[0]), size)]
 
 
 def window_steps():
-    # One cycle, as by default. In later ones a profiler that frees its last trace pays for fresh pages again.
+    # One cycle, as by default. In later ones, a profiler that has freed its last trace takes page faults again.
     jobs = in_turn(["profile.skip_first=9", "profile.active=30"], "--steps=40", bare_only=["--torch-profiler"])
     return list(zip(*jobs, strict=True))[11:-1]
 
 
-starts = [(bare("--tiny", "--steps=1")[0], ours(NEVER, "--tiny", "--steps=1")[0]) for _ in range(2 * ROUNDS)]
-start_s, added_s = median(theirs for theirs, _ in starts), median(mine - theirs for theirs, mine in starts)
-report(f"added before the first step (torchrun: {start_s:.2f} s)", added_s, "s", at_most=0.8)
+def report_start(args):
+    pairs = range(2 * args.rounds)
+    starts = [(bare("--tiny", "--steps=1")[0], ours(NEVER, "--tiny", "--steps=1")[0]) for _ in pairs]
+    start_s, added_s = median(theirs for theirs, _ in starts), median(mine - theirs for theirs, mine in starts)
+    report(f"added before the first step (torchrun: {start_s:.2f} s)", added_s, "s", at_most=0.8)
 
-for when, overrides in (("outside the window", NEVER), ("awaiting a trigger", ["+profile=on_demand"])):
-    steps = [pair for _ in range(ROUNDS) for pair in tiny_steps(overrides)]
+
+def report_unprofiled_step(when, overrides, args):
+    steps = [pair for _ in range(args.rounds) for pair in tiny_steps(overrides, args.steps)]
     step_s, added_s = median(theirs for theirs, _ in steps), median(mine - theirs for theirs, mine in steps)
     report(f"added to a step {when} (of {step_s * 1e6:.0f} us)", added_s * 1e6, "us", at_most=20)
 
-steps = [pair for _ in range(ROUNDS) for pair in window_steps()]
-step_ms, ratio = median(theirs for theirs, _ in steps) * 1e3, median(mine / theirs for theirs, mine in steps)
-report(f"over torch.profiler in the window ({step_ms:.0f} ms steps)", (ratio - 1) * 100, "%", at_most=5)
+
+def report_window(args):
+    steps = [pair for _ in range(args.rounds) for pair in window_steps()]
+    step_ms, ratio = median(theirs for theirs, _ in steps) * 1e3, median(mine / theirs for theirs, mine in steps)
+    report(f"over torch.profiler in the window ({step_ms:.0f} ms steps)", (ratio - 1) * 100, "%", at_most=5)
+
+
+MEASUREMENTS = {
+    "start": report_start,
+    "outside": partial(report_unprofiled_step, "outside the window", NEVER),
+    "trigger": partial(report_unprofiled_step, "awaiting a trigger", ["+profile=on_demand"]),
+    "window": report_window,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--rounds", type=int, default=5, help="pairs of jobs in a measurement; twice as many for the start")
+parser.add_argument("--steps", type=int, default=20000, help=f"of an unprofiled job; at least {STEPS_PER_TURN}")
+parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
+options = parser.parse_args()
+for name in options.only:
+    MEASUREMENTS[name](options)

@@ -13,9 +13,11 @@ import torch.distributed as dist
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, required=True)
-parser.add_argument("--tiny", action="store_true", help="next to no work, so that microseconds show")
+parser.add_argument("--tiny", action="store_true", help="do almost no work, so that microseconds can be measured")
 parser.add_argument("--torch-profiler", action="store_true")
-parser.add_argument("--turns", nargs=2, metavar="FIFO", help="await each turn on one, then pass it on the other")
+parser.add_argument(
+    "--turns", nargs=2, metavar="FIFO", help="wait for each turn on the first, then pass it on the second"
+)
 parser.add_argument("--steps-per-turn", type=int, default=1)
 args = parser.parse_args()
 
