@@ -1,4 +1,4 @@
-"""proflaunch for notebooks and scripts. The names in `__all__` are kept from release to release."""
+"""The Python interface, for notebooks and scripts. The names in `__all__` are stable across releases."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ from proflaunch.storage.location import Location
 __all__ = ["Analysis", "Finding", "Notice", "ProflaunchError", "Table", "analyze"]
 
 Table = list[dict[str, str | int | float | None]]
-"""Rows as dictionaries, which `pandas.DataFrame` takes as they are. A figure that was not recorded is None."""
+"""Rows as dictionaries, ready for `pandas.DataFrame`. A figure that was not recorded is None."""
 
 
 def analyze(
@@ -28,21 +28,21 @@ def analyze(
     steps: Iterable[int] | int | str | None = None,
     rules: str | os.PathLike[str] | None = None,
 ) -> "Analysis":
-    """What `proflaunch analyze` does, with its options. Prints nothing; raises ProflaunchError if nothing results."""
+    """Analyzes the paths as `proflaunch analyze` does, without printing. Raises ProflaunchError if it has no result."""
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise UsageError("name a run, traces or folders, each as an argument of its own: analyze(*paths).")
+        raise UsageError("pass each run, trace or folder as a separate argument: analyze(*paths).")
     options = Options(dims=checked_dims(dims or {}))
     if steps is not None:
         options.steps = str(steps) if isinstance(steps, int | str) else ",".join(map(str, steps))
         check_ranges("steps=", options.steps)
     if rules is not None:
         options = with_rules_file(options, os.fspath(rules))
-    named = [os.fspath(path) for path in paths]
-    return Analysis(analyze_paths(named, options), named)
+    path_names = [os.fspath(path) for path in paths]
+    return Analysis(analyze_paths(path_names, options), path_names)
 
 
 class Analysis:
-    """The results for one job. Times are milliseconds a step."""
+    """The results for one job. Times are in milliseconds per step."""
 
     def __init__(self, job: JobSummary, paths: list[str]) -> None:
         self._paths = paths
@@ -62,7 +62,7 @@ class Analysis:
 
     @property
     def detail(self) -> Table:
-        """detail.csv: a row for each rank and step."""
+        """The rows of detail.csv: one for each rank and step."""
         return tables.as_rows(tables.detail(self._job))
 
     @property
@@ -72,16 +72,16 @@ class Analysis:
 
     @property
     def structure(self) -> Table:
-        """structure.csv; empty if layers were neither recorded nor inferred."""
+        """The rows of structure.csv. Empty if layers were neither recorded nor inferred."""
         return tables.as_rows(tables.structure(self._job))
 
     @property
     def operators(self) -> Table:
-        """operators.csv; empty likewise."""
+        """The rows of operators.csv. Empty if layers were neither recorded nor inferred."""
         return tables.as_rows(tables.operators(self._job))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the files of `analyze --out`, to a folder or a URL."""
+        """Writes the files of `analyze --out` to a folder or a URL."""
         destination = Location.of(os.fspath(folder))
         check_results_folder("save()", destination)
         save_results(destination, self._job, self._paths)

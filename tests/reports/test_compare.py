@@ -10,7 +10,7 @@ from support.commands import read_csv
 from support.kineto import Trace
 
 
-def run_of(folder, *step_ms):
+def make_run(folder, *step_ms):
     trace, start = Trace(), 0
     for number, ms in enumerate(step_ms):
         trace.step(number, start, ms * 1000).kernel("gemm", start + 1, start + 10, ms * 1000 - 2000)
@@ -20,7 +20,7 @@ def run_of(folder, *step_ms):
 
 
 @pytest.mark.parametrize(
-    ("after", "status", "said"),
+    ("after", "status", "message"),
     [
         ((120, 121, 119), 1, "after is over the limit of 5%"),
         ((103, 104, 102), 0, ""),
@@ -30,16 +30,16 @@ def run_of(folder, *step_ms):
         ((120,), 1, "[spread_unknown]"),
     ],
 )
-def test_the_gate_fails_on_a_slowdown_beyond_both_limit_and_noise(tmp_path, capsys, after, status, said):
-    runs = run_of(tmp_path / "before", 100, 101, 99), run_of(tmp_path / "after", *after)
+def test_the_gate_fails_on_a_slowdown_beyond_both_limit_and_noise(tmp_path, capsys, after, status, message):
+    runs = make_run(tmp_path / "before", 100, 101, 99), make_run(tmp_path / "after", *after)
 
     assert main(["compare", *runs, "--max-slowdown", "5%"]) == status
-    assert said in capsys.readouterr().err
+    assert message in capsys.readouterr().err
     assert main(["compare", *runs]) == 0
 
 
 def test_the_table_gives_spread_and_change_part_by_part(tmp_path, capsys):
-    runs = run_of(tmp_path / "a", 100, 101, 99), run_of(tmp_path / "b", 120, 121, 119)
+    runs = make_run(tmp_path / "a", 100, 101, 99), make_run(tmp_path / "b", 120, 121, 119)
 
     main(["compare", *runs])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
@@ -48,13 +48,13 @@ def test_the_table_gives_spread_and_change_part_by_part(tmp_path, capsys):
 
     assert "step 100.0 +-1.0 120.0 +-1.0 +20.0 (+20.0%)" in lines
     assert "idle 2.0 +-0.0 2.0 +-0.0 same" in lines
-    main(["compare", runs[0], run_of(tmp_path / "c", 90, 135, 105)])
+    main(["compare", runs[0], make_run(tmp_path / "c", 90, 135, 105)])
     assert "+10.0 (noise)" in capsys.readouterr().out
     assert change["noise_ms"] == pytest.approx(2.776 * (2 / 3) ** 0.5, rel=0.01)  # t at 4 degrees of freedom
 
 
-def test_an_unreadable_run_costs_its_row_but_never_passes_the_gate(tmp_path, capsys):
-    runs = [run_of(tmp_path / "a", 100, 100), str(tmp_path / "gone"), run_of(tmp_path / "c", 50, 50)]
+def test_an_unreadable_run_is_left_out_and_fails_the_gate(tmp_path, capsys):
+    runs = [make_run(tmp_path / "a", 100, 100), str(tmp_path / "gone"), make_run(tmp_path / "c", 50, 50)]
     dims = ["--dims=DP=1,TP=1", "--dims=DP=2,TP=1", "--dims=DP=1,TP=4"]
 
     assert main(["compare", *runs, *dims, "--csv", str(tmp_path / "nd.csv"), "--strict"]) == 3
@@ -70,7 +70,7 @@ def test_wrong_usage_names_the_option(tmp_path, capsys, option):
 
 
 def test_an_output_never_replaces_a_trace(tmp_path):
-    runs = run_of(tmp_path / "a", 100, 100), run_of(tmp_path / "b", 100, 100)
+    runs = make_run(tmp_path / "a", 100, 100), make_run(tmp_path / "b", 100, 100)
     trace = tmp_path / "a" / "rank0.json"
     before = trace.read_bytes()
 

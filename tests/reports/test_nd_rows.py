@@ -1,4 +1,4 @@
-"""Several runs in one file that ND's reader accepts."""
+"""Several runs are written to one file, which ND's reader must accept."""
 
 import csv
 
@@ -15,7 +15,7 @@ DIMENSIONS = ("DP", "MP", "PP", "CP", "EP", "MB", "MBS", "OP", "VPP")
 
 
 def read_as_nd(content):
-    """Fails where ND's reader does."""
+    """Returns the file's rows, and fails on any content that ND's reader fails on."""
     header, *lines = csv.reader(content.decode("ascii").splitlines())
     assert len(set(header)) == len(header)
     assert [name for name in header if "comp" in name and name != "recompute"] == ["comp"]
@@ -54,7 +54,7 @@ def test_a_run_without_a_pipeline_has_one_virtual_stage():
     assert codes == []
 
 
-def test_an_unknown_degree_costs_the_column_if_the_rest_agree_and_else_the_row():
+def test_an_unknown_degree_drops_the_column_if_the_other_runs_agree_and_otherwise_the_row():
     def jobs(second):
         return [one_rank_job(dims) for dims in ({"DP": 1, "MBS": 4}, {"DP": 2, "MBS": second}, {"DP": 4})]
 

@@ -1,4 +1,4 @@
-"""`report.html`, in headless Chromium where it takes a browser to tell."""
+"""`report.html`, checked in headless Chromium where a test needs a browser."""
 
 import shutil
 from statistics import fmean
@@ -78,7 +78,7 @@ def test_figures_equal_the_csvs(show, tmp_path, case):
 
 
 @pytest.mark.slow
-def test_a_runs_page_has_its_figures_and_configuration_and_is_made_again_exactly(show, tmp_path):
+def test_a_runs_page_has_its_figures_and_configuration_and_analyze_reproduces_it(show, tmp_path):
     run = profile(tmp_path, EXAMPLES / "fsdp.py", *SHORT_WINDOW, ranks=2).folder
 
     page = show(run / "report.html")

@@ -1,4 +1,4 @@
-"""`proflaunch timeline`: planted clock errors come out, and its waits are the analysis's."""
+"""`proflaunch timeline`: it corrects planted clock errors, and its waits equal those of the analysis."""
 
 import gzip
 import json
@@ -33,7 +33,7 @@ def dp_x_tp(tmp_path):
 
 
 def timeline(tmp_path, *arguments):
-    """Each rank's slices, by its title."""
+    """Runs the command, and returns each rank's slices by the rank's title."""
     assert main(["timeline", *map(str, arguments), "--out", str(tmp_path / "t.json.gz")]) == 0
     events = json.loads(gzip.decompress((tmp_path / "t.json.gz").read_bytes()))["traceEvents"]
     titles = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
@@ -51,16 +51,16 @@ def test_clocks_are_aligned_through_chains_of_groups(tmp_path, dp_x_tp):
         assert [each["dur"] for each in slices if each["name"] == "hidden: tensor (mp)"] == [10, 10]
 
 
-def test_ranks_that_share_no_collective_are_said_to_be_unaligned(tmp_path, dp_x_tp, capsys):
+def test_ranks_that_share_no_collective_are_reported_as_unaligned(tmp_path, dp_x_tp, capsys):
     ranks = timeline(tmp_path, dp_x_tp, "--ranks=0,3,9", "--steps=2")
 
     assert list(ranks) == ["rank 0", "rank 3 (clock not aligned with rank 0)"]
     assert [each["name"] for each in ranks["rank 0"] if each["cat"] == "step"] == ["ProfilerStep#2"]
-    said = capsys.readouterr().err
-    assert "[clocks_not_aligned]" in said and "[ranks_absent]" in said
+    stderr = capsys.readouterr().err
+    assert "[clocks_not_aligned]" in stderr and "[ranks_absent]" in stderr
 
 
-def test_it_replaces_an_earlier_timeline_but_no_trace_and_is_not_taken_for_one(dp_x_tp):
+def test_a_timeline_replaces_an_earlier_one_but_no_trace_and_is_never_read_as_a_trace(dp_x_tp):
     before = analyze_paths([str(dp_x_tp)], Options())
 
     statuses = [

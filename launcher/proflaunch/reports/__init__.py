@@ -1,1 +1,1 @@
-"""Summaries as CSV, JSON, terminal text and HTML."""
+"""Renders results as CSV, JSON, terminal text, HTML and Perfetto timelines."""

@@ -1,4 +1,4 @@
-"""The three CSVs of HyperParallel's trace_classify, in its columns, order and number format."""
+"""Renders the three CSVs of HyperParallel's trace_classify, with its columns, order and number format."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,11 @@ from proflaunch.analysis.parts import WAITS
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
-from proflaunch.reports.nd_rows import Row, fit_rows, recompute_cell, step_trainer_cell
+from proflaunch.reports.nd_rows import Row, recompute_cell, select_rows, step_trainer_cell
 from proflaunch.reports.tables import as_csv, detail, encode_csv
 
 REAL_COLUMNS = ("time", "comp", *WAITS)
-# ND's estimate columns, and the parts that each is the sum of.
+# ND's estimate columns, each with the parts of a step that it sums.
 ESTIMATE_COLUMNS = {
     "FW_COMPUTE": ("comp_fw",),
     "BW_COMPUTE": ("comp_bw",),
@@ -32,18 +32,18 @@ ESTIMATE_COLUMNS = {
 
 
 def real_csv(job: JobSummary) -> bytes:
-    return _mean_row(job, {column: job.mean[column] for column in REAL_COLUMNS})
+    return _single_row_csv(job, {column: job.mean[column] for column in REAL_COLUMNS})
 
 
 def real_rows_csv(
     jobs: Sequence[JobSummary], names: Sequence[str] = (), *, step_trainer: bool = False, recompute: bool = False
 ) -> tuple[bytes, list[Notice]]:
-    """One row for each job, and warnings that call the jobs by `names`. Older NDs fail on the two optional columns."""
+    """Returns a CSV with a row per job, and warnings that use `names`. Older NDs fail on the two optional columns."""
     warnings: list[Notice] = []
     names = names or [f"run {number}" for number in range(1, len(jobs) + 1)]
-    rows, dimensions = fit_rows([Row(*pair) for pair in zip(names, jobs, strict=True)], warnings)
+    rows, dimensions = select_rows([Row(*pair) for pair in zip(names, jobs, strict=True)], warnings)
     if not rows:
-        raise ProflaunchError("\n".join(["no run can be a row of ND's file.", *(each.message for each in warnings)]))
+        raise ProflaunchError("\n".join(["no run can be written to ND's file.", *(each.message for each in warnings)]))
     optional = {"step_trainer": step_trainer_cell} if step_trainer else {}
     optional |= {"recompute": recompute_cell} if recompute else {}
     table: list[Sequence[object]] = [[*dimensions, *REAL_COLUMNS, *optional]]
@@ -54,7 +54,7 @@ def real_rows_csv(
 
 
 def perf_parts_csv(job: JobSummary) -> bytes:
-    return _mean_row(job, estimate_columns(job))
+    return _single_row_csv(job, estimate_columns(job))
 
 
 def estimate_columns(job: JobSummary) -> dict[str, float]:
@@ -65,5 +65,5 @@ def detail_csv(job: JobSummary) -> bytes:
     return as_csv(detail(job))
 
 
-def _mean_row(job: JobSummary, values: dict[str, float]) -> bytes:
+def _single_row_csv(job: JobSummary, values: dict[str, float]) -> bytes:
     return encode_csv([[*job.dims, *values], [*job.dims.values(), *(f"{ms:.3f}" for ms in values.values())]])

@@ -1,4 +1,4 @@
-"""Decides which runs and dimensions can share one of ND's files, and what their optional columns hold."""
+"""Selects the runs and dimensions that can share one ND file, and computes its optional columns."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import NamedTuple
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.notices import Notice
 
-_ROWS_THAT_INFORM = 3
-# Recomputation as a share of the forward pass. Between the two, either mode could have given it.
+_MIN_USEFUL_ROWS = 3
+# Limits on recomputation as a share of the forward pass. A share between them fits either mode.
 _SELECTIVE_UP_TO = 0.45
 _FULL_FROM = 0.6
 
@@ -22,36 +22,36 @@ class Row(NamedTuple):
         return self.job.dims.get(dimension, 1 if has_one_stage else None)
 
 
-def fit_rows(rows: list[Row], warnings: list[Notice]) -> tuple[list[Row], list[str]]:
-    """ND fails on an empty degree, and gives a dimension with no column its yaml's value in every row."""
+def select_rows(rows: list[Row], warnings: list[Notice]) -> tuple[list[Row], list[str]]:
+    """Returns the rows and the dimension columns to write, and appends a warning for each that is left out.
+
+    ND fails on an empty degree. For a dimension with no column, it uses the value from its YAML file in every row.
+    """
     varied = [name for name in _dimensions(rows) if len({row.degree(name) for row in rows} - {None}) > 1]
     kept = []
     for row in rows:
-        if problem := _why_not(row, varied):
+        if problem := _reason_to_drop(row, varied):
             warnings.append(Notice.of("nd_row_left_out", f"{row.name} has no row: {problem}."))
         else:
             kept.append(row)
     columns = []
     for name in _dimensions(kept):
-        if lacking := [row.name for row in kept if row.degree(name) is None]:
+        if unknown := [row.name for row in kept if row.degree(name) is None]:
             known = next(filter(None, (row.degree(name) for row in kept)))
-            message = (
-                f"{name} is not known for {', '.join(lacking)}, so it has no column and ND will take its yaml's "
-                f"value for every row. The other runs have {name}={known}. Give it with --dims."
-            )
+            message = f"{name} is not known for {', '.join(unknown)}, so it has no column and ND will use the value "
+            message += f"from its YAML file for every row. The other runs have {name}={known}. Give it with --dims."
             warnings.append(Notice.of("nd_column_left_out", message))
         else:
             columns.append(name)
-    warnings += _doubts(kept, columns)
+    warnings += _layout_warnings(kept, columns)
     return kept, columns
 
 
 def step_trainer_cell(row: Row, warnings: list[Notice]) -> str:
     if row.job.unprofiled_step_ms:
         return f"{row.job.unprofiled_step_ms:.3f}"
-    warnings.append(
-        Notice.of("nd_cell_blank", f"{row.name} timed no step without the profiler: step_trainer is blank.")
-    )
+    message = f"{row.name} has no step time without the profiler, so step_trainer is blank."
+    warnings.append(Notice.of("nd_cell_blank", message))
     return ""
 
 
@@ -60,11 +60,11 @@ def recompute_cell(row: Row, warnings: list[Notice]) -> str:
     if share == 0:
         return "off"
     if share is None:
-        warnings.append(Notice.of("nd_cell_blank", f"{row.name} does not show its passes: recompute is blank."))
+        warnings.append(Notice.of("nd_cell_blank", f"the passes of {row.name} are unknown, so recompute is blank."))
         return ""
     mode = "full" if share >= _FULL_FROM else "selective" if share <= _SELECTIVE_UP_TO else ""
     outcome = f"is inferred to be {mode}" if mode else "could be selective or full, and is blank"
-    message = f"{row.name} repeats {share:.0%} of its forward time, so recompute {outcome}. Check the cell."
+    message = f"{row.name} recomputes {share:.0%} of its forward time, so recompute {outcome}. Check the cell."
     warnings.append(Notice.of("nd_recompute_inferred" if mode else "nd_cell_blank", message))
     return mode
 
@@ -75,29 +75,29 @@ def _recomputed_share(job: JobSummary) -> float | None:
         return None
     # The embedding and the loss are never recomputed, so the layers alone are the better measure.
     layers = [stage.layer for stage in job.stage_figures if stage.layer]
-    forward, again = sum(each.forward_ms or 0 for each in layers), sum(each.recompute_ms or 0 for each in layers)
-    return again / forward if forward and again else mean["comp_rec"] / mean["comp_fw"]
+    forward, recompute = sum(each.forward_ms or 0 for each in layers), sum(each.recompute_ms or 0 for each in layers)
+    return recompute / forward if forward and recompute else mean["comp_rec"] / mean["comp_fw"]
 
 
 def _dimensions(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.job.dims))
 
 
-def _why_not(row: Row, varied: list[str]) -> str | None:
+def _reason_to_drop(row: Row, varied: list[str]) -> str | None:
     if round(row.job.mean["time"], 3) == 0:
-        return "its step takes no time"
-    if lacking := [name for name in varied if row.degree(name) is None]:
-        return f"the runs differ in {', '.join(lacking)}, which is not known for this one. Give it with --dims"
+        return "its step time is zero"
+    if unknown := [name for name in varied if row.degree(name) is None]:
+        return f"the runs differ in {', '.join(unknown)}, which is not known for this one. Give it with --dims"
     return None
 
 
-def _doubts(rows: list[Row], columns: list[str]) -> Iterator[Notice]:
+def _layout_warnings(rows: list[Row], columns: list[str]) -> Iterator[Notice]:
     by_layout = defaultdict(list)
     for row in rows:
         by_layout[row.job.mean["comp_rec"] > 0, tuple(map(row.degree, columns))].append(row.name)
     for names in by_layout.values():
         if len(names) > 1:
-            yield Notice.of("nd_same_layout", f"{', '.join(names)} have one layout, so ND will estimate them alike.")
-    if 0 < len(rows) < _ROWS_THAT_INFORM:
-        message = f"ND's correlation needs {_ROWS_THAT_INFORM} layouts to say anything, and the file has {len(rows)}."
+            yield Notice.of("nd_same_layout", f"{', '.join(names)} share a layout, so ND gives them the same estimate.")
+    if 0 < len(rows) < _MIN_USEFUL_ROWS:
+        message = f"ND's correlation needs at least {_MIN_USEFUL_ROWS} layouts, and the file has {len(rows)}."
         yield Notice.of("nd_few_rows", message)

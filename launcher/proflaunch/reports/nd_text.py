@@ -1,4 +1,4 @@
-"""trace_classify's report: real parts, estimate columns, and communication by source."""
+"""Renders trace_classify's text report: real parts, estimate columns, and communication by source."""
 
 from proflaunch.analysis.rank.axes import INFERRED
 from proflaunch.analysis.summaries import JobSummary
@@ -32,16 +32,15 @@ def nd_report(job: JobSummary) -> list[str]:
         "Communication by source, per step: ms, calls, of which waiting, MiB",
     ]
     for source in job.sources:
-        notes = [f"hidden {source.hidden_ms:.1f} ms"] * (source.hidden_ms > 0) + [INFERRED] * (
-            source.evidence == INFERRED
-        )
-        size = f"{source.nbytes / MIB:.1f}" if source.nbytes else "-"  # the trace does not say
+        notes = [f"hidden {source.hidden_ms:.1f} ms"] if source.hidden_ms > 0 else []
+        notes += [INFERRED] if source.evidence == INFERRED else []
+        size = f"{source.nbytes / MIB:.1f}" if source.nbytes else "-"  # the trace has no size
         figures = f"{source.ms:10.1f} {source.calls:7.1f} {source.waits:7.1f} {size:>9}"
         lines.append(f"  {source.column:<17} {source.label:<24} {figures}  {', '.join(notes)}".rstrip())
     if job.transfers:
         lines.append("Matched across ranks, per step: ms waiting for peers, ms moving data, GB/s")
     for each in job.transfers:
         rate = f"{each.gigabytes_per_s:9.2f}" if each.gigabytes_per_s else f"{'':9}"
-        note = "not all ranks were profiled, so waiting is a lower bound" * each.is_lower_bound
+        note = "not all ranks were profiled, so waiting is a lower bound" if each.is_lower_bound else ""
         lines.append(f"  {each.column:<17} {each.waiting_ms:10.3f} {each.transfer_ms:10.3f} {rate}  {note}".rstrip())
     return lines

@@ -1,4 +1,4 @@
-"""What the parts of a step are called where people read them."""
+"""The labels of a step's parts in the terminal, the HTML page and timelines."""
 
 PART_NAMES = {
     "comp_fw": "forward",

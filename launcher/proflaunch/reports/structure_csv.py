@@ -1,4 +1,4 @@
-"""Writes `structure.csv` and `operators.csv`, if layers were recorded or inferred."""
+"""Renders `structure.csv` and `operators.csv`, if layers were recorded or inferred."""
 
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.tables import as_csv, operators, structure

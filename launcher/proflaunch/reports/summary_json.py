@@ -1,4 +1,4 @@
-"""`summary.json`."""
+"""Renders `summary.json`."""
 
 from typing import Any
 
@@ -30,8 +30,6 @@ def summary_content(job: JobSummary) -> dict[str, Any]:
         "communication": communication(job),
         "transfers": job.transfers,
         "stages": job.stage_figures,
-        "ranks": [
-            {"rank": rank, "stage": job.stages.get(rank), "mean": mean} for rank, mean in job.rank_means().items()
-        ],
+        "ranks": [{"rank": rank, "stage": job.stages.get(rank), "mean": ms} for rank, ms in job.rank_means().items()],
     }
     return dict(round_floats(msgspec.to_builtins(content)))

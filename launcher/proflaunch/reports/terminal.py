@@ -1,4 +1,4 @@
-"""The summary that a person reads in ten seconds."""
+"""Renders the short summary for the terminal: step time, a bar for each part, and the main findings."""
 
 from collections.abc import Iterator
 
@@ -16,16 +16,14 @@ from proflaunch.reports.structure_text import structure_report
 _BAR_WIDTH = 20
 _FINDINGS_SHOWN = 3
 _EIGHTHS = " ▏▎▍▌▋▊▉"
-_SHOWN_FROM_MS = 0.0005
+_MIN_SHOWN_MS = 0.0005
 
 
 def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> RenderableType:
     ranks = name_numbers("rank", (rank.rank for rank in job.ranks))
     steps = name_numbers("step", job.averaged_steps)
-    heading = Text.assemble(
-        (f"One step takes {_ms(job.mean['time'])}", "bold"),
-        f" (mean of {steps} on {ranks}; {job.clock} clock)",
-    )
+    basis = f" (mean of {steps} on {ranks}; {job.clock} clock)"
+    heading = Text.assemble((f"One step takes {_ms(job.mean['time'])}", "bold"), basis)
     facts = {"Layout": _layout(job), "Profiler": _overhead(job), "Files": files}
     lines = [Text.assemble((f"{name:<10}", "bold"), text) for name, text in facts.items() if text]
     lines = [Text(), *map(Text, structure_report(job)), heading, *_bars(job, ascii_only), *_findings(job), *lines]
@@ -46,7 +44,7 @@ def _bars(job: JobSummary, ascii_only: bool) -> Iterator[Text]:
     longest = max(job.mean[part] for part in PART_NAMES)
     for part, name in PART_NAMES.items():
         ms = job.mean[part]
-        if ms >= _SHOWN_FROM_MS:
+        if ms >= _MIN_SHOWN_MS:
             colour = "green" if part in COMPUTE else {IDLE: "dim", UNCLASSIFIED: "red"}.get(part, "yellow")
             figures = f"  {name:<21}{_ms(ms):>11} {ms / job.mean['time']:6.1%}  "
             line = Text.assemble(figures, (_bar(ms / longest, ascii_only), colour), (f" {_note(job, part)}", "dim"))
@@ -62,7 +60,7 @@ def _bar(fraction: float, ascii_only: bool) -> str:
 def _note(job: JobSummary, part: str) -> str:
     if part == IDLE:
         causes = job.idle_causes.items()
-        return ", ".join(f"{cause.replace('_', ' ')} {_ms(ms)}" for cause, ms in causes if ms >= _SHOWN_FROM_MS)
+        return ", ".join(f"{cause.replace('_', ' ')} {_ms(ms)}" for cause, ms in causes if ms >= _MIN_SHOWN_MS)
     sources = [source for source in job.sources if source.column == part]
     notes = []
     if hidden := sum(source.hidden_ms for source in sources):
@@ -73,8 +71,8 @@ def _note(job: JobSummary, part: str) -> str:
 
 
 def _layout(job: JobSummary) -> str:
-    found = " ".join(f"{name}={value}" for name, value in job.dims.items())
-    return found + (f" (inferred: {', '.join(job.inferred_dims)})" if job.inferred_dims else "")
+    degrees = " ".join(f"{name}={value}" for name, value in job.dims.items())
+    return degrees + (f" (inferred: {', '.join(job.inferred_dims)})" if job.inferred_dims else "")
 
 
 def _overhead(job: JobSummary) -> str | None:

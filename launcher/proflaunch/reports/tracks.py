@@ -1,4 +1,4 @@
-"""One rank's trace as the tracks of a timeline: steps, work by pass, waits by axis, then the trace's own events."""
+"""Turns one rank's trace into timeline tracks: steps, work by pass, waits by axis, then the trace's own events."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -32,12 +32,12 @@ class Track(NamedTuple):
     name: str
     category: str
     slices: list[Slice]
-    nests: bool = False  # a slice within another is its child, and not just at the same time
+    nests: bool = False  # whether a slice inside another is its child, and not merely concurrent with it
 
 
 def rank_tracks(timeline: Timeline, analysis: RankAnalysis) -> Iterator[Track]:
     on_device = analysis.summary.clock == "device"
-    compute = union([layer[part] for layer in analysis.layers for part in COMPUTE if part in layer])
+    compute = union([level[part] for level in analysis.layers for part in COMPUTE if part in level])
     yield Track("steps", "step", [Slice(each.start, each.end, each.label) for each in analysis.windows])
     yield Track("work", "work", list(_work(analysis.layers)))
     yield from _waits(analysis, compute if on_device else cover_of([]))
@@ -49,35 +49,29 @@ def rank_tracks(timeline: Timeline, analysis: RankAnalysis) -> Iterator[Track]:
         yield Track(f"host: thread {number}", "host", _slices(spans, timeline.names), nests=True)
 
 
-def _work(layers: list[Priority]) -> Iterator[Slice]:
-    """Less the instants that an earlier layer has claimed."""
-    taken = union([])
-    for layer in layers:
-        for label in (label for label in _WORK_NAMES if label in layer):
-            spans = zip(*(each.tolist() for each in layer[label].without(taken)), strict=True)
+def _work(priorities: list[Priority]) -> Iterator[Slice]:
+    """Yields the slices of compute and data loading, without the time that a higher priority covers."""
+    covered = union([])
+    for level in priorities:
+        for label in (label for label in _WORK_NAMES if label in level):
+            spans = zip(*(each.tolist() for each in level[label].without(covered)), strict=True)
             yield from (Slice(start, end, _WORK_NAMES[label]) for start, end in spans if end > start)
-        taken = union([taken, *layer.values()])
+        covered = union([covered, *level.values()])
 
 
-def _waits(analysis: RankAnalysis, hiding: IntervalSet) -> Iterator[Track]:
-    """A collective is a wait only while no kernel computes; the rest of it is hidden."""
-    owners = [pair for pair in analysis.attributed for _ in pair[0].spans]
+def _waits(analysis: RankAnalysis, compute: IntervalSet) -> Iterator[Track]:
+    """Yields a track for each axis. A collective is drawn as hidden where it overlaps `compute`, else as a wait."""
+    calls = [(call, attribution) for call, attribution in analysis.attributed for _ in call.spans]  # one for each span
     start, end = np.array([span for call, _ in analysis.attributed for span in call.spans], np.int64).reshape(-1, 2).T
-    exposing = cover_of([(int(start.min(initial=0)), int(end.max(initial=0)))]).without(hiding)
+    no_compute = cover_of([(int(start.min(initial=0)), int(end.max(initial=0)))]).without(compute)
     by_column = defaultdict(list)
-    for word, cells in {"wait": exposing, "hidden": hiding}.items():
-        for first, last, owner, _ in zip(*(each.tolist() for each in overlaps(start, end, *cells)), strict=True):
-            call, attribution = owners[owner]
-            args = {
-                "source": attribution.label,
-                "axis from": attribution.evidence,
-                "group": call.group,
-                "bytes": call.nbytes,
-            }
-            name = PART_NAMES[attribution.column].replace("wait", word)
-            by_column[attribution.column].append(
-                Slice(first, last, name, {key: value for key, value in args.items() if value})
-            )
+    for state, intervals in {"wait": no_compute, "hidden": compute}.items():
+        for first, last, index, _ in zip(*(each.tolist() for each in overlaps(start, end, *intervals)), strict=True):
+            call, source = calls[index]
+            args = {"source": source.label, "axis from": source.evidence, "group": call.group, "bytes": call.nbytes}
+            known: dict[str, object] = {key: value for key, value in args.items() if value}
+            name = PART_NAMES[source.column].replace("wait", state)
+            by_column[source.column].append(Slice(first, last, name, known))
     for column, name in PART_NAMES.items():
         yield Track(name, column, by_column[column])
 

@@ -1,4 +1,4 @@
-"""The figures that the page's script draws."""
+"""Builds the data for the page's charts, which its script draws."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,20 +8,20 @@ from proflaunch.analysis.parts import COMPUTE, IDLE
 from proflaunch.analysis.summaries import JobSummary, Step, mean_parts
 from proflaunch.reports.part_names import PART_NAMES
 
-# At about 8 bytes each. Beyond it the page has each rank's mean and each step's, and detail.csv has the rest.
-_MOST_FIGURES = 300_000
+# A figure takes about 8 bytes. Above this limit the page has only the means by rank and by step; detail.csv has all.
+_MAX_FIGURES = 300_000
 
 
 def chart_data(job: JobSummary, places: dict[int, str]) -> dict[str, Any]:
-    """A bar is a list: the step's time, then each of `parts`."""
+    """Returns the JSON that `charts.js` reads. A bar is a list: the step's time, then the time of each of `parts`."""
     by_number = defaultdict(list)
     for rank in job.ranks:
         for step in rank.steps:
             by_number[step.number].append(step)
     every_step = [step for steps in by_number.values() for step in steps]
     parts = [part for part in PART_NAMES if any(round(step.parts.get(part, 0), 3) for step in every_step)]
-    has_room = len(every_step) * (len(parts) + 2) <= _MOST_FIGURES
-    suspects = {rank for finding in job.findings if finding.kind == "slow_rank" for rank in finding.ranks}
+    fits = len(every_step) * (len(parts) + 2) <= _MAX_FIGURES
+    slow_ranks = {rank for finding in job.findings if finding.kind == "slow_rank" for rank in finding.ranks}
     return {
         "parts": [{"key": part, "name": PART_NAMES[part], "kind": _kind(part)} for part in parts],
         "averaged": job.averaged_steps,
@@ -30,9 +30,9 @@ def chart_data(job: JobSummary, places: dict[int, str]) -> dict[str, Any]:
             {
                 "rank": rank.rank,
                 "place": places[rank.rank],
-                "slow": rank.rank in suspects,
+                "slow": rank.rank in slow_ranks,
                 "mean": _mean_bar(steps, parts),
-                "steps": {step.number: _bar(step.time, step.parts, parts) for step in rank.steps} if has_room else None,
+                "steps": {step.number: _bar(step.time, step.parts, parts) for step in rank.steps} if fits else None,
             }
             for rank in job.ranks
             if (steps := job.averaged(rank))

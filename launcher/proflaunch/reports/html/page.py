@@ -1,4 +1,4 @@
-"""`report.html`: one page that needs nothing but itself."""
+"""Renders `report.html`, a self-contained page that loads no other file."""
 
 import base64
 import hashlib
@@ -40,7 +40,7 @@ def report_html(job: JobSummary, name: str = "", config_yaml: str = "") -> bytes
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return page.encode(errors="replace")  # a folder's name need not be UTF-8
+    return page.encode(errors="replace")  # a folder's name may not be valid UTF-8
 
 
 def _template() -> jinja2.Template:
@@ -57,7 +57,7 @@ def _template() -> jinja2.Template:
 
 
 def _figure(value: float | None, decimals: int = 3) -> str:
-    """Three decimals, as in the CSVs. What was not recorded stays empty."""
+    """Formats a number, by default with three decimals as in the CSVs. A figure that was not recorded stays empty."""
     return "" if value is None else f"{value:,.{decimals}f}"
 
 

@@ -1,4 +1,4 @@
-"""The rows of the page's tables. None is a figure that was not recorded."""
+"""Aggregates the results into the rows of the page's tables. None is a figure that was not recorded."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _OPERATORS_SHOWN = 12
 class PartRow(NamedTuple):
     part: str
     ms: float
-    least: float  # of any rank
+    least: float  # the lowest and highest of the ranks' means
     most: float
     note: str
 
@@ -44,9 +44,9 @@ def part_rows(job: JobSummary) -> list[PartRow]:
     means = job.rank_means().values()
     rows = []
     for part in PART_NAMES:
-        of_ranks = [mean[part] for mean in means]
-        if round(max(of_ranks), 3):
-            rows.append(PartRow(part, job.mean[part], min(of_ranks), max(of_ranks), _note(job, part)))
+        by_rank = [mean[part] for mean in means]
+        if round(max(by_rank), 3):
+            rows.append(PartRow(part, job.mean[part], min(by_rank), max(by_rank), _note(job, part)))
     return rows
 
 
@@ -59,7 +59,7 @@ def axis_rows(job: JobSummary) -> list[AxisRow]:
 
 
 def stage_rows(stages: list[StageFigures]) -> dict[str, list[StageRow]]:
-    """By heading."""
+    """Returns the rows of each table about the stages, by the table's heading."""
     rows: dict[str, dict[tuple[str, str], list[float | None]]] = defaultdict(dict)
     for index, stage in enumerate(stages):
         for heading, name, unit, value in _stage_cells(stage):
@@ -68,7 +68,7 @@ def stage_rows(stages: list[StageFigures]) -> dict[str, list[StageRow]]:
 
 
 def missing_figures(stages: list[StageFigures]) -> dict[str, list[str]]:
-    """By reason."""
+    """Returns the names of the figures that were not recorded, grouped by the reason."""
     figures = defaultdict(list)
     for figure, reason in dict.fromkeys(pair for stage in stages for pair in stage.missing.items()):
         figures[reason].append(figure.replace("_", " "))
@@ -76,7 +76,7 @@ def missing_figures(stages: list[StageFigures]) -> dict[str, list[str]]:
 
 
 def costliest_operators(job: JobSummary) -> list[OperatorRow]:
-    """Over the ranks that stand for their stages."""
+    """Returns the operators with the most time in total, over the first rank of each stage."""
     ms: dict[tuple[str, str], float] = defaultdict(float)
     calls: dict[tuple[str, str], int] = defaultdict(int)
     for _, _, use in operator_uses(job):

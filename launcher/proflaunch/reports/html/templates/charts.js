@@ -1,9 +1,9 @@
 "use strict";
-// Stacked bars and their tooltip. An item is {label, title, bar, marked, veiled}; a bar is [time, ...parts].
+// Draws stacked bars and their tooltip. An item is {label, title, bar, marked, faded}; a bar is [time, ...parts].
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const tip = document.getElementById("tip");
-const MOST_ROWS = 24; // more bars than this stand upright
+const MAX_ROWS = 24; // with more bars than this, they are drawn as columns
 
 function figure(ms, decimals = 3) {
   return ms.toLocaleString("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
@@ -43,7 +43,7 @@ function ticks(longest, count) {
   return Array.from({ length: Math.floor(longest / gap) + 1 }, (_, index) => Number((index * gap).toPrecision(6)));
 }
 
-// The two layouts give the same things: an outline for a stretch of a bar, the bar under the pointer, and labels.
+// Both layouts return the height, `box` (the path of one part of a bar), `indexAt` (the bar at a point) and the labels.
 function rowsLayout(items, width, longest) {
   const left = 84, pitch = items.length > 8 ? 20 : 28, bottom = items.length * pitch;
   const x = (ms) => left + (ms / longest) * (width - left - 84);
@@ -91,19 +91,19 @@ function columnsLayout(items, width, longest) {
 function drawBars(holder, items, onChoose) {
   const width = Math.max(holder.clientWidth, 280);
   const longest = items.reduce((most, item) => Math.max(most, item.bar[0]), 0.001);
-  const asRows = items.length <= MOST_ROWS;
+  const asRows = items.length <= MAX_ROWS;
   const layout = (asRows ? rowsLayout : columnsLayout)(items, width, longest);
-  const reached = items.map(() => 0);
-  // One path for each part, so that thousands of ranks cost a dozen elements.
+  const stackedMs = items.map(() => 0);
+  // One path for each part, so that thousands of ranks need only a dozen elements.
   const paths = data.parts.map((part, column) => {
-    const boxes = items.map((item, index) => layout.box(index, reached[index], (reached[index] += item.bar[column + 1])));
-    return svg("path", { d: boxes.join(""), fill: `url(#${part.key})`, class: asRows ? "parted" : "" });
+    const boxes = items.map((item, index) => layout.box(index, stackedMs[index], (stackedMs[index] += item.bar[column + 1])));
+    return svg("path", { d: boxes.join(""), fill: `url(#${part.key})`, class: asRows ? "outlined" : "" });
   });
   const whole = (index) => layout.box(index, 0, items[index].bar[0]);
-  const veil = svg("path", { class: "veil", d: items.map((item, index) => (item.veiled ? whole(index) : "")).join("") });
+  const overlay = svg("path", { class: "faded", d: items.map((item, index) => (item.faded ? whole(index) : "")).join("") });
   const cursor = svg("path", { class: "cursor" });
   const frame = { width, height: layout.height, role: "img", "aria-label": "The parts of a step, as stacked bars" };
-  const chart = svg("svg", frame, ...layout.labels, ...paths, veil, cursor);
+  const chart = svg("svg", frame, ...layout.labels, ...paths, overlay, cursor);
   const indexAt = (event) => {
     const { left, top } = chart.getBoundingClientRect();
     return layout.indexAt(event.clientX - left, event.clientY - top);
