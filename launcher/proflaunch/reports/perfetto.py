@@ -13,6 +13,7 @@ from proflaunch.reports.tracks import Slice, Track, rank_tracks
 from proflaunch.traces.timeline import Timeline
 
 _FILE_PREFIX = b'{"proflaunch":'
+_CLOCK_KEYS = ("anchor", "shift_ns", "collectives", "doubt_ns")  # the released names of Alignment's fields, in order
 _NS_PER_US = 1000
 _IDS_PER_RANK = 1000  # keeps thread ids unique: viewers treat one id in two processes as a thread that moved
 
@@ -41,7 +42,7 @@ def write_timeline(
 ) -> None:
     # Times start at the first event, because a double holds the microseconds since 1970 only to 0.25 us.
     origin = min(_start_ns(trace) + alignments[rank].shift_ns for rank in traces for trace in traces[rank])
-    clocks = {str(rank): each._asdict() for rank, each in alignments.items()}
+    clocks = {str(rank): dict(zip(_CLOCK_KEYS, each, strict=True)) for rank, each in alignments.items()}
     metadata = {"origin_ns": str(origin), "clocks": clocks, "warnings": warnings}
     file.write(_FILE_PREFIX + msgspec.json.encode(metadata) + b',\n"traceEvents":[')
     separator = b""
