@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from operator import attrgetter
 
+from proflaunch.accelerators import ACCELERATORS
 from proflaunch.config.npu import NPU_CHOICES, NPU_MINIMUMS, check_npu
 from proflaunch.config.schedule import describe_kept_steps, upcoming_cycle
 from proflaunch.config.schema import Config, ProfileConfig
@@ -11,6 +12,7 @@ from proflaunch.errors import UsageError, did_you_mean
 from proflaunch.ranges import parse_ranges
 
 RANK_MODES = ("all", "rank0", "per_node", "per_stage")
+_DEVICES = ("cpu", *sorted(ACCELERATORS))
 
 _MINIMUMS = {
     "profile.skip_first": 0,
@@ -28,8 +30,8 @@ _MINIMUMS = {
     "output.merge_wait_s": 0,
 }
 CHOICES = {
-    "profile.device": ("auto", "cpu", "cuda", "npu"),
-    "profile.expected_device": ("cpu", "cuda", "npu"),
+    "profile.device": ("auto", *_DEVICES),
+    "profile.expected_device": _DEVICES,
     "profile.activities": ("auto", "all", "cpu", "device"),
     "profile.step.source": ("auto", "optimizer", "backward"),
     **NPU_CHOICES,
