@@ -1,4 +1,4 @@
-"""Past each limit comes a refusal that names it, under a cap on memory and on CPU time."""
+"""An input over a limit is refused with a message that names the limit, within bounded memory and CPU time."""
 
 import gzip
 import json
@@ -20,25 +20,25 @@ MEMORY_BYTES, CPU_S = 600 << 20, 20
 OUTPUT = "ASCEND_PROFILER_OUTPUT"
 
 
-def sound(**options):
+def valid_trace(**options):
     return (
         Trace(**options).step(1, 1000, 100).span("aten::mm", 1000, 4, args={"note": "NOTE"}).span("aten::add", 1050, 4)
     )
 
 
 def with_note(value):
-    return sound().text().replace(b'"NOTE"', value)
+    return valid_trace().text().replace(b'"NOTE"', value)
 
 
 def repeated(add, count):
-    trace = sound()
+    trace = valid_trace()
     for number in range(count):
         add(trace, number)
     return trace.text()
 
 
 def grow(path, size):
-    """With zeros that take no room on the disk, as an interrupted download leaves."""
+    """Extends a file with sparse zeros, as an interrupted download does."""
     with path.open("ab") as file:
         file.truncate(size)
 
@@ -48,11 +48,11 @@ def write_traces(folder):
     traces = {
         "event": with_note(b'"%b"' % (b"x" * (17 << 20))),
         "deep": with_note(b"[" * 100_000 + b"]" * 100_000),
-        "deep_head": b'{"INFO": %b, %b' % (b"[" * 100_000 + b"]" * 100_000, sound().text()[1:]),
+        "deep_head": b'{"INFO": %b, %b' % (b"[" * 100_000 + b"]" * 100_000, valid_trace().text()[1:]),
         "bomb": gzip.compress(b'{"traceEvents": [') + padding * 500,
-        "tangled": sound().span("x" * (1 << 20) + "}, {" * 100_000, 1060, 1).text(),
-        "huge": sound().text(),
-        "ranks": sound(world_size=10**12, groups={"0": ("default_pg", "[0, ..., 9]")}).text(),
+        "tangled": valid_trace().span("x" * (1 << 20) + "}, {" * 100_000, 1060, 1).text(),
+        "huge": valid_trace().text(),
+        "ranks": valid_trace(world_size=10**12, groups={"0": ("default_pg", "[0, ..., 9]")}).text(),
         "steps": repeated(lambda trace, number: trace.step(2 + number, 2000 + number, 1), 10_000),
         "spans": repeated(lambda trace, _: trace.span("f", 1000, 90), 10_001),
     }
@@ -86,18 +86,18 @@ def capped_analyze(path):
 
 
 @pytest.fixture(scope="module")
-def said(tmp_path_factory):
+def stderr(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
     write_traces(folder)
     write_captures(folder)
     try:
         return capped_analyze(folder)
     finally:
-        for path in folder.rglob("*.*"):  # not every tool that later meets them knows of holes
+        for path in folder.rglob("*.*"):  # a tool that later copies them may not handle sparse files
             path.unlink()
 
 
-def test_each_limit_is_named(said):
+def test_each_limit_is_named(stderr):
     refusals = {
         "event.json": "limit of 16 MiB",
         "deep.json": "limit of 200 levels",
@@ -114,7 +114,7 @@ def test_each_limit_is_named(said):
         "communication.json": "limit of 1 GiB",
     }
 
-    assert {name: cause for name, cause in refusals.items() if not re.search(f"{name}.*{cause}", said)} == {}, said
+    assert {name: cause for name, cause in refusals.items() if not re.search(f"{name}.*{cause}", stderr)} == {}, stderr
 
 
 def test_a_runs_own_files_have_limits_too(tmp_path):
@@ -122,10 +122,10 @@ def test_a_runs_own_files_have_limits_too(tmp_path):
     edit_json(run / "rank_0/record.json", lambda record: record.update(world_size=10**12))
     grow(run / "rank_1/record.json", 2 << 30)
 
-    said = capped_analyze(run)
+    stderr = capped_analyze(run)
     (run / "rank_1/record.json").unlink()
 
-    assert re.search(r"(?s)rank_0/record.json.*limits of 1 and 1,000,000.*rank_1/record.json.*limit of 1 GiB", said)
+    assert re.search(r"(?s)rank_0/record.json.*limits of 1 and 1,000,000.*rank_1/record.json.*limit of 1 GiB", stderr)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_an_event_within_the_limits_is_read(tmp_path, note):
 
 @pytest.mark.parametrize("damage", [b'"name":"' * 50_000, b'"}' + b" " * 400_000])
 def test_repairs_take_time_in_proportion_to_the_event(damage):
-    events = json.dumps(sound().events).encode()
+    events = json.dumps(valid_trace().events).encode()
 
     with pytest.raises(TraceError):
         summarise(events[:-2] + b', "args": {' + damage)

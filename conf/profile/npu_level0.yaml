@@ -1,4 +1,4 @@
-# Ascend at the least cost. Level 0 records no group ids.
+# Ascend with the lowest overhead. Level 0 records no group ids.
 expected_device: npu
 npu:
   level: level0

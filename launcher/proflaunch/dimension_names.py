@@ -1,10 +1,10 @@
-"""ND's dimensions: how people type them, and how they must fit a job."""
+"""The names of ND's parallel dimensions, and the check of their degrees against the world size."""
 
 import math
 from collections.abc import Mapping
 
 DIMENSIONS = ("DP", "MP", "PP", "CP", "EP", "MB", "MBS", "OP", "VPP")
-WORLD_FACTORS = ("DP", "MP", "PP", "CP")
+WORLD_FACTORS = ("DP", "MP", "PP", "CP")  # their product is the world size
 
 
 def dimension_name(typed: str) -> str:
@@ -17,6 +17,6 @@ def ranks_needed(dims: Mapping[str, int]) -> int:
 
 
 def fits(dims: Mapping[str, int], world_size: int) -> bool:
-    """A factor that is not given may make up the rest."""
+    """Returns whether the degrees fit the world size. If a factor is not given, the others need only divide it."""
     rest, remainder = divmod(world_size, ranks_needed(dims))
     return not remainder and (rest == 1 or not all(name in dims for name in WORLD_FACTORS))

@@ -1,13 +1,13 @@
-"""Expected failures, which reach the user as one message."""
+"""Expected failures, which the user sees as one message with no traceback, and functions that word messages."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-STRICT_STATUS = 3  # the result is missing or partial, and the user asked to be told by the status
+STRICT_STATUS = 3  # the exit status under --strict or output.strict when the result is missing or partial
 
 
 class ProflaunchError(Exception):
-    """Nothing could be produced. The message names the cause and the fix."""
+    """A failure that leaves no result. Its message gives the cause and the fix, and `status` is the exit status."""
 
     status = 1
 
@@ -19,7 +19,7 @@ class UsageError(ProflaunchError):
 
 
 class TraceError(ProflaunchError):
-    """One input cannot be read. The others are still analysed."""
+    """One input cannot be read. The others are still analyzed."""
 
 
 class CutOffError(TraceError):
@@ -28,7 +28,7 @@ class CutOffError(TraceError):
 
 
 class NotATraceError(TraceError):
-    """Some other file. Found in a folder, it is passed over."""
+    """The file is not a profiler trace. It is skipped if it was only found by searching a folder."""
 
 
 def first_few(names: Sequence[str]) -> str:
@@ -36,12 +36,12 @@ def first_few(names: Sequence[str]) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence naming the nearest choice, with a leading space, or nothing."""
+    """Returns " Did you mean X?" for the closest choice, or "" if none is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
 def printable(text: str) -> str:
-    """Names from traces and file systems must not reach a terminal as escape codes."""
+    """Replaces unprintable characters with "?", so that trace and file names cannot send terminal escape codes."""
     return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)

@@ -1,15 +1,15 @@
-"""How large an input may be. Each limit is far above real use, and docs/limits.md states it."""
+"""Limits on the size of inputs. Each is far above real use, and is listed in docs/limits.md."""
 
 from proflaunch.errors import TraceError
 
 EVENT_BYTES = 16 << 20  # also for one row of a table, and for what precedes and follows a trace's events
 TRACE_BYTES = 100 << 30  # once decompressed
-EXPANSION = 250  # of gzip data; a real trace's is 10 to 40
-EXPANSION_FREE_BYTES = 64 << 20
+EXPANSION = 250  # gzip's decompressed size over its compressed size; 10 to 40 for a real trace
+EXPANSION_FREE_BYTES = 64 << 20  # up to this decompressed size, any ratio is allowed
 DOCUMENT_BYTES = 1 << 30  # a JSON file that is read whole
-JSON_DEPTH = 200  # always read; the refusal comes where the interpreter's stack ends
+JSON_DEPTH = 200  # this depth is always read; deeper JSON is refused once it reaches Python's recursion limit
 SPAN_DEPTH = 10_000  # operators, ranges and frames open at once on one thread
-MOST_RANKS = 1_000_000  # and so the largest parallel degree
+MOST_RANKS = 1_000_000  # also the largest parallel degree
 MOST_STEPS = 10_000  # in one trace
 LARGEST_NUMBER = 10**15  # of bytes, elements, calls or milliseconds; a float64 still counts exactly
 
@@ -18,12 +18,12 @@ TOO_DEEP = f"it is nested far deeper than the limit of {JSON_DEPTH} levels, so t
 
 def check_ranks(highest: int) -> None:
     if highest > MOST_RANKS:
-        raise TraceError(f"it states a rank, job size or degree over the limit of {MOST_RANKS:,}")
+        raise TraceError(f"it has a rank, world size or parallel degree over the limit of {MOST_RANKS:,}")
 
 
 def check_steps(count: int) -> None:
     if count > MOST_STEPS:
-        raise TraceError(f"it has {count:,} steps, over the limit of {MOST_STEPS:,}. Profile fewer in a cycle")
+        raise TraceError(f"it has {count:,} steps, over the limit of {MOST_STEPS:,}. Profile fewer steps in a cycle")
 
 
 def check_trace_size(plain_bytes: int, stored_bytes: int) -> None:

@@ -1,4 +1,4 @@
-"""Lists of ranks or steps as people write them: `0,8-15`."""
+"""Parses and formats lists of ranks or steps, such as `0,8-15`."""
 
 import re
 from collections.abc import Iterable
@@ -33,6 +33,6 @@ def format_ranges(numbers: Iterable[int]) -> str:
 
 
 def name_numbers(noun: str, numbers: Iterable[int]) -> str:
-    """`rank 3` or `ranks 0-2,5`."""
+    """Returns a phrase such as `rank 3` or `ranks 0-2,5`."""
     distinct = set(numbers)
     return f"{noun}{'' if len(distinct) == 1 else 's'} {format_ranges(distinct)}"

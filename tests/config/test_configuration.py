@@ -1,4 +1,4 @@
-"""Values work as people type them, and mistakes get one message before anything starts."""
+"""Configuration values are accepted as people type them, and a mistake gets one message before anything starts."""
 
 import shlex
 
@@ -58,7 +58,7 @@ def command(tmp_path, monkeypatch, capsys):
         ("--config-dir 'my conf' +profile=mine", "profile.npu.level", "level2"),
     ],
 )
-def test_a_value_arrives_as_typed(command, words, key, value):
+def test_a_value_is_parsed_as_typed(command, words, key, value):
     status, out, err = command(f"--dry-run --nproc_per_node 4 train.py {words}")
 
     assert status == 0, err
@@ -130,7 +130,7 @@ def test_a_preset_saved_on_windows_keeps_its_package(tmp_path, before):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "gbk"])
-def test_a_preset_that_is_not_utf8_says_so(command, tmp_path, encoding):
+def test_a_preset_that_is_not_utf8_is_refused(command, tmp_path, encoding):
     (tmp_path / "my conf/profile/mine.yaml").write_bytes("# 性能\nactive: 7\n".encode(encoding))
 
     status, _, err = command("train.py --config-dir 'my conf' +profile=mine")
@@ -141,7 +141,7 @@ def test_a_preset_that_is_not_utf8_says_so(command, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("file", "advice"), [("mine.yml", "Rename"), ("mine.yaml.txt", "Rename"), ("mine.yaml", "@package _global_")]
 )
-def test_a_preset_in_the_wrong_file_or_section_is_told_the_fix(tmp_path, file, advice):
+def test_a_preset_with_a_wrong_extension_or_section_gets_advice(tmp_path, file, advice):
     (tmp_path / "profile").mkdir()
     (tmp_path / "profile" / file).write_text("profile:\n  active: 5\n")
 
@@ -149,7 +149,7 @@ def test_a_preset_in_the_wrong_file_or_section_is_told_the_fix(tmp_path, file, a
         compose_config([("profile", "mine")], tmp_path)
 
 
-def test_a_preset_may_not_hide_behind_a_built_in_one(command, tmp_path):
+def test_a_preset_may_not_have_a_built_in_name(command, tmp_path):
     (tmp_path / "my conf/profile/cpu.yaml").write_text("active: 7\n")
 
     status, _, err = command("train.py --config-dir 'my conf' +profile=cpu")
@@ -188,5 +188,5 @@ def test_the_suggested_overrides_fit_the_job(values, steps):
 
 
 @given(st.sets(st.integers(0, 40), min_size=1))
-def test_a_rank_list_reads_back(ranks):
+def test_a_formatted_rank_list_parses_to_the_same_ranks(ranks):
     assert {rank for each in parse_ranges(format_ranges(ranks)) for rank in each} == ranks

@@ -24,7 +24,7 @@ REFUSALS = [NO_ROLE, WRONG_KEY, (401, "NoAuthenticationInformation")]
 
 @pytest.fixture(scope="module")
 def server():
-    """One for all tests, since fsspec keeps the file system that it first made."""
+    """Yields one server for all tests, since fsspec caches the first file system that it creates."""
     with AzureServer() as server, pytest.MonkeyPatch.context() as patch:
         for name, value in server.env.items():
             patch.setenv(name, value)
@@ -47,11 +47,11 @@ def blob(timeout_s=5):
     return Location.of(f"az://{CONTAINER}/run/trace", timeout_s)
 
 
-@pytest.mark.parametrize("way", ["copy_from", "publish", "create"])
-def test_a_slow_upload_is_not_taken_for_a_dead_store(azure, trace, way):
+@pytest.mark.parametrize("method", ["copy_from", "publish", "create"])
+def test_a_slow_upload_does_not_time_out(azure, trace, method):
     azure.bytes_per_s = 4 * MIB
 
-    getattr(blob(timeout_s=1.2), way)(trace if way == "copy_from" else CONTENT)
+    getattr(blob(timeout_s=1.2), method)(trace if method == "copy_from" else CONTENT)
 
     assert azure.blobs == {"run/trace": CONTENT}
 
@@ -67,14 +67,14 @@ def test_every_size_arrives_and_is_counted(azure, trace, size):
     assert (counts == sorted(counts), counts[-1]) == (True, size)
 
 
-def test_an_upload_holds_little_of_the_file(azure, trace):
-    class Forgetful(dict):
+def test_an_upload_keeps_little_of_the_file_in_memory(azure, trace):
+    class DiscardingDict(dict):
         def __setitem__(self, *_):
             pass
 
     with trace.open("wb") as file:
         file.truncate(60 * MIB)
-    azure.blocks = Forgetful()  # the server's memory is counted too
+    azure.blocks = DiscardingDict()  # the server's memory is counted too
     azure.intercept = lambda kind: None if kind == "PUT block" else WRONG_KEY
     file = blob()
 
@@ -90,20 +90,20 @@ def test_an_upload_holds_little_of_the_file(azure, trace):
     assert azure.requests[-1] == "PUT blocklist"
 
 
-def test_a_store_that_falls_silent_is_given_up_and_keeps_the_old_blob(azure, trace):
-    thawed = threading.Event()
+def test_a_store_that_stops_responding_times_out_and_keeps_the_old_blob(azure, trace):
+    resumed = threading.Event()
     azure.blobs["run/trace"] = b"old"
-    azure.intercept = lambda _kind: None if len(azure.requests) < 2 or thawed.wait(5) else NO_ROLE
+    azure.intercept = lambda _kind: None if len(azure.requests) < 2 or resumed.wait(5) else NO_ROLE
 
     with pytest.raises(StorageError, match=r"no answer in 0\.5 s"):
         blob(timeout_s=0.5).copy_from(trace)
-    thawed.set()
-    time.sleep(0.5)  # in which an upload that went on would end
+    resumed.set()
+    time.sleep(0.5)  # long enough for the upload to finish, had it wrongly continued
 
     assert azure.blobs == {"run/trace": b"old"}
 
 
-def test_an_upload_that_is_refused_halfway_shows_no_part(azure, trace):
+def test_an_upload_that_is_refused_halfway_leaves_no_blob(azure, trace):
     azure.intercept = lambda _kind: NO_ROLE if len(azure.requests) == 4 else None
 
     with pytest.raises(StorageError, match="Check the credentials"):
@@ -112,7 +112,7 @@ def test_an_upload_that_is_refused_halfway_shows_no_part(azure, trace):
     assert azure.blobs == {}
 
 
-def test_an_upload_outlives_a_passing_fault(azure, trace):
+def test_an_upload_is_retried_after_a_transient_error(azure, trace):
     azure.intercept = lambda _kind: (400, "InvalidBlockList") if len(azure.requests) == 1 else None
 
     blob().copy_from(trace)
@@ -121,7 +121,7 @@ def test_an_upload_outlives_a_passing_fault(azure, trace):
 
 
 @pytest.mark.parametrize("size", [1, 2 * MIB])
-def test_of_two_that_create_a_blob_the_first_keeps_it(azure, size):
+def test_the_first_of_two_writers_to_create_a_blob_wins(azure, size):
     azure.intercept = lambda kind: azure.blobs.update({"run/trace": b"first"}) if kind.startswith("PUT") else None
 
     blob().create(CONTENT[:size])
@@ -130,7 +130,7 @@ def test_of_two_that_create_a_blob_the_first_keeps_it(azure, size):
 
 
 @pytest.mark.parametrize("size", [1, 2 * MIB])
-def test_a_missing_container_is_an_answer(azure, size):
+def test_a_missing_container_raises_file_not_found(azure, size):
     with pytest.raises(FileNotFoundError):
         Location.of("az://porfiles/trace", 2).write(CONTENT[:size])
 
@@ -150,7 +150,7 @@ def test_a_refusal_is_not_retried_and_gets_advice(azure, trace, refusal, call):
 
 
 @pytest.mark.parametrize("refusal", [NO_ROLE, WRONG_KEY])
-def test_a_refusal_before_launch(azure, tmp_path, refusal):
+def test_a_refusal_stops_the_launch_with_one_message(azure, tmp_path, refusal):
     azure.intercept = lambda _kind: refusal
 
     result = proflaunch(JOB, f"output.dir=az://{CONTAINER}/runs", cwd=tmp_path, env=azure.env)
@@ -161,7 +161,7 @@ def test_a_refusal_before_launch(azure, tmp_path, refusal):
     assert len(azure.requests) == len(set(azure.requests))
 
 
-def test_a_key_that_may_write_but_not_look_at_the_container_passes_the_check(azure, tmp_path):
+def test_a_key_that_may_write_but_not_inspect_the_container_passes_the_check(azure, tmp_path):
     azure.intercept = lambda kind: NO_ROLE if kind == "GET container" else None
 
     result = proflaunch("doctor", f"output.dir=az://{CONTAINER}/runs", cwd=tmp_path, env=azure.env)

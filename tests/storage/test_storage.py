@@ -31,7 +31,7 @@ def failing(*errors):
     return action
 
 
-def test_a_passing_fault_is_retried_and_a_refusal_is_not():
+def test_a_transient_error_is_retried_and_a_refusal_is_not():
     assert with_retries(failing(ConnectionError()), "there", Deadline(30)) == "done"
     refusal = r"^there: Access Denied\. Check the credentials, and what they may access\.$"
     with pytest.raises(StorageError, match=refusal):
@@ -47,7 +47,7 @@ def sdk_error(cause=None, **attributes):
 
 @pytest.mark.parametrize(("status", "reason"), [(401, "Unauthorized"), (403, "Forbidden"), (429, "Too Many Requests")])
 @pytest.mark.parametrize("sdk", ["azure", "gcsfs", "aiohttp", "requests", "s3fs"])
-def test_a_refusal_is_known_in_the_form_that_each_sdk_gives_it(monkeypatch, sdk, status, reason):
+def test_a_refusal_from_each_sdk_is_recognized(monkeypatch, sdk, status, reason):
     monkeypatch.setattr("proflaunch.storage.retry._FIRST_PAUSE_S", 0)
     error = {
         "azure": sdk_error(status_code=status),
@@ -70,7 +70,7 @@ def test_credentials_that_cannot_be_used_get_the_advice_too():
         with_retries(failing(signing_error("Incorrect padding")), "there", Deadline(30))
 
 
-def test_the_deadline_is_for_silence_not_for_the_whole_transfer():
+def test_the_deadline_limits_time_without_progress_not_total_time():
     never = threading.Event()
     with pytest.raises(StorageError, match="no answer"):
         with_retries(never.wait, "there", Deadline(0.05))
@@ -103,7 +103,7 @@ def test_an_upload_that_arrives_short_is_an_error(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("url", ["{}/claimed", "memory://{}/claimed"])
-def test_the_first_to_create_a_file_keeps_it(tmp_path, url):
+def test_the_first_writer_to_create_a_file_wins(tmp_path, url):
     file = Location.of(url.format(tmp_path))
     file.create(b"first")
     file.create(b"second")
@@ -137,7 +137,7 @@ def test_a_remote_file_reads_like_a_local_one(s3, monkeypatch):
     ],
 )
 def test_the_settings_that_each_s3_service_needs(monkeypatch, url, endpoint, checksums, addressing):
-    """No client is made: fsspec's answer is replaced by what it was asked."""
+    """No client is created and no endpoint is contacted: `url_to_fs` is replaced by a stub that returns its input."""
     monkeypatch.setattr(os, "environ", {"AWS_ENDPOINT_URL": endpoint} if endpoint else {})
     monkeypatch.setattr(fsspec.config, "conf", {})
     monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url, **options: (options["config_kwargs"], url))
@@ -164,5 +164,5 @@ def test_credentials_are_hidden_and_other_words_are_not(monkeypatch):
 @pytest.mark.parametrize(
     "words", ["--env=HF_TOKEN=XX", "--wandb-key XX", "--db-pass XX", "https://XX@host/x", '--cfg {"api_key":"XX"}']
 )
-def test_credentials_in_other_guises(words):
+def test_credentials_in_other_forms_are_hidden(words):
     assert " ".join(scrub_command(words.split())) == words.replace("XX", "***")

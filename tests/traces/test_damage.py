@@ -1,4 +1,4 @@
-"""Traces as the profiler really damages them, and as people reformat them."""
+"""Traces with the damage that the profiler really causes, and traces that people have reformatted."""
 
 import json
 
@@ -14,7 +14,7 @@ SPLIT = {"comp_fw": 40, "dp_wait": 20, "idle": 40}
 CHUNK_SIZES = pytest.mark.parametrize("chunk_bytes", [7, 300, 1 << 20])
 
 
-def sound():
+def valid_trace():
     trace = Trace(rank=3, world_size=4, groups={"0": ("mesh_dp", [0, 1, 2, 3]), "1": ("undefined", [3])})
     trace.metadata["INFO"] = ["LOG"]
     trace.step(1, 1000, 100).span("aten::mm", 1000, 4, args={"note": "NOTE"}).kernel("gemm", 1001, 1010, 40)
@@ -29,7 +29,7 @@ def outcome(trace, **reading):
 
 @CHUNK_SIZES
 @pytest.mark.parametrize(
-    ("sound_text", "damage"),
+    ("valid_text", "damage"),
     [
         (b"FRAME", b'say "hi"'),
         (b"FRAME", b'one " quote'),
@@ -42,14 +42,17 @@ def outcome(trace, **reading):
         (b"LOG", b'run "x" failed'),
     ],
 )
-def test_invalid_json_is_repaired_with_a_warning(sound_text, damage, chunk_bytes):
-    assert outcome(sound().text().replace(sound_text, damage), chunk_bytes=chunk_bytes) == (SPLIT, ["trace_repaired"])
+def test_invalid_json_is_repaired_with_a_warning(valid_text, damage, chunk_bytes):
+    assert outcome(valid_trace().text().replace(valid_text, damage), chunk_bytes=chunk_bytes) == (
+        SPLIT,
+        ["trace_repaired"],
+    )
 
 
 @CHUNK_SIZES
 @pytest.mark.parametrize("formatting", [{}, {"indent": 2}, {"separators": (",", ":")}, {"sort_keys": True}])
 def test_valid_json_needs_no_repair_however_it_is_laid_out(formatting, chunk_bytes):
-    trace = sound()
+    trace = valid_trace()
     trace.events[1]["args"]["nested"] = [{"a": "}, {"}, {"b": [{}, {}]}]
     trace.events[-1]["name"] = 'f }, {"ph": "X"} ], "x'
     trace.events[-1]["args"]["list"] = [{"a": 1}, {"b": 2}]
@@ -59,32 +62,34 @@ def test_valid_json_needs_no_repair_however_it_is_laid_out(formatting, chunk_byt
 
 
 def test_a_bare_list_of_events_is_a_trace():
-    assert summarise(json.dumps(sound().events).encode()).steps[0].time == 0.1
+    assert summarise(json.dumps(valid_trace().events).encode()).steps[0].time == 0.1
 
 
 def test_a_trace_cut_at_any_byte_is_refused():
-    text = sound().text()
+    text = valid_trace().text()
 
     for length in range(len(text)):
         with pytest.raises(TraceError):
             summarise(text[:length], chunk_bytes=256)
 
 
-def test_an_event_past_repair_is_left_out_with_a_warning():
-    assert outcome(sound().text().replace(b'"ts": 1000, "dur": 4', b'"ts": ?!, "dur": 4'))[1] == ["events_skipped"]
+def test_an_unrepairable_event_is_left_out_with_a_warning():
+    assert outcome(valid_trace().text().replace(b'"ts": 1000, "dur": 4', b'"ts": ?!, "dur": 4'))[1] == [
+        "events_skipped"
+    ]
 
 
 def test_a_kernel_with_no_timestamp_is_dropped():
-    assert outcome(sound().kernel("gemm", 1008, 0, 0)) == (SPLIT, ["kernels_missing", "events_without_time"])
+    assert outcome(valid_trace().kernel("gemm", 1008, 0, 0)) == (SPLIT, ["kernels_missing", "events_without_time"])
 
 
 def test_kernels_that_were_never_recorded_are_noticed():
-    trace = sound().span("cudaLaunchKernel", 1000, 1, "cuda_runtime", args={"correlation": 1})
+    trace = valid_trace().span("cudaLaunchKernel", 1000, 1, "cuda_runtime", args={"correlation": 1})
 
     assert outcome(trace) == (SPLIT, ["kernels_missing"])
 
 
-def test_a_rocm_kernel_that_runs_on_over_its_stream_is_cut():
+def test_a_rocm_kernel_that_outlasts_later_ones_is_cut():
     trace = Trace(rank=3).step(1, 1000, 100).kernel("runaway", 1000, 1000, 5000, call="hipLaunchKernel")
     for start in (1010, 1030, 1050):
         trace.kernel("gemm", 1001, start, 10, call="hipLaunchKernel")
@@ -93,7 +98,7 @@ def test_a_rocm_kernel_that_runs_on_over_its_stream_is_cut():
 
 
 def test_a_frame_that_straddles_the_step_changes_nothing():
-    assert outcome(sound().span("train.py(1): f", 990, 12, "python_function")) == (SPLIT, [])
+    assert outcome(valid_trace().span("train.py(1): f", 990, 12, "python_function")) == (SPLIT, [])
 
 
 def test_epoch_times_keep_their_nanoseconds():
@@ -112,8 +117,8 @@ junk = st.sampled_from([b"", b'"', b"{", b"}", b"[", b"]", b",", b"-", b"1e400",
 @given(
     st.lists(st.tuples(st.integers(0, 1500), st.integers(0, 6), junk), min_size=1, max_size=4), st.integers(16, 2000)
 )
-def test_random_damage_gives_a_sound_split_or_a_message(edits, chunk_bytes):
-    text = bytearray(sound().text())
+def test_random_damage_gives_a_valid_split_or_a_message(edits, chunk_bytes):
+    text = bytearray(valid_trace().text())
     for position, length, replacement in edits:
         text[position : position + length] = replacement
 

@@ -1,4 +1,4 @@
-"""What `analyze` takes: files, folders, globs and URLs, as other tools lay them out."""
+"""The inputs that `analyze` accepts: files, folders, globs and URLs, in the layouts that other tools write."""
 
 import gzip
 import json
@@ -52,7 +52,7 @@ def test_the_rank_is_found_in_each_tools_names(tmp_path, analyze, layout):
     assert (status, ranks_of(summary), "config.json" in err) == (0, [3, 12], False)
 
 
-def test_the_rank_inside_a_trace_beats_its_name(tmp_path, analyze):
+def test_the_rank_inside_a_trace_overrides_its_file_name(tmp_path, analyze):
     assert ranks_of(analyze(trace(rank=1).save(tmp_path / "rank0.json"))[1]) == [1]
 
 
@@ -88,7 +88,7 @@ def test_a_trace_saved_again_gives_the_same_result(tmp_path, analyze, name, save
     [(trace(1).text().decode().encode("utf-16"), "UTF-16"), (gzip.compress(gzip.compress(trace(1).text())), "twice")],
     ids=["PowerShell", "gzipped twice"],
 )
-def test_a_trace_in_a_form_that_is_not_read_is_not_passed_over(tmp_path, analyze, content, cause):
+def test_a_trace_in_an_unsupported_encoding_is_reported(tmp_path, analyze, content, cause):
     trace(0).save(tmp_path / "rank0.json")
     (tmp_path / "rank1.json").write_bytes(content)
 
@@ -98,7 +98,7 @@ def test_a_trace_in_a_form_that_is_not_read_is_not_passed_over(tmp_path, analyze
 
 
 @pytest.mark.parametrize("name", ["layer.1e400", f"call send group=0 seq=1 bytes={'9' * 30} site=0 peer=1"])
-def test_a_range_of_ours_with_a_damaged_number_is_named(tmp_path, analyze, name):
+def test_a_proflaunch_range_with_a_damaged_number_is_reported(tmp_path, analyze, name):
     status, _, err = analyze(trace(0).annotation(f"proflaunch::{name}", 1001, 5).save(tmp_path / "t.json"))
 
     assert (status, f"its range 'proflaunch::{name[:9]}" in err) == (1, True)

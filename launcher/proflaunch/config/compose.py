@@ -1,4 +1,4 @@
-"""Builds the configuration: Hydra composes the presets, then the overrides are laid on top."""
+"""Builds the configuration: Hydra composes the presets, then the overrides are applied."""
 
 import re
 import tempfile
@@ -28,7 +28,7 @@ _PACKAGE_HEADER = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?(# *@package [^\r\n]*)")
 
 
 def compose_config(overrides: Sequence[tuple[str, str]], config_dir: Path | None = None) -> Config:
-    """A validated configuration. Of two overrides of one key the last wins; presets are laid over each other."""
+    """Returns the validated configuration. Presets are merged in order, and the last override of a key wins."""
     available = available_presets(config_dir)
     chosen = {
         group: list(dict.fromkeys(name for key, value in overrides if key == group for name in split_list(value)))
@@ -39,10 +39,9 @@ def compose_config(overrides: Sequence[tuple[str, str]], config_dir: Path | None
     for group, names in chosen.items():
         for name in names:
             if name not in available[group]:
-                raise UsageError(
-                    f"unknown preset {group}={name}.{_misnamed(config_dir) or did_you_mean(name, available[group])} "
-                    f"The presets are: {', '.join(sorted(available[group]))}."
-                )
+                hint = _extension_hint(config_dir) or did_you_mean(name, available[group])
+                presets = ", ".join(sorted(available[group]))
+                raise UsageError(f"unknown preset {group}={name}.{hint} The presets are: {presets}.")
     tree = _compose_presets(chosen, config_dir)
     try:
         for key, value in values:
@@ -65,7 +64,7 @@ def to_yaml(config: Config) -> str:
 
 
 def available_presets(config_dir: Path | None) -> dict[str, set[str]]:
-    """The presets of each group: ours, and those in the user's folder."""
+    """Returns the preset names of each config group: the built-in ones, and those in `config_dir`."""
     built_in = {entry.name.removesuffix(".yaml") for entry in (files(_BUILT_IN) / "profile").iterdir()}
     presets = {"profile": set(built_in)}
     if config_dir is None:
@@ -74,30 +73,30 @@ def available_presets(config_dir: Path | None) -> dict[str, set[str]]:
     if not found:
         raise UsageError(
             f"--config-dir {config_dir}: no presets there. A preset is a file {config_dir}/profile/NAME.yaml."
-            + _misnamed(config_dir)
+            + _extension_hint(config_dir)
         )
     for path in found:
         if path.parent.name == "profile" and path.stem in built_in:
-            # Hydra would take ours without a word.
+            # Hydra would silently use the built-in one.
             raise UsageError(f"{path} has the name of a built-in preset. Rename it.")
         presets.setdefault(path.parent.name, set()).add(path.stem)
     return presets
 
 
-def _misnamed(config_dir: Path | None) -> str:
+def _extension_hint(config_dir: Path | None) -> str:
     files = sorted(config_dir.glob("*/*.[yY]*")) if config_dir else []
     return next((f" Rename {path} to end in .yaml." for path in files if path.suffix != ".yaml"), "")
 
 
 def _compose_presets(chosen: dict[str, list[str]], config_dir: Path | None) -> DictConfig:
-    words = [
+    selections = [
         f"{'' if group == 'profile' else '+'}{group}=[{','.join(map(_quoted, names))}]"
         for group, names in chosen.items()
     ]
     ConfigStore.instance().store(name="schema", node=Config)
     try:
         with _search_path(config_dir) as search, initialize_config_module(_BUILT_IN, version_base="1.3"):
-            return compose("config", words + search)
+            return compose("config", selections + search)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError, RecursionError) as error:
         presets = ", ".join(f"{group}/{name}.yaml" for group, names in chosen.items() for name in names)
         raise UsageError(f"in the preset {presets}: {_explain(error)}") from error
@@ -105,7 +104,10 @@ def _compose_presets(chosen: dict[str, list[str]], config_dir: Path | None) -> D
 
 @contextmanager
 def _search_path(config_dir: Path | None) -> Iterator[list[str]]:
-    """Hydra overlooks `# @package` after a byte-order mark or a comment, so it first finds copies that open with it."""
+    """Yields the Hydra override that adds `config_dir` to the search path.
+
+    Hydra ignores `# @package` after a byte-order mark or a comment, so copies that begin with it are searched first.
+    """
     if config_dir is None:
         yield []
         return
@@ -121,6 +123,7 @@ def _search_path(config_dir: Path | None) -> Iterator[list[str]]:
 
 
 def _explain(error: BaseException) -> str:
+    """Returns a one-line message for an error from Hydra, OmegaConf or YAML."""
     cause = error
     while isinstance(cause, HydraException) and (deeper := cause.__cause__ or cause.__context__):
         cause = deeper
@@ -130,7 +133,7 @@ def _explain(error: BaseException) -> str:
         return "a value is nested too deeply, or refers to itself."
     key = str(getattr(cause, "full_key", ""))
     if key in (f"profile.{section}" for section in vars(Config())):
-        return "it holds a section, where profile's own keys belong. Begin it with the line `# @package _global_`."
+        return "it has a top-level section, not keys of `profile`. Begin it with the line `# @package _global_`."
     if isinstance(cause, ConfigKeyError | ConfigAttributeError):
         return f"unknown key {key}.{nearest_key_hint(key)}"
     if type(cause) is ValidationError and key:

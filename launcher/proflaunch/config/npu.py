@@ -1,4 +1,4 @@
-"""The `profile.npu` keys and their allowed values. Standard library only: the hook reads them too."""
+"""The `profile.npu` keys and their allowed values. Standard library only: the hook imports this too."""
 
 from dataclasses import dataclass
 

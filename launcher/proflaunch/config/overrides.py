@@ -1,4 +1,4 @@
-"""`key=value` words, read as people type them rather than by Hydra's stricter grammar."""
+"""Parses `key=value` overrides. Hydra's own grammar is not used, since it rejects values that people often type."""
 
 import re
 from dataclasses import fields, is_dataclass
@@ -24,9 +24,9 @@ def _field_types(schema: Any, prefix: str = "") -> dict[str, Any]:
 KEY_TYPES = _field_types(Config)
 
 
-def split_override(word: str) -> tuple[str, str] | None:
-    """The key and value of a word, or None if it is no override. Leading pluses mean nothing."""
-    match = _OVERRIDE.fullmatch(word)
+def split_override(argument: str) -> tuple[str, str] | None:
+    """Returns an argument's key and value, or None if it is not an override. A leading + or ++ is ignored."""
+    match = _OVERRIDE.fullmatch(argument)
     if not match:
         return None
     key, value = match.groups()
@@ -44,7 +44,7 @@ def nearest_key_hint(key: str) -> str:
 
 
 def parse_value(key: str, text: str) -> Any:
-    """A value for OmegaConf, which converts text to the key's type itself."""
+    """Returns None, a list or unquoted text. OmegaConf then converts it to the key's type."""
     if key not in KEY_TYPES:
         hint = nearest_key_hint(key) or " If it is for the script, put -- before it."
         raise UsageError(f"unknown key {key}.{hint}")
@@ -67,5 +67,5 @@ def describe_type(key: str) -> str:
 
 
 def _unquoted(text: str) -> str:
-    # Hydra's users are in the habit of quoting a second time, inside the shell's quotes.
+    # Hydra users often quote a value a second time, inside the shell's quotes.
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

@@ -1,4 +1,4 @@
-"""torch's profiling schedule as arithmetic. Steps count from 0, as `ProfilerStep#N` does."""
+"""Computes which steps `torch.profiler.schedule` records. Steps count from 0, as in `ProfilerStep#N`."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from proflaunch.config.schema import ProfileConfig
 
 @dataclass(frozen=True)
 class Cycle:
-    """The profiler warms up from `start`, and keeps the steps from `first_kept` up to, not including, `end`."""
+    """One profiling cycle: warm-up begins at step `start`, and the steps in `range(first_kept, end)` are kept."""
 
     start: int
     first_kept: int
@@ -25,7 +25,7 @@ def cycle_from(profile: ProfileConfig, start: int) -> Cycle:
 
 
 def upcoming_cycle(profile: ProfileConfig, step: int) -> Cycle | None:
-    """The cycle that holds `step`, or else the next one."""
+    """Returns the cycle that contains `step`, or else the next one, or None if no cycle is left."""
     return nth_cycle(profile, max(0, step - profile.skip_first) // _period(profile))
 
 
@@ -44,7 +44,7 @@ def describe_kept_steps(profile: ProfileConfig) -> str:
 
 
 def overrides_that_fit(profile: ProfileConfig, steps: int) -> str:
-    """Overrides that put one cycle at the end of a job of `steps` steps (at least one)."""
+    """Returns the overrides that make the first cycle end with a job of `steps` steps. `steps` is at least 1."""
     warmup = min(profile.warmup, steps - 1)
     active = min(profile.active, steps - warmup)
     fitting = {"skip_first": steps - warmup - active, "wait": 0, "warmup": warmup, "active": active}

@@ -1,4 +1,4 @@
-"""Every configuration key, with its type and default. Standard library only: the hook reads it too."""
+"""Every configuration key, with its type and default. Standard library only: the hook imports this too."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from proflaunch.config.npu import NpuConfig
 
 @dataclass
 class LaunchConfig:
-    """torchrun's options under their own names. One left unset is not passed, so `PET_*` still applies."""
+    """torchrun's options, under the same names. Unset ones are not passed, so `PET_*` variables still apply."""
 
     nproc_per_node: str | None = None
     nnodes: str | None = None
@@ -44,7 +44,7 @@ class LaunchConfig:
 
 @dataclass
 class StepConfig:
-    """What ends a training step."""
+    """How the end of a training step is detected."""
 
     source: str = "auto"
     every: int = 1
@@ -81,14 +81,14 @@ class OutputConfig:
     name: str | None = None
     strict: bool = False
     spool_dir: str | None = None
-    min_spool_mb: int = 100  # free space, below which the launch is refused
-    timeout_s: float = 60.0  # for which the store may fail or stay silent
-    merge_wait_s: float = 120.0  # for which the first node waits for the others' summaries
+    min_spool_mb: int = 100  # the launch is refused if the spool has less free space
+    timeout_s: float = 60.0  # how long the store may keep failing or not respond
+    merge_wait_s: float = 120.0  # how long the first node waits for the other nodes' summaries
 
 
 @dataclass
 class DimsConfig:
-    """ND's dimensions, where the ones found are to be overridden."""
+    """ND's dimensions. A value given here overrides the detected one."""
 
     DP: int | None = None
     MP: int | None = None
@@ -106,7 +106,7 @@ class DimsConfig:
 
 @dataclass
 class AnalysisConfig:
-    steps: Any = None  # as profile.ranks
+    steps: Any = None  # a preset may give a number or a list; composition turns it into text
     rules: str | None = None
 
 

@@ -1,4 +1,4 @@
-"""Checks of values and their combinations, beyond the types that the schema gives."""
+"""Checks configuration values and their combinations. OmegaConf has already checked their types."""
 
 import re
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ CHOICES = {
 }
 _COUNT = "[1-9][0-9]*"
 _STREAMS = ("[0-3]|[0-9]+:[0-3](,[0-9]+:[0-3])*", "0 to 3, or pairs such as 0:1,1:3")
-_FORMS = {
+_FORMS = {  # for each key, a pattern and its description for the error message
     "launch.nproc_per_node": (f"{_COUNT}|auto|cpu|gpu|npu|xpu", "a number from 1, auto, cpu, gpu or npu"),
     "launch.nnodes": (f"{_COUNT}(:{_COUNT})?", "a number from 1, or MIN:MAX"),
     "launch.redirects": _STREAMS,
@@ -93,7 +93,7 @@ def check_ranges(setting: str, text: str, hint: str = "") -> None:
 def _check_on_demand(config: Config) -> None:
     for key in ("profile.wait", "profile.repeat", "profile.stop_after", "analysis.steps"):
         if attrgetter(key)(config) != attrgetter(key)(Config()):
-            raise UsageError(f"{key} is for a fixed schedule, and with profile.on_demand triggers choose. Drop one.")
+            raise UsageError(f"{key} is for a fixed schedule, but profile.on_demand uses triggers. Drop one of them.")
 
 
 def _check_steps_are_kept(steps: str, profile: ProfileConfig) -> None:
@@ -117,4 +117,4 @@ def _check_profile(profile: ProfileConfig) -> None:
     if profile.activities == "device" and profile.device == "cpu":
         raise UsageError("profile.activities=device records nothing with profile.device=cpu. Drop one of them.")
     if profile.step.function and profile.step.source != "auto":
-        raise UsageError("profile.step.function and profile.step.source each say what a step is. Drop one of them.")
+        raise UsageError("profile.step.function and profile.step.source both define a step. Drop one of them.")

@@ -1,4 +1,4 @@
-"""Keeps credentials out of what we store and print."""
+"""Hides credentials in the text that proflaunch stores and prints."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def scrub(text: str) -> str:
 
 
 def scrub_command(words: Sequence[str]) -> list[str]:
-    """Also hides the values of options such as `--hf-token X` and `wandb.api_key=X`."""
+    """Applies `scrub` to a command line, and hides option values such as `--hf-token X` and `wandb.api_key=X`."""
     scrubbed = []
     for previous, word in zip(["", *words], words, strict=False):
         option, has_value, _ = word.partition("=")

@@ -1,4 +1,4 @@
-"""A file is written under a draft's name and then renamed. The name says whose it is, as nodes may share a disk."""
+"""Drafts: temporary files, renamed once complete. Each is named by host and pid, since nodes may share a disk."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ import time
 
 DRAFT_SUFFIX = ".proflaunch-draft"
 _OWNER = re.compile(r"\.([0-9a-f]{8})-([0-9]{1,9})-")
-_LONGEST_PAUSE_S = 3600  # of a live writer, with room for the nodes' clocks to differ
+_LONGEST_PAUSE_S = 3600  # how long a live writer may leave its draft unchanged, allowing for clock skew
 
 
 def draft_name() -> str:
@@ -17,7 +17,7 @@ def draft_name() -> str:
 
 
 def is_abandoned(path: str) -> bool:
-    """Whether a draft on a disk was left by a writer that has been killed."""
+    """Returns whether a local draft was left behind by a writer that was killed."""
     owner = _OWNER.match(os.path.basename(path))
     if not owner or (owner[1] == _this_host() and not os.path.exists(f"/proc/{owner[2]}")):
         return True

@@ -1,4 +1,4 @@
-"""The few methods of an fsspec file system that we use, for local disks. Importing fsspec takes 0.1 s."""
+"""The subset of fsspec's interface that we use, for local disks. It avoids importing fsspec, which takes 0.1 s."""
 
 import glob
 import os
@@ -27,7 +27,7 @@ class LocalFiles:
         below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
         found = {}
         for file in [path] if os.path.isfile(path) else below:
-            found[file] = {"size": 0}  # a broken link, or another node's draft that has just gone
+            found[file] = {"size": 0}  # stays 0 for a broken link, or a draft that another node just renamed
             with suppress(OSError):
                 found[file]["size"] = os.path.getsize(file)
         return found

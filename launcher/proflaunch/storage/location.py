@@ -1,4 +1,4 @@
-"""Files and folders on any file system that fsspec knows. Every remote call has a deadline."""
+"""`Location`: a file or folder on a local disk or any fsspec file system. Every remote call has a deadline."""
 
 import io
 import os
@@ -21,18 +21,18 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT_S = 60.0
 _BLOCK_BYTES = 8 << 20
-_LEADS_OUT = re.compile(r"^/|(^|/)\.\.(/|$)|\0")
+_ESCAPES_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)|\0")
 
 
 def stays_inside(name: str) -> bool:
-    return not _LEADS_OUT.search(name)
+    return not _ESCAPES_FOLDER.search(name)
 
 
 @dataclass(frozen=True)
 class Location:
     fs: Any
     path: str
-    timeout_s: float = field(default=DEFAULT_TIMEOUT_S, compare=False)  # for which nothing may move
+    timeout_s: float = field(default=DEFAULT_TIMEOUT_S, compare=False)  # how long a call may make no progress
 
     @classmethod
     def of(cls, url: str | Path, timeout_s: float = DEFAULT_TIMEOUT_S) -> "Location":
@@ -43,7 +43,7 @@ class Location:
         return cls(*open_url(str(url)), timeout_s)
 
     def __truediv__(self, name: str) -> "Location":
-        """Never leaves this folder, whatever a manifest, a record or an object on a store is named."""
+        """Joins a path, and refuses one that leaves this folder: manifests, records and object names are untrusted."""
         if not stays_inside(name):
             raise ProflaunchError(f"{self} names the file {name!r}, which is outside it.")
         return Location(self.fs, posixpath.join(self.path, name), self.timeout_s)
@@ -53,7 +53,7 @@ class Location:
             return scrub(self.fs.unstrip_protocol(self.path))
         relative = os.path.relpath(self.path)
         shown = self.path if relative.startswith("..") else relative
-        return shown.encode(errors="replace").decode()  # a name need not be UTF-8, and our JSON must
+        return shown.encode(errors="replace").decode()  # a file name might not be UTF-8, but our JSON must be
 
     @property
     def is_local(self) -> bool:
@@ -77,52 +77,52 @@ class Location:
 
     def exists(self) -> bool:
         if self._is_azure_container:
-            return self.ask(lambda container: azure_container_exists(self.fs, container))
-        return bool(self.ask(self.fs.exists))
+            return self._call(lambda container: azure_container_exists(self.fs, container))
+        return bool(self._call(self.fs.exists))
 
     def is_folder(self) -> bool:
-        return self.exists() if self._is_azure_container else bool(self.ask(self.fs.isdir))
+        return self.exists() if self._is_azure_container else bool(self._call(self.fs.isdir))
 
     def is_plain_file(self) -> bool:
-        """Not a link or a pipe, so it is safe to look into before its folder has been checked."""
+        """Returns whether this is a regular file, not a link or pipe, and so safe to read in an unchecked folder."""
         return os.path.isfile(self.path) and not os.path.islink(self.path) if self.is_local else self.exists()
 
     def size(self) -> int:
-        return int(self.ask(self.fs.size))
+        return int(self._call(self.fs.size))
 
     def matches(self) -> list["Location"]:
-        """What this location names when read as a glob."""
-        return [replace(self, path=path) for path in sorted(self.ask(self.fs.glob))]
+        """Returns the locations that match this path as a glob pattern."""
+        return [replace(self, path=path) for path in sorted(self._call(self.fs.glob))]
 
     def files(self) -> dict[str, int]:
-        """The size of every file below this folder, by its path from here."""
-        found = self.ask(self.fs.find, detail=True)
-        return {self._way_to(path): int(found[path]["size"] or 0) for path in sorted(found)}
+        """Returns the size of every file below this folder, keyed by relative path."""
+        found = self._call(self.fs.find, detail=True)
+        return {self._relative_path(path): int(found[path]["size"] or 0) for path in sorted(found)}
 
     def open(self) -> IO[bytes]:
         if self.is_local:
             return open(self.path, "rb")
-        # Only an object store is sure to serve ranges.
-        return io.BufferedReader(_Ranges(self), _BLOCK_BYTES) if self.store else self.ask(self.fs.open, "rb")
+        # Only object stores are sure to support range requests.
+        return io.BufferedReader(_RangeReader(self), _BLOCK_BYTES) if self.store else self._call(self.fs.open, "rb")
 
     def read(self) -> bytes:
-        return bytes(self.ask(self.fs.cat_file))
+        return bytes(self._call(self.fs.cat_file))
 
     def write(self, content: bytes) -> None:
         self._make_parent()
         if self.is_local:
-            self.ask(self.fs.pipe_file, content)
+            self._call(self.fs.pipe_file, content)
         else:
             deadline = self._deadline()
-            with_retries(lambda: self._pipe(content, deadline), self, deadline)
+            with_retries(lambda: self._upload_bytes(content, deadline), self, deadline)
 
     def publish(self, content: bytes) -> None:
-        """Writes so that a reader sees all of the content or none."""
+        """Writes atomically: a reader sees all of the content or none."""
         with self._draft() as draft:
             draft.write(content)
 
     def create(self, content: bytes) -> None:
-        """Publishes unless the file exists. Of two that try at once, one wins, where the store can see to that."""
+        """Publishes unless the file exists. In a race only one writer wins, if the file system supports that."""
         if self.exists():
             return
         try:
@@ -131,25 +131,25 @@ class Location:
                     draft.write(content)
             else:
                 deadline = self._deadline()
-                with_retries(lambda: self._pipe(content, deadline, mode="create"), self, deadline, tries=1)
+                with_retries(lambda: self._upload_bytes(content, deadline, mode="create"), self, deadline, tries=1)
         except OSError:  # it exists after all, or hard links or conditional writes are not supported
             if not self.exists():
                 self.publish(content)
 
     def copy_from(self, source: Path, on_progress: Callable[[int], None] = lambda _bytes: None) -> None:
-        """Uploads in bounded memory, and checks that all arrived. `on_progress` gets the bytes sent so far."""
+        """Uploads a file in bounded memory, and checks the stored size. `on_progress` gets the bytes sent so far."""
         deadline = self._deadline()
 
-        def moved(sent: int) -> None:
+        def on_sent(sent: int) -> None:
             deadline.renew()
             on_progress(sent)
 
         def send(draft: Location) -> None:
             if self.store is AZURE:
                 with source.open("rb") as file:
-                    draft._send_blocks(file, moved, deadline)
+                    draft._upload_to_azure(file, on_sent, deadline)
             else:
-                draft._put(source, moved)
+                draft._copy_file(source, on_sent)
 
         with self._draft() as draft:
             draft._make_parent()
@@ -158,51 +158,52 @@ class Location:
             raise StorageError(f"{self}: {arrived} bytes arrived of {sent}.")
 
     def remove(self) -> None:
-        self.ask(self.fs.rm_file)
+        self._call(self.fs.rm_file)
 
-    def ask(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
-        """Calls one of the file system's methods on this path."""
+    def _call(self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Calls a file system method on this path, with retries and a deadline if it is remote."""
         if self.is_local:
-            return call(self.path, *arguments, **options)
-        return with_retries(lambda: call(self.path, *arguments, **options), self, self._deadline())
+            return method(self.path, *arguments, **options)
+        return with_retries(lambda: method(self.path, *arguments, **options), self, self._deadline())
 
-    def _way_to(self, path: str) -> str:
+    def _relative_path(self, path: str) -> str:
         below = path.removeprefix(f"{self.path}/")  # relpath is slow, and a large run has many files
         return below if below != path else posixpath.relpath(path, self.path)
 
     def _deadline(self) -> Deadline:
         return Deadline(self.timeout_s)
 
-    def _pipe(self, content: bytes, deadline: Deadline, **options: str) -> None:
+    def _upload_bytes(self, content: bytes, deadline: Deadline, **options: str) -> None:
         if self.store is AZURE:
-            self._send_blocks(io.BytesIO(content), lambda _bytes: deadline.renew(), deadline, **options)
+            self._upload_to_azure(io.BytesIO(content), lambda _bytes: deadline.renew(), deadline, **options)
         else:
             self.fs.pipe_file(self.path, content, **options)
 
-    def _send_blocks(
-        self, source: IO[bytes], moved: Callable[[int], None], deadline: Deadline, mode: str = "overwrite"
+    def _upload_to_azure(
+        self, source: IO[bytes], on_sent: Callable[[int], None], deadline: Deadline, mode: str = "overwrite"
     ) -> None:
         with closing(upload_to_azure(self.fs, self.path, source, self.timeout_s, mode)) as progress:
             for sent in progress:
-                if deadline.left_s <= 0:  # reported as failed by now, so it must not replace a later write
+                if deadline.left_s <= 0:  # already reported as failed, so it must not overwrite a later write
                     raise TimeoutError(f"no answer in {self.timeout_s:g} s")
-                moved(sent)
+                on_sent(sent)
 
-    def _put(self, source: Path, moved: Callable[[int], None]) -> None:
+    def _copy_file(self, source: Path, on_sent: Callable[[int], None]) -> None:
         if not self.is_local:
             from fsspec.callbacks import Callback
 
-            callback = Callback(hooks={"moved": lambda _size, sent, **_: moved(sent) if sent else None})
+            callback = Callback(hooks={"progress": lambda _size, sent, **_: on_sent(sent) if sent else None})
             self.fs.put_file(str(source), self.path, callback=callback, **getattr(self.store, "upload_options", {}))
             return
         with source.open("rb") as file, open(self.path, "wb") as copy:
             while block := file.read(_BLOCK_BYTES):
                 copy.write(block)
-                moved(file.tell())
+                on_sent(file.tell())
 
     @contextmanager
     def _draft(self, put_in_place: Callable[[str, str], None] = os.replace) -> Iterator["Location"]:
-        if not self.is_local:  # an object appears only once it is whole
+        """Yields a temporary location to write to, and moves it to this path on success."""
+        if not self.is_local:  # an object store shows an object only once it is complete
             yield self
             return
         draft = self.parent / draft_name()
@@ -215,11 +216,11 @@ class Location:
 
     def _make_parent(self) -> None:
         if not self.store:  # on an object store this would create a mistyped bucket
-            self.parent.ask(self.fs.makedirs, exist_ok=True)
+            self.parent._call(self.fs.makedirs, exist_ok=True)
 
 
-class _Ranges(io.RawIOBase):
-    """A remote file, read in requests that each have a deadline."""
+class _RangeReader(io.RawIOBase):
+    """Reads a remote file with range requests, each with its own deadline."""
 
     def __init__(self, file: Location) -> None:
         self._file = file
@@ -241,7 +242,7 @@ class _Ranges(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         start, end = self._position, min(self._size, self._position + min(len(buffer), _BLOCK_BYTES))
-        block = self._file.ask(self._file.fs.cat_file, start=start, end=end) if start < end else b""
+        block = self._file._call(self._file.fs.cat_file, start=start, end=end) if start < end else b""
         buffer[: len(block)] = block
         self._position += len(block)
         return len(block)

@@ -1,4 +1,4 @@
-"""Deadlines and retries for storage. An upload to a frozen server ignores the client's own timeouts."""
+"""Deadlines and retries for storage calls. The clients' own timeouts do not end an upload to a frozen server."""
 
 import threading
 import time
@@ -12,20 +12,20 @@ from proflaunch.storage.credentials import scrub
 T = TypeVar("T")
 
 _FIRST_PAUSE_S = 0.5
-_MOST_TRIES = 8  # progress renews the deadline, so an upload that always fails at its end needs another bound
-_LASTING_ERRORS = (ValueError, TypeError, NotImplementedError)
-# The SDKs' own errors go by name, since we cannot import them.
-_LASTING_NAME = "ParamValidation"
+_MAX_TRIES = 8  # progress renews the deadline, so an upload that always fails at its end needs another bound
+_PERMANENT_ERRORS = (ValueError, TypeError, NotImplementedError)
+# The SDKs' errors are matched by class name, since the SDKs are optional and cannot be imported here.
+_PERMANENT_NAME = "ParamValidation"
 _REFUSAL_NAMES = ("Credential", "Authentication")
 _REFUSAL_STATUSES = (401, 403)
 
 
 class StorageError(ProflaunchError, OSError):
-    """The store refused, failed or gave no answer."""
+    """The store refused a request, failed or did not respond."""
 
 
 class Deadline:
-    """Passes once nothing has moved for `timeout_s`."""
+    """A deadline that expires after `timeout_s` without progress. Call `renew` whenever there is progress."""
 
     def __init__(self, timeout_s: float) -> None:
         self.timeout_s = timeout_s
@@ -39,19 +39,19 @@ class Deadline:
         return self._at - time.monotonic()
 
 
-def with_retries(action: Callable[[], T], where: object, deadline: Deadline, tries: int = _MOST_TRIES) -> T:
-    """Repeats `action` until the deadline. Missing and existing files are answers, and are raised as they are."""
+def with_retries(action: Callable[[], T], where: object, deadline: Deadline, tries: int = _MAX_TRIES) -> T:
+    """Retries `action` until the deadline. FileNotFoundError and FileExistsError are raised at once, unchanged."""
     pause_s = _FIRST_PAUSE_S
     while True:
-        outcome = _until(deadline, action)
+        outcome = _run_until(deadline, action)
         if not outcome.done():
             raise StorageError(f"{where}: no answer in {deadline.timeout_s:g} s.")
         error = outcome.exception()
         if error is None or isinstance(error, FileNotFoundError | FileExistsError):
             return outcome.result()
         tries -= 1
-        if not tries or _is_lasting(error) or deadline.left_s < 2 * pause_s:
-            advice = " Check the credentials, and what they may access." * is_refusal(error)
+        if not tries or _is_permanent(error) or deadline.left_s < 2 * pause_s:
+            advice = " Check the credentials, and what they may access." if is_refusal(error) else ""
             raise StorageError(f"{where}: {error_text(error)}.{advice}") from error
         time.sleep(pause_s)
         pause_s *= 2
@@ -59,13 +59,13 @@ def with_retries(action: Callable[[], T], where: object, deadline: Deadline, tri
 
 def error_text(error: BaseException) -> str:
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    if hasattr(error, "error_code"):  # Azure's SDK adds the answer's XML, which says the same again
+    if hasattr(error, "error_code"):  # Azure's SDK appends the response's XML, which repeats the message
         text = text.partition("\nContent: ")[0]
     return scrub(" ".join(text.split())).rstrip(".")
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Whether the credentials are missing, wrong or not enough. Only s3fs says so with a PermissionError."""
+    """Returns whether the credentials are missing, wrong or insufficient. Only s3fs raises PermissionError for it."""
     return (
         isinstance(error, PermissionError)
         or any(name in kind.__name__ for kind in type(error).__mro__ for name in _REFUSAL_NAMES)
@@ -75,20 +75,20 @@ def is_refusal(error: BaseException) -> bool:
 
 
 def _statuses(error: BaseException | None) -> list[object]:
-    """What is in each place where an SDK keeps the HTTP status."""
+    """Returns the values of the attributes in which the different SDKs keep an HTTP status."""
     response = getattr(error, "response", None)
     if isinstance(response, dict):  # botocore
         return [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
-    # aiohttp has `code` too, and warns when it is read.
+    # `code` comes last, because aiohttp warns when it is read.
     own = getattr(error, "status_code", None) or getattr(error, "status", None) or getattr(error, "code", None)
     return [own, getattr(response, "status_code", None)]
 
 
-def _is_lasting(error: BaseException) -> bool:
-    return is_refusal(error) or isinstance(error, _LASTING_ERRORS) or _LASTING_NAME in type(error).__name__
+def _is_permanent(error: BaseException) -> bool:
+    return is_refusal(error) or isinstance(error, _PERMANENT_ERRORS) or _PERMANENT_NAME in type(error).__name__
 
 
-def _until(deadline: Deadline, action: Callable[[], T]) -> "Future[T]":
+def _run_until(deadline: Deadline, action: Callable[[], T]) -> "Future[T]":
     outcome: Future[T] = Future()
 
     def work() -> None:
@@ -97,7 +97,7 @@ def _until(deadline: Deadline, action: Callable[[], T]) -> "Future[T]":
         except Exception as error:
             outcome.set_exception(error)
 
-    # A daemon of our own: an executor would wait at exit for a call that never returns.
+    # A daemon thread, because an executor would wait at exit for a call that never returns.
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     while thread.is_alive() and deadline.left_s > 0:

@@ -1,4 +1,4 @@
-"""The object stores that we know, and the settings that each needs. Any other fsspec URL works as it is."""
+"""The supported object stores, and the settings that each needs. Any other URL is passed to fsspec unchanged."""
 
 import asyncio
 import errno
@@ -18,8 +18,8 @@ from proflaunch.storage.retry import error_text, is_refusal
 
 _PART_BYTES = 16 << 20
 _AZURE_BLOCK_BYTES = 1 << 20
-_AZURE_MOST_BLOCKS = 50_000  # the service's limit for one blob
-_AZURE_MOST_AT_ONCE = 8
+_AZURE_MAX_BLOCKS = 50_000  # the service's limit for one blob
+_AZURE_MAX_CONCURRENCY = 8
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Store:
     protocols: tuple[str, ...]
     package: str
     extra: str
-    credentials: str  # where they are usually given
-    upload_options: dict[str, int] = field(default_factory=dict)  # s3fs's defaults hold 500 MB of a file
+    credentials: str  # the environment variables that usually hold them, for messages
+    upload_options: dict[str, int] = field(default_factory=dict)  # by default s3fs buffers 500 MB of a file
 
 
 S3 = Store(
@@ -50,7 +50,7 @@ _EXAMPLE_ENDPOINTS = {
     "oss": "https://oss-cn-hangzhou.aliyuncs.com",
     "cos": "https://cos.ap-beijing.myqcloud.com",
 }
-_NO_PATH_STYLE = (".myhuaweicloud.com", ".aliyuncs.com", ".myqcloud.com")
+_VIRTUAL_HOSTED_ONLY = (".myhuaweicloud.com", ".aliyuncs.com", ".myqcloud.com")
 
 
 def store_of(protocol: str) -> Store | None:
@@ -58,7 +58,7 @@ def store_of(protocol: str) -> Store | None:
 
 
 def open_url(url: str) -> tuple[Any, str]:
-    """The file system, and the path within it. Its listings are never cached, since other nodes write too."""
+    """Returns a URL's file system and its path there. A store's listings are not cached, as other nodes write too."""
     import fsspec
 
     protocol, _, rest = url.partition("://")
@@ -73,16 +73,17 @@ def open_url(url: str) -> tuple[Any, str]:
         fs, path = fsspec.core.url_to_fs(url, **options)
     except Exception as error:  # each back end has errors of its own
         raise UsageError(f"{scrub(url)}: {error_text(error)}.") from error
-    # The loop is fsspec's, shared with any program that calls us, so a handler of theirs stays.
+    # fsspec's event loop is shared with the calling program, so keep any handler that it has set.
     if (loop := getattr(fs, "loop", None)) and loop.get_exception_handler() is None:
-        loop.set_exception_handler(_pass_over_lost_connections)
+        loop.set_exception_handler(_ignore_lost_connections)
     return fs, path.rstrip("/") or path
 
 
 def azure_container_exists(fs: Any, container: str) -> bool:
-    """A refusal counts as yes, since credentials that may write in a container need not be allowed to look at it.
+    """Returns whether the container exists. adlfs's own check would warn and return True on any failure.
 
-    A wrong account key is raised, since it opens nothing. adlfs would take any failure for a yes, and warn.
+    A refusal counts as True, since credentials may allow writing to a container but not reading its properties.
+    A wrong account key raises, since it gives no access at all.
     """
     from azure.core.exceptions import ClientAuthenticationError
     from fsspec.asyn import sync
@@ -100,10 +101,10 @@ def azure_container_exists(fs: Any, container: str) -> bool:
 
 
 def upload_to_azure(fs: Any, path: str, source: IO[bytes], timeout_s: float, mode: str) -> Generator[int, None, None]:
-    """Uploads in small blocks, and yields the bytes that have arrived after each. The blob appears only at the end.
+    """Uploads in small blocks, yielding the total bytes sent after each. The blob appears only at the end.
 
-    adlfs's `put_file` and `pipe_file` send up to 64 MiB in one request, with no sign of life meanwhile. A file from
-    its `open` commits what it has when it is closed or collected, even after a failure.
+    adlfs's `put_file` and `pipe_file` send up to 64 MiB in one request, and report no progress meanwhile. A file from
+    its `open` commits what it has when it is closed or garbage-collected, even after a failure.
     """
     from azure.core.exceptions import ResourceNotFoundError
 
@@ -125,14 +126,14 @@ def _upload_blocks(fs: Any, path: str, source: IO[bytes], size: int, timeout_s: 
     from fsspec.asyn import sync
 
     blob = fs.service_client.get_blob_client(*fs.split_path(path)[:2])
-    block_bytes = max(_AZURE_BLOCK_BYTES, -(-size // _AZURE_MOST_BLOCKS))
+    block_bytes = max(_AZURE_BLOCK_BYTES, -(-size // _AZURE_MAX_BLOCKS))
     blocks: list[BlobBlock] = []
-    arrived, at_once = 0, 1
+    arrived, concurrency = 0, 1
     while source.tell() < size:
         began = time.monotonic()
         sizes: dict[Future[Any], int] = {}
         try:
-            while len(sizes) < at_once and (content := source.read(min(block_bytes, size - source.tell()))):
+            while len(sizes) < concurrency and (content := source.read(min(block_bytes, size - source.tell()))):
                 blocks.append(BlobBlock(uuid.uuid4().hex))  # so that two writers' blocks never mix
                 staging = blob.stage_block(blocks[-1].id, content)
                 sizes[asyncio.run_coroutine_threadsafe(staging, fs.loop)] = len(content)
@@ -145,15 +146,15 @@ def _upload_blocks(fs: Any, path: str, source: IO[bytes], size: int, timeout_s: 
         finally:
             for request in sizes:
                 request.cancel()
-        # Blocks that share a slow link all arrive late, so several go at once only while there is time to spare.
+        # Concurrent blocks on a slow link all finish late, so add concurrency only while well within the timeout.
         is_quick = time.monotonic() - began < timeout_s / 8
-        at_once = min(2 * at_once, _AZURE_MOST_AT_ONCE) if is_quick else max(at_once // 2, 1)
+        concurrency = min(2 * concurrency, _AZURE_MAX_CONCURRENCY) if is_quick else max(concurrency // 2, 1)
     condition = {"match_condition": MatchConditions.IfMissing} if mode == "create" else {}
     sync(fs.loop, blob.commit_block_list, blocks, metadata={"is_directory": "false"}, **condition)  # as adlfs marks it
 
 
-def _pass_over_lost_connections(loop: Any, context: dict[str, Any]) -> None:
-    """The request fails too, and is retried or reported. asyncio would add its helper task's traceback."""
+def _ignore_lost_connections(loop: Any, context: dict[str, Any]) -> None:
+    """Suppresses asyncio's traceback for a lost connection. The request fails too, and is retried or reported."""
     if not isinstance(context.get("exception"), ConnectionError):
         loop.default_exception_handler(context)
 
@@ -195,6 +196,6 @@ def _s3_settings() -> dict[str, Any]:
     if endpoint and "request_checksum_calculation" in Config.OPTION_DEFAULTS:
         # Services other than AWS reject the upload checksums that botocore has sent since 1.36.
         settings.update(request_checksum_calculation="when_required", response_checksum_validation="when_required")
-    if endpoint and (urlsplit(endpoint).hostname or "").endswith(_NO_PATH_STYLE):
+    if endpoint and (urlsplit(endpoint).hostname or "").endswith(_VIRTUAL_HOSTED_ONLY):
         settings["s3"] = {"addressing_style": "virtual"}
     return settings | dict(fsspec.config.conf.get("s3", {}).get("config_kwargs", {}))

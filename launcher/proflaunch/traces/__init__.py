@@ -1,1 +1,1 @@
-"""Readers: one rank's files become a Timeline."""
+"""Trace readers, which turn one rank's profiler output into a Timeline."""

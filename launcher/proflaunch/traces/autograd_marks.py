@@ -1,4 +1,4 @@
-"""Tells forward operators from those that merely ran while gradients were on."""
+"""Marks host operators as forward or backward, from autograd's sequence numbers."""
 
 import numpy as np
 
@@ -6,10 +6,11 @@ from proflaunch.traces.timeline import Autograd, HostSpans, Ints
 
 
 def mark_autograd(host: HostSpans, sequence: Ints, forward_thread: Ints) -> None:
-    """The profiler gives an operator the next node's number whether or not it goes on to make that node.
+    """Fills in `host.autograd`.
 
-    So averaging gradients by hand would pass for forward work. Outside backward, the mark is left only on the
-    last operator to bear each number that was used, and on those round it.
+    The profiler gives an operator the next autograd node's sequence number even if it creates no node, so manual
+    gradient averaging would look like forward work. Outside backward, FORWARD is therefore kept only on the last
+    operator with each number that was used, and on the operators around it.
     """
     marked = np.flatnonzero(sequence >= 0)
     host.autograd[marked] = np.where(forward_thread[marked], Autograd.BACKWARD, Autograd.FORWARD)
@@ -23,7 +24,7 @@ def mark_autograd(host: HostSpans, sequence: Ints, forward_thread: Ints) -> None
         if not len(rows):
             continue
         numbers = sequence[rows]
-        makers = np.flatnonzero(np.r_[numbers[1:] != numbers[:-1], numbers[-1] in used_by_backward])
-        next_maker = np.searchsorted(makers, np.arange(len(rows)))
-        encloses_one = np.r_[host.start[rows[makers]], np.iinfo(np.int64).max][next_maker] < host.end[rows]
-        host.autograd[rows[~(encloses_one | in_backward)]] = Autograd.NONE
+        creators = np.flatnonzero(np.r_[numbers[1:] != numbers[:-1], numbers[-1] in used_by_backward])
+        next_creator = np.searchsorted(creators, np.arange(len(rows)))
+        encloses_creator = np.r_[host.start[rows[creators]], np.iinfo(np.int64).max][next_creator] < host.end[rows]
+        host.autograd[rows[~(encloses_creator | in_backward)]] = Autograd.NONE

@@ -1,4 +1,4 @@
-"""Recognises communication by name, across libraries that each spell it differently."""
+"""Recognizes collectives by their operator and kernel names, which each library spells differently."""
 
 import re
 from functools import cache
@@ -10,7 +10,7 @@ COMMUNICATION_KERNEL = re.compile(
 )
 C10D_OPERATOR = re.compile(r"c10d::|_?c10d_functional(_autograd)?::")
 
-# The first that a name holds, once in lower case and without underscores.
+# (substring, kind). The first substring found in the name, lowercased and without underscores, gives the kind.
 _SPELLINGS = (
     ("reducescatter", "reduce_scatter"),
     ("allgather", "all_gather"),
@@ -37,6 +37,6 @@ _KERNEL_ARGUMENTS = re.compile(r"\(anonymous namespace\)|[<(].*")
 
 @cache
 def kind_of(name: str) -> str | None:
-    """`all_reduce` for `c10d::allreduce_`, `nccl:all_reduce`, `ncclKernel_AllReduce_...` and `hcom_allReduce`."""
+    """Returns a collective's kind: `all_reduce` for `c10d::allreduce_`, `nccl:all_reduce` or `hcom_allReduce`."""
     plain = _KERNEL_ARGUMENTS.sub("", name).lower().replace("_", "")
     return next((kind for spelling, kind in _SPELLINGS if spelling in plain), None)

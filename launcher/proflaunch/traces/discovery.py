@@ -1,4 +1,4 @@
-"""Turns the paths that a user gives into trace sources."""
+"""Finds the traces in the files, folders, globs and URLs that the user names."""
 
 import glob
 import posixpath
@@ -26,7 +26,7 @@ _RANK_RECORD = re.compile(rf"(?:^|(?<=/))rank_\d+/{RECORD_FILE}$")
 @dataclass
 class Inputs:
     sources: list[TraceSource] = field(default_factory=list)
-    manifest: Manifest | None = None  # when the input is one of our runs
+    manifest: Manifest | None = None  # if the input is a proflaunch run
     is_run: bool = False
     warnings: list[Notice] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ def discover(paths: Sequence[str]) -> Inputs:
     loose = [each.location for each in inputs.sources if not each.record and _NAMED_AS_TRACE.search(each.location.name)]
     if len(manifests) > 1 or (manifests and loose):
         listing = "".join(f"\n  {run}" for run in (*manifests, *loose))
-        raise ProflaunchError(f"these are different runs; analyse one at a time:{listing}")
+        raise ProflaunchError(f"these are different runs; analyze one at a time:{listing}")
     for run, manifest in manifests.items():
         _add_manifest(inputs, run, manifest)
     return inputs
@@ -53,14 +53,14 @@ def discover(paths: Sequence[str]) -> Inputs:
 def _add_folder(inputs: Inputs, folder: Location, manifests: dict[Location, Manifest | None]) -> None:
     files = folder.files()
     records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
-    is_bare_run = not records and _has_our_manifest(folder, files)
-    for run in [folder] if is_bare_run else [_run_of(folder / name) for name in records]:
+    is_run_without_records = not records and _has_our_manifest(folder, files)
+    for run in [folder] if is_run_without_records else [_run_of(folder / name) for name in records]:
         if run not in manifests:
             check_links(run if run.path.startswith(folder.path) else folder)
             manifests[run] = read_manifest(run)
     for name in records:
         _add_rank(inputs, folder, name, files)
-    if RECORD_FILE not in records and not is_bare_run:
+    if RECORD_FILE not in records and not is_run_without_records:
         runs = tuple(_RANK_RECORD.sub("", name) for name in records)
         _add_loose_traces(inputs, folder, {name: size for name, size in files.items() if not name.startswith(runs)})
 
@@ -71,7 +71,7 @@ def _run_of(record: Location) -> Location:
 
 
 def _has_our_manifest(folder: Location, files: dict[str, int]) -> bool:
-    """A run that has lost its records, or one of a later format, must not pass for loose traces."""
+    """Detects a run that has lost its records or has a later format, so that it is not read as loose traces."""
     if MANIFEST_FILE not in files or not (folder / MANIFEST_FILE).is_plain_file():
         return False
     with suppress(OSError), (folder / MANIFEST_FILE).open() as file:
@@ -88,7 +88,7 @@ def _expand(path: str) -> list[Location]:
 
 
 def _matches(pattern: Location) -> list[Location]:
-    """Brackets in a folder that exists, the current one included, are part of its name."""
+    """Expands a glob. Brackets in the name of an existing folder, including the current one, are taken literally."""
     if not pattern.is_local:
         return pattern.matches()
     folder = pattern.parent
@@ -106,7 +106,7 @@ def _add_file(inputs: Inputs, file: Location) -> None:
 
 
 def _add_trace(inputs: Inputs, file: Location, size: int) -> None:
-    """A trace of one of our runs is read with the record beside it."""
+    """Adds a trace, together with the rank record beside it if it belongs to a proflaunch run."""
     source = TraceSource(file, size)
     beside = file.parent / RECORD_FILE
     if _RANK_RECORD.search(beside.path) and beside.is_plain_file() and (record := _read_record(inputs, beside)):
@@ -124,7 +124,7 @@ def _add_loose_traces(inputs: Inputs, folder: Location, files: dict[str, int]) -
             continue
         if posixpath.basename(name).lower() == CLUSTER_FILE and not captures:
             _add_cluster_table(inputs, folder / name)
-        # A trace that was unpacked beside its archive is still one trace.
+        # Skip a trace that was unpacked beside its archive, and macOS's `._` metadata files.
         is_copy = f"{name}.gz" in files or posixpath.basename(name).startswith("._")
         if _TRACE_FILE.search(name) and not is_copy:
             inputs.sources.append(TraceSource(folder / name, size, named=False))
@@ -146,7 +146,7 @@ def _add_rank(inputs: Inputs, folder: Location, record_name: str, files: dict[st
         if capture.path:
             name = posixpath.join(posixpath.dirname(record_name), capture.path)
             if name not in files and name.removesuffix(".gz") in files:
-                name = name.removesuffix(".gz")  # unpacked, for a viewer
+                name = name.removesuffix(".gz")  # the user has unpacked it for a trace viewer
             size = files[name] if name in files else bytes_to_read(files, f"{name}/")
             trace = folder.parent / name[3:] if name.startswith("../") else folder / name  # see read_record
             inputs.sources.append(TraceSource(trace, size, record=record, capture=capture))
@@ -171,5 +171,5 @@ def _add_manifest(inputs: Inputs, run: Location, manifest: Manifest | None) -> N
     unpacked = {f"{name}.gz" for name in present} - present.keys()
     stored = {name: file for name, file in inputs.manifest.files.items() if name not in unpacked}
     if differing := [name for name, file in stored.items() if present.get(name) != file.size]:
-        message = f"{run} is not as it was stored. Missing or changed: {first_few(differing)}."
+        message = f"{run} differs from its manifest. Missing or changed: {first_few(differing)}."
         inputs.warnings.append(Notice.of("run_incomplete", message))

@@ -1,7 +1,7 @@
 """Decodes the events of a Chrome trace a piece at a time, so that memory does not grow with the file.
 
-A piece is cut where one object seems to end and the next to begin. A cut inside a string or a nested list
-cannot decode, so a piece that decodes was cut rightly, and only one that fails is looked at event by event.
+A piece is cut at a boundary: a `}, {` that seems to separate two events. A cut inside a string or a nested list
+cannot decode, so a piece that decodes was cut correctly. Only a piece that fails is decoded event by event.
 """
 
 import re
@@ -21,11 +21,11 @@ Event = TypeVar("Event")
 CHUNK_BYTES = 1 << 18  # small enough for a piece and its events to stay in the processor's cache
 _MAX_FALSE_BOUNDARIES = 10_000
 _MAX_FALSE_ENDS = 100
-# Looking for an event's end and repairing it go over the same bytes again, which must stay in proportion.
-_REREADS, _FREE_REREAD_BYTES = 20, 32 << 20
+# Finding an event's end and repairing it both reread bytes. This budget keeps that linear in the size of the file.
+_REREADS_PER_BYTE, _FREE_REREAD_BYTES = 20, 32 << 20
 
 GZIP_MAGIC = b"\x1f\x8b"
-_WRONG_FORMS = {
+_WRONG_ENCODINGS = {
     **dict.fromkeys((BOM_UTF16_LE, BOM_UTF16_BE), "it is UTF-16 text, as PowerShell's > writes. Save it as UTF-8"),
     GZIP_MAGIC: "it is gzipped twice. Unpack it once",
 }
@@ -36,14 +36,14 @@ _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 class EventStream(Generic[Event]):
-    """Iterates over lists of events. After that, `envelope` is the file's JSON with no events in it."""
+    """An iterable of lists of events. Once it is exhausted, `envelope` is the file's JSON without the events."""
 
     def __init__(self, file: IO[bytes], decode: Callable[[bytes], list[Event]], chunk_bytes: int = CHUNK_BYTES) -> None:
         self._file = file
         self._decode = decode
         self._chunk_bytes = chunk_bytes
         self._ended = False
-        self._spare_bytes = _FREE_REREAD_BYTES
+        self._reread_budget = _FREE_REREAD_BYTES
         self.envelope = b""
         self.repaired = 0
         self.skipped = 0
@@ -60,7 +60,7 @@ class EventStream(Generic[Event]):
             block = self._read_after(pending)
             if boundary := _last_boundary(block):
                 piece = b"".join((b"[", pending, memoryview(block)[: boundary.start() + 1], b"]"))
-                if (events := self._try(piece)) is not None:
+                if (events := self._try_decode(piece)) is not None:
                     pending = block[boundary.end() :]
                     yield events
                     continue
@@ -75,14 +75,14 @@ class EventStream(Generic[Event]):
     def _read_after(self, pending: bytes) -> bytes:
         if len(pending) > EVENT_BYTES:
             raise TraceError(f"it has over the limit of {EVENT_BYTES >> 20} MiB with no complete trace event")
-        # Reading as much as is held keeps the work on one huge event linear.
+        # Doubling the pending bytes at each read keeps the time for one huge event linear.
         block = self._file.read(max(self._chunk_bytes, min(len(pending), EVENT_BYTES - len(pending))))
-        self._spare_bytes += _REREADS * len(block)
+        self._reread_budget += _REREADS_PER_BYTE * len(block)
         return block
 
-    def _reread(self, nbytes: int) -> None:
-        self._spare_bytes -= nbytes
-        if self._spare_bytes < 0:
+    def _count_reread(self, nbytes: int) -> None:
+        self._reread_budget -= nbytes
+        if self._reread_budget < 0:
             raise TraceError("it is too damaged to tell its events apart")
 
     def _read_head(self) -> bytes:
@@ -94,21 +94,21 @@ class EventStream(Generic[Event]):
                 if not text or start or (text.startswith(b"{") and not text.endswith(b"}")):
                     raise CutOffError
                 raise NotATraceError("it is not a profiler trace: it has no traceEvents")
-            if not head and (cause := _WRONG_FORMS.get(block[:2])):
+            if not head and (cause := _WRONG_ENCODINGS.get(block[:2])):
                 raise TraceError(cause)
             head += block
         self.envelope, rest = head[: start.end()], head[start.end() :].lstrip()
         self._ended = rest.startswith(b"]")
         return rest[self._ended :]
 
-    def _try(self, piece: bytes) -> list[Event] | None:
+    def _try_decode(self, piece: bytes) -> list[Event] | None:
         try:
             return self._decode(piece)
         except _UNDECODABLE:
             return None
 
     def _decode_singly(self, text: bytes, at_end_of_file: bool) -> tuple[list[Event], bytes]:
-        """The events that are complete in `text`, and what is left of it."""
+        """Decodes the complete events in `text` one by one, and returns them with the remaining bytes."""
         boundaries = [(match.start() + 1, match.end()) for match in _BOUNDARY.finditer(text)]
         boundaries.append((len(text), len(text)))
         events: list[Event] = []
@@ -126,13 +126,14 @@ class EventStream(Generic[Event]):
                 if last == len(boundaries) - 1:
                     break
                 decoded = self._repair(event)
-                self.skipped += decoded is None
+                if decoded is None:
+                    self.skipped += 1
             events += decoded or []
             position, first = boundaries[last][1], last + 1
         raise CutOffError
 
     def _decode_last(self, text: bytes) -> tuple[list[Event], int] | None:
-        """If the list ends in `text`: its last event, and where the rest of the file begins."""
+        """Returns the last event and the offset after the event list, or None if the list does not end in `text`."""
         ends = list(islice(_END.finditer(text), _MAX_FALSE_ENDS))
         for decode in (self._decode_one, self._repair):
             for end in ends:
@@ -141,8 +142,8 @@ class EventStream(Generic[Event]):
         return None
 
     def _decode_one(self, event: bytes) -> list[Event] | None:
-        self._reread(len(event))
-        return self._try(b"[%b]" % event)
+        self._count_reread(len(event))
+        return self._try_decode(b"[%b]" % event)
 
     def _repair(self, event: bytes) -> list[Event] | None:
         for version in repaired_versions(event):
@@ -152,10 +153,10 @@ class EventStream(Generic[Event]):
         return None
 
     def _true_boundary(self, text: bytes, position: int, boundaries: list[tuple[int, int]], first: int) -> int:
-        """The boundary that ends the event at `position`: a later one than `first` if that lies inside it."""
+        """Returns the index of the boundary that ends the event at `position`, skipping those inside the event."""
         view = memoryview(text)
         for index in range(first, min(len(boundaries), first + _MAX_FALSE_BOUNDARIES)):
-            self._reread(boundaries[index][0] - position)
+            self._count_reread(boundaries[index][0] - position)
             try:
                 msgspec.json.decode(view[position : boundaries[index][0]], type=msgspec.Raw)
                 return index

@@ -1,4 +1,4 @@
-"""Mends single events that the profiler wrote as invalid JSON."""
+"""Repairs single events that the profiler wrote as invalid JSON."""
 
 import json
 import re
@@ -17,7 +17,7 @@ def fill_missing_values(text: str) -> str:
 
 
 def repaired_versions(event: bytes) -> Iterator[bytes]:
-    """Ever more drastic repairs, to be tried in turn."""
+    """Yields increasingly drastic repairs of an event. The caller uses the first that decodes."""
     text = _CONTROL_CHARACTERS.sub("?", event.decode("utf-8", "replace"))
     yield fill_missing_values(text).encode()
     if (start := _NAME_START.search(text)) and (end := _NAME_END.search(text, start.end() + 1)):
@@ -25,6 +25,6 @@ def repaired_versions(event: bytes) -> Iterator[bytes]:
     yield text.encode()
     yield fill_missing_values(text).encode()
     if arguments := _ARGUMENTS.search(text):
-        # Kineto writes the arguments last. Their numbers are what tie a kernel to its launch.
+        # Kineto writes the arguments last. Keep the numeric ones, which link a kernel to its launch.
         numbers = _NUMBER_ARGUMENT.findall(text, arguments.end())
         yield f"{text[: arguments.end()]}{','.join(numbers)}}}}}".encode()

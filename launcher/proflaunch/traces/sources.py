@@ -1,4 +1,4 @@
-"""One profiling cycle of one rank, wherever it lies, and the reader that suits it."""
+"""Reads a trace source into a Timeline: picks the reader, reports progress and checks the limits on inputs."""
 
 import re
 import zlib
@@ -10,9 +10,8 @@ from typing import IO, Any, cast
 import numpy as np
 from isal import igzip, isal_zlib
 
-from proflaunch import limits
 from proflaunch.errors import CutOffError, TraceError
-from proflaunch.limits import TOO_DEEP, check_trace_size
+from proflaunch.limits import SPAN_DEPTH, TOO_DEEP, check_ranks, check_trace_size
 from proflaunch.notices import Notice
 from proflaunch.runs import marks
 from proflaunch.runs.record import Capture, RankRecord
@@ -20,19 +19,21 @@ from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.folders import bytes_to_read
 from proflaunch.traces.event_stream import GZIP_MAGIC
 from proflaunch.traces.kineto.reader import read_kineto
-from proflaunch.traces.timeline import HostSpans, Ints, Timeline
+from proflaunch.traces.timeline import HostSpans, Timeline
 
 OnProgress = Callable[[int], None]
 
 # LLaMA-Factory's rank_3/, Megatron's rank-3, torchtitan's rank3_, Accelerate's profile_3, TensorBoard's worker3.
 _RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?<!lora[_-])(?:rank[_-]?|worker)|^profile_)(\d{1,6})(?!\d)")
-_NAMING_LEVELS = 3
+_NAMING_LEVELS = 3  # how many trailing parts of a path are searched for the rank
 _BUFFER_BYTES = 1 << 20
-_WRONG_NUMBER = re.compile(rf"^{re.escape(marks.LAYER)}(?![0-9]{{1,9}}\Z)|(seq|bytes|site|peer)=-?\d{{16}}")
+_INVALID_MARK_NUMBER = re.compile(rf"^{re.escape(marks.LAYER)}(?![0-9]{{1,9}}\Z)|(seq|bytes|site|peer)=-?\d{{16}}")
 
 
 @dataclass
 class TraceSource:
+    """One profiling cycle of one rank: a trace file, an Ascend capture or one rank of a cluster table."""
+
     location: Location
     size: int
     named: bool = True  # by the user or a run's record, rather than found in a folder
@@ -42,7 +43,7 @@ class TraceSource:
 
 
 def trace_size(location: Location) -> int:
-    """The bytes that reading it takes in. An Ascend capture is a folder."""
+    """Returns how many bytes will be read from a trace file or an Ascend capture's folder."""
     return bytes_to_read(location.files()) if location.is_folder() else location.size()
 
 
@@ -73,19 +74,39 @@ def rank_in_path(path: str) -> int | None:
     return None
 
 
+def check_bounds(timeline: Timeline) -> None:
+    """Raises TraceError if a rank, a degree, the nesting depth or a number in one of our ranges is out of bounds."""
+    members = (max(group.ranks, default=0) for group in timeline.groups.values())
+    check_ranks(max(timeline.rank or 0, timeline.world_size or 0, *timeline.stated_dims.values(), *members))
+    _check_depth(timeline.host)
+    for name in timeline.names:
+        if name.startswith(marks.PREFIX) and _INVALID_MARK_NUMBER.search(name):
+            raise TraceError(f"its range {name[:60]!r} has a number that proflaunch never writes")
+
+
+def _check_depth(host: HostSpans) -> None:
+    for thread in np.flatnonzero(np.bincount(host.thread) > SPAN_DEPTH):
+        rows = host.thread == thread
+        start, end = host.start[rows], host.end[rows]
+        start.sort()
+        end.sort()
+        if (start[SPAN_DEPTH:] < end[:-SPAN_DEPTH]).any():
+            raise TraceError(f"its operators and frames are nested over the limit of {SPAN_DEPTH:,} deep")
+
+
 def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
     if source.rank is None and not source.location.is_folder():
         check_trace_size(source.size, source.size)
         timeline = _read_file(source.location, on_progress, detailed=bool(source.record and source.record.marks_layers))
         if not source.record:
-            _notice_ascend_host(timeline)
+            _warn_if_ascend_trace(timeline)
         return timeline
     # Imported here, so that other traces do not wait for SQLite.
     from proflaunch.traces.ascend.reader import read_ascend, read_totals_alone
     from proflaunch.traces.ascend.step_totals import read_cluster_totals
 
     def open_counted(file: Location) -> IO[bytes]:
-        return BufferedReader(_Counted(file.open(), on_progress), _BUFFER_BYTES)
+        return BufferedReader(_CountingReader(file.open(), on_progress), _BUFFER_BYTES)
 
     if source.rank is None:
         return read_ascend(source.location, open_counted, source.capture.whole_steps if source.capture else None)
@@ -93,13 +114,11 @@ def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
         return read_totals_alone(source.rank, read_cluster_totals(file)[source.rank])
 
 
-def _notice_ascend_host(timeline: Timeline) -> None:
-    """torch_npu's Chrome trace on its own would pass for a job on the CPU."""
+def _warn_if_ascend_trace(timeline: Timeline) -> None:
+    """Warns about torch_npu's Chrome trace given on its own, which would otherwise look like a CPU job."""
     if not len(timeline.device) and any(name.startswith(("aclnn", "Hccl")) for name in timeline.names):
         timeline.backend = timeline.backend or "hccl"
-        message = (
-            "this is an Ascend trace, of which only the host is read. Name the folder with its kernel_details.csv."
-        )
+        message = "this is an Ascend trace, so only host events are read. Give the folder that has kernel_details.csv."
         timeline.warnings.append(Notice.of("ascend_trace_alone", message))
 
 
@@ -107,14 +126,14 @@ def _read_file(location: Location, on_progress: OnProgress, detailed: bool) -> T
     with location.open() as file:
         is_gzip = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
         file.seek(0)
-        plain = stored = _Counted(file, on_progress)
+        plain = stored = _CountingReader(file, on_progress)
         if is_gzip:
             unpacked = igzip.IGzipFile(fileobj=stored, mode="rb")
-            plain = _Counted(unpacked, lambda _bytes: check_trace_size(plain.total, stored.total))
+            plain = _CountingReader(unpacked, lambda _bytes: check_trace_size(plain.total, stored.total))
         return read_kineto(cast(IO[bytes], plain), detailed=detailed)
 
 
-class _Counted(RawIOBase):
+class _CountingReader(RawIOBase):
     def __init__(self, file: IO[bytes], on_progress: OnProgress) -> None:
         self._file = file
         self._on_progress = on_progress
@@ -137,25 +156,3 @@ class _Counted(RawIOBase):
         block = self.read(len(buffer))
         buffer[: len(block)] = block
         return len(block)
-
-
-def check_bounds(timeline: Timeline) -> None:
-    members = (max(group.ranks, default=0) for group in timeline.groups.values())
-    limits.check_ranks(max(timeline.rank or 0, timeline.world_size or 0, *timeline.stated_dims.values(), *members))
-    _check_depth(timeline.host)
-    for name in timeline.names:
-        if name.startswith(marks.PREFIX) and _WRONG_NUMBER.search(name):
-            raise TraceError(f"its range {name[:60]!r} is named as ours, with a number that we never write")
-
-
-def _check_depth(host: HostSpans) -> None:
-    for thread in np.flatnonzero(np.bincount(host.thread) > limits.SPAN_DEPTH):
-        rows = host.thread == thread
-        if _is_too_deep(host.start[rows], host.end[rows]):
-            raise TraceError(f"its operators and frames are nested over the limit of {limits.SPAN_DEPTH:,} deep")
-
-
-def _is_too_deep(start: Ints, end: Ints) -> bool:
-    start.sort()
-    end.sort()
-    return bool((start[limits.SPAN_DEPTH :] < end[: -limits.SPAN_DEPTH]).any())

@@ -1,4 +1,4 @@
-"""Finds the steps that the host marked."""
+"""Finds the training steps in a trace, from the step ranges on the host."""
 
 import re
 
@@ -9,7 +9,7 @@ from proflaunch.limits import check_steps
 from proflaunch.runs import marks
 from proflaunch.traces.timeline import StepMark, Timeline, matching_names
 
-# Ours come first: a script's idle profiler puts its own ProfilerStep ranges into our trace.
+# The hook's ranges are preferred, because a script's own profiler adds ProfilerStep ranges even while it is idle.
 _STEP_NAMES = [re.compile(rf"^{prefix}\d{{1,15}}$") for prefix in (marks.STEP, "ProfilerStep#")]
 
 
@@ -23,7 +23,7 @@ def find_step_marks(timeline: Timeline) -> list[StepMark]:
             start, end, thread = int(host.start[row]), int(host.end[row]), int(host.thread[row])
             first = steps.setdefault(number, StepMark(number, f"ProfilerStep#{number}", start, end, thread))
             if start > first.start and start >= first.end:
-                raise TraceError(f"it has step {number} twice, as if two traces were joined. Analyse each alone")
+                raise TraceError(f"it has step {number} twice, as if two traces were joined. Analyze each separately")
         if steps:
             check_steps(len(steps))
             return list(steps.values())

@@ -17,10 +17,10 @@ Mask = NDArray[np.bool_]
 EpochNs = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 ColumnsT = TypeVar("ColumnsT", bound="Columns")
 
-KERNEL_LAUNCH = re.compile(r"^(cu|hip)\w*(Launch(Cooperative)?Kernel|GraphLaunch)")  # of a call on the host
+KERNEL_LAUNCH = re.compile(r"^(cu|hip)\w*(Launch(Cooperative)?Kernel|GraphLaunch)")  # matches host calls
 NO_THREAD = -1
 BEFORE_THE_TRACE = -(2**62)
-WHOLE_TRACE = "whole trace"  # the label of the one step of a trace that numbers none
+WHOLE_TRACE = "whole trace"  # the label of the only step of a trace that has no step numbers
 
 
 class SpanKind(IntEnum):
@@ -31,7 +31,7 @@ class SpanKind(IntEnum):
 
 class Autograd(IntEnum):
     NONE = 0
-    FORWARD = 1  # ran with gradients on
+    FORWARD = 1  # ran with gradients enabled
     BACKWARD = 2  # a node of the backward graph
 
 
@@ -47,7 +47,7 @@ def column() -> Any:
 
 @dataclass
 class Columns:
-    """A column that was not read is empty."""
+    """A table of intervals, with one array for each column. A column that was not read is empty."""
 
     start: Ints = column()
     end: Ints = column()
@@ -64,13 +64,14 @@ class Columns:
         if not pieces:
             return cls()
         sizes = list(map(len, pieces))
-        return cls(*(_end_to_end(parts, sizes) for parts in zip(*map(cls._columns, pieces), strict=True)))
+        return cls(*(_concatenate(parts, sizes) for parts in zip(*map(cls._columns, pieces), strict=True)))
 
     def _columns(self) -> list[Ints]:
         return [getattr(self, each.name) for each in fields(self)]
 
 
-def _end_to_end(parts: tuple[Ints, ...], sizes: list[int]) -> Ints:
+def _concatenate(parts: tuple[Ints, ...], sizes: list[int]) -> Ints:
+    """Concatenates the pieces of a column, with zeros for a piece that lacks it if any other has it."""
     if any(map(len, parts)):
         parts = tuple(part if len(part) else np.zeros(size, np.int8) for part, size in zip(parts, sizes, strict=True))
     return np.concatenate(parts)
@@ -82,13 +83,13 @@ class HostSpans(Columns):
     kind: Ints = column()
     autograd: Ints = column()
     collective: Ints = column()
-    sequence: Ints = column()  # autograd's number
+    sequence: Ints = column()  # autograd's sequence number
     shapes: Ints = column()  # indexes `Timeline.texts`
 
 
 @dataclass
 class DeviceRecords(Columns):
-    """A record with no known launch has NO_THREAD, and its own start or BEFORE_THE_TRACE as `launch_time`."""
+    """Kernels and copies. If a launch is unknown, it has NO_THREAD and the record's start or BEFORE_THE_TRACE."""
 
     kind: Ints = column()
     launch_time: Ints = column()
@@ -108,13 +109,13 @@ class Memory:
     first_level_mib: float
     peak_reserved_mib: float | None
     outside_allocator_mib: float | None = None
-    norm_allocations: Ints = column()  # when norm operators allocated, in order
+    norm_allocations: Ints = column()  # sorted times at which norm operators allocated
     norm_gradient_allocations: Ints = column()
 
 
 @dataclass(frozen=True)
 class Collective:
-    """What a trace says of a collective. The `collective` columns index these; index 0 says nothing."""
+    """A collective as the trace describes it. `collective` columns index a list of these; index 0 means unknown."""
 
     kind: str | None = None
     group: str | None = None
@@ -123,7 +124,7 @@ class Collective:
 
 @dataclass(frozen=True)
 class StepMark:
-    """A step as the host saw it."""
+    """A training step's range on the host."""
 
     number: int
     label: str
@@ -145,15 +146,15 @@ class Timeline:
     groups: dict[str, Group] = field(default_factory=dict)
     stated_dims: dict[str, int] = field(default_factory=dict)
     epoch_ns: int = 0  # add it to a time to get the wall clock
-    process: str | None = None  # tells a rank's later cycles from another run's
-    record: RankRecord | None = None  # only in our own runs
+    process: str | None = None  # identifies the process, to tell a rank's later cycles from another run
+    record: RankRecord | None = None  # only in proflaunch runs
     warnings: list[Notice] = field(default_factory=list)
-    detailed: bool = False  # read with what the model's structure needs
+    detailed: bool = False  # includes the shapes, sequence numbers and memory for the structure analysis
     texts: list[str] = field(default_factory=lambda: [""])
     memory: Memory | None = None
     steps_are_device_spans: bool = False  # rather than the host's marks
-    apportioned: bool = False  # the device records were laid out from totals: only their sums mean anything
-    axes_by_kind: bool = False  # an Ascend capture with no table of groups
+    apportioned: bool = False  # the device records were synthesized from totals, so only their sums are meaningful
+    axes_by_kind: bool = False  # axes are inferred from collective kinds: an Ascend capture with no group table
 
     def attach(self, record: RankRecord, kept_steps: range) -> None:
         """Adds what the hook recorded, and drops a step that the job did not finish."""
@@ -168,7 +169,7 @@ class Timeline:
 
 
 class Interner(dict[Any, int]):
-    """Numbers each distinct value on first sight."""
+    """A dict that gives each new key the next number, from 0."""
 
     def __missing__(self, value: Any) -> int:
         number = self[value] = len(self)
@@ -176,5 +177,5 @@ class Interner(dict[Any, int]):
 
 
 def matching_names(names: list[str], pattern: re.Pattern[str]) -> Mask:
-    """Index the result with a `name` column to get the rows whose name holds the pattern."""
+    """Returns a mask of the names that match. Index it with a `name` column to get a mask of rows."""
     return np.fromiter(map(bool, map(pattern.search, names)), np.bool_, len(names))

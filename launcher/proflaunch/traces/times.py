@@ -13,7 +13,7 @@ MAX_TIME_US = 4e15
 
 
 def nanoseconds(microseconds: Sequence[Any]) -> Ints:
-    """Exact for floats read from three decimals, and for a list with Decimals where a float is not."""
+    """Converts to nanoseconds, exactly for floats read from three decimals and for a list that has Decimals."""
     values = np.array(microseconds, np.float64)
     values[~(np.abs(values) < MAX_TIME_US)] = 0
     times: Ints = np.floor(values).astype(np.int64)

@@ -1,4 +1,4 @@
-"""The ways in which a capture reaches `analyze`: renamed, incomplete, damaged or saved again by a spreadsheet."""
+"""Ascend captures that are renamed, incomplete, damaged or saved again by a spreadsheet."""
 
 import csv
 import io
@@ -63,17 +63,17 @@ def test_the_cycles_of_one_process_are_joined_and_another_run_is_refused(tmp_pat
     assert result.stderr.count("_ascend_pt") == 3
 
 
-@pytest.mark.parametrize(("left", "said"), [(None, "not parsed yet"), ("analyse.done", "holds only analyse.done")])
-def test_a_capture_without_tables_says_how_to_parse_it_and_stays_as_it_is(capture, tmp_path, left, said):
+@pytest.mark.parametrize(("left", "cause"), [(None, "not parsed yet"), ("analyse.done", "holds only analyse.done")])
+def test_an_unparsed_capture_gets_advice_and_is_not_modified(capture, tmp_path, left, cause):
     shutil.rmtree(capture / OUTPUT)
     for name in ("FRAMEWORK/torch.op_range", *([f"{OUTPUT}/{left}"] if left else [])):
         (capture / name).parent.mkdir()
         (capture / name).touch()
     before = sorted(capture.rglob("*"))
-    with pytest.raises(ProflaunchError, match=f"{said}.*proflaunch collect"):
+    with pytest.raises(ProflaunchError, match=f"{cause}.*proflaunch collect"):
         analysed(capture)
     write_capture(tmp_path, KERNELS, GROUPS, rank=0)
-    assert said in messages(analysed(tmp_path))["unreadable"]
+    assert cause in messages(analysed(tmp_path))["unreadable"]
     assert sorted(capture.rglob("*")) == before
 
 
@@ -82,7 +82,7 @@ def test_fewer_steps_than_were_asked_for(tmp_path):
     assert "1 of the 3 steps" in messages(job)["ascend_steps_missing"]
 
 
-def test_level0_says_what_it_lacks_and_still_uses_three_digits(tmp_path):
+def test_level0_gets_a_warning_and_finds_groups_by_the_last_three_digits(tmp_path):
     job = analysed(write_capture(tmp_path, KERNELS, GROUPS, level="Level0"))
     assert re.search("is Level0.*no full group ids.*npu_level1", messages(job)["ascend_no_group_ids"])
     assert (parts_us(job), {source.evidence for source in job.sources}) == (EXACT, {"group name"})
@@ -136,7 +136,7 @@ def test_a_kernel_list_that_lost_its_times_is_named_and_the_totals_are_used(capt
     assert (parts_us(job)["comp_unsplit"], parts_us(job)["idle"]) == (1200, 13)
 
 
-def test_a_trace_view_on_its_own_does_not_pass_for_a_cpu_job(tmp_path):
+def test_a_trace_view_on_its_own_is_not_mistaken_for_a_cpu_job(tmp_path):
     trace = shared_data(f"ascend/ddp_level0_text/rank0_ascend_pt/{OUTPUT}/trace_view.json")
     job = analysed(shutil.copy(trace, tmp_path))
     assert "ascend_trace_alone" in messages(job)
@@ -160,7 +160,7 @@ def test_tables_named_in_capitals_are_read(capture):
     assert (parts_us(job), "ascend_apportioned" in messages(job)) == (EXACT, False)
 
 
-def test_no_row_of_a_cluster_table_is_passed_over_in_silence(tmp_path):
+def test_no_row_of_a_cluster_table_is_silently_skipped(tmp_path):
     table = tmp_path / "cluster_step_trace_time.csv"
     rows = f"{TOTALS_HEADER},Type,Index\n0,1,5,0,0,0,0,5,0,rank,0\n0,1,7,0,0,0,0,7,0,"
     table.write_text(f"{rows}Rank,1.0")
@@ -177,7 +177,7 @@ def test_rounded_totals_are_named_and_the_kernels_are_used(capture):
     assert parts_us(job) == EXACT
 
 
-def test_points_between_semicolons_are_not_guessed_to_be_decimal():
+def test_an_ambiguous_point_in_a_semicolon_table_is_refused():
     def durations(text):
         (rows,) = read_rows(io.BytesIO(text.encode()), ["Computing", "Free"])
         return rows.numbers("Computing").tolist()

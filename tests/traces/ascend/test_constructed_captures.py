@@ -1,4 +1,4 @@
-"""What no real capture has. Expected figures are microseconds, worked out by hand from the kernels."""
+"""Constructed captures, for cases that the real ones lack. Expected microseconds are derived from the kernels."""
 
 import json
 import tempfile
@@ -67,7 +67,7 @@ def test_all_to_all_and_exchanges_take_the_axis_of_their_group(tmp_path):
     assert split(tmp_path, kernels) == {"time": 150, "ep_wait": 10, "cp_wait": 140}
 
 
-def test_a_lone_send_is_traced_to_its_group_through_the_pairs_communicator(tmp_path):
+def test_an_unbatched_send_gets_its_group_from_the_p2p_communicator(tmp_path):
     kernels = [collective("send", "group3_p2p_0_1", 0, 10), collective("receive", "group5_p2p_0_1", 10, 30)]
     assert split(tmp_path, kernels) == {"time": 40, "cp_wait": 10, "pp_wait": 30}
 
@@ -84,7 +84,7 @@ def test_tensor_parallelism_beside_fsdp(tmp_path):
     assert job.dims == {"DP": 2, "MP": 2, "PP": 2, "CP": 2, "EP": 2, "OP": 2}
 
 
-def test_unnamed_groups_are_told_apart_by_the_degrees_or_not_at_all(tmp_path):
+def test_unnamed_groups_are_classified_only_if_degrees_are_given(tmp_path):
     kernels = [collective("allGather", 2, 0, 10), collective("allReduce", 1, 10, 20)]
     groups = {1: ("", [0, 1]), 2: ("", [0, 2, 4])}
     assert split(tmp_path / "a", kernels, groups, {"DP": 3, "MP": 2}) == {"time": 30, "op_wait": 10, "mp_wait": 20}
@@ -117,7 +117,7 @@ def test_colliding_digits_are_resolved_by_the_full_id_or_else_reported(tmp_path)
 
 
 @pytest.mark.parametrize("has_kernels", [True, False])
-def test_an_empty_step_is_reported_as_one_step(tmp_path, has_kernels):
+def test_a_capture_without_step_numbers_is_reported_as_one_step(tmp_path, has_kernels):
     capture = write_capture(tmp_path, [Kernel(0, 10, step=None), collective("allReduce", 2, 15, 5, step=None)], GROUPS)
     if not has_kernels:
         (capture / "ASCEND_PROFILER_OUTPUT" / "kernel_details.csv").unlink()

@@ -1,4 +1,4 @@
-"""Real captures against figures that were worked out apart from this code."""
+"""Real captures, checked against figures that were computed independently of this code."""
 
 import shutil
 
@@ -67,7 +67,7 @@ def test_a_pipeline_needs_no_dims_and_ranks_are_not_devices(tmp_path):
     assert result.codes == {"ascend_apportioned", "ascend_device_span", "dims_unknown"}
 
 
-def test_the_analysis_database_stands_in_for_the_text_summaries(tmp_path):
+def test_the_analysis_database_gives_the_same_result_as_the_text_tables(tmp_path):
     original = shared_data("ascend/pp2_dp2_cann83/rank_3_ascend_pt")
     shutil.copytree(original, tmp_path / "copy", ignore=shutil.ignore_patterns("*.csv", "communication.json"))
     assert parts_us(analysed(tmp_path / "copy")) == pytest.approx(parts_us(analysed(original)), abs=0.5)
@@ -79,7 +79,7 @@ def test_a_kernel_list_cut_short_is_noticed_and_not_shown_as_the_step():
     assert (job.mean["time"], job.mean["comp"], job.mean["idle"]) == pytest.approx((291.698, 75.175, 69.909), abs=1e-3)
 
 
-def test_without_a_group_table_the_figures_and_labels_are_trace_classifys(tmp_path):
+def test_without_a_group_table_the_figures_and_labels_match_trace_classify(tmp_path):
     golden, arguments = nd_case("ascend-made-up")
     result = analyze(tmp_path, *arguments)
     assert (result.folder / "nd_real.csv").read_bytes() == (golden / "real.csv").read_bytes()
@@ -104,13 +104,13 @@ def test_a_cluster_table_gives_each_rank_and_no_negative_part():
     assert min(ms for rank in job.ranks + unnumbered.ranks for ms in rank.steps[0].parts.values()) >= 0
 
 
-def test_the_kernel_table_loads_further_columns_on_request():
+def test_the_kernel_table_loads_extra_columns_on_request():
     path = shared_data("ascend/pp2_dp2_cann83/rank_0_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv")
     with open(path, "rb") as file:
         table = read_kernel_table(file, ["Type", "Input Shapes", "No Such Column"])
     rows = read_csv(path)
-    assert list(table.further) == ["Type", "Input Shapes"]
-    for name, texts in table.further.items():
+    assert list(table.extra_columns) == ["Type", "Input Shapes"]
+    for name, texts in table.extra_columns.items():
         assert [texts.values[index] for index in texts.index[table.kernels.row]] == [row[name] for row in rows]
     assert table.kernels.start.tolist() == [int(row["Start Time(us)"].replace(".", "")) for row in rows]
 

@@ -1,6 +1,6 @@
-"""Without a kernel list: device records that add up to the profiler's totals, for the one splitter to split.
+"""Synthesizes device records from the profiler's totals, so that the usual analysis works with no kernel list.
 
-Each collective gets a share of the exposed and of the overlapped time in proportion to its elapse.
+Each collective gets a share of the exposed and of the overlapped time in proportion to its elapsed time.
 """
 
 from collections.abc import Iterator
@@ -49,15 +49,16 @@ def _lay_out_step(time: int, totals: StepTotals, operators: list[Operator]) -> I
 
 
 def _shares(totals: StepTotals, overlapped: int, operators: list[Operator]) -> list[tuple[Operator, int, int]]:
-    if any(elapses := [each.elapse for each in operators]):
-        return list(zip(operators, _divide(totals.exposed, elapses), _divide(overlapped, elapses), strict=True))
+    """Returns each collective with its exposed and its overlapped time."""
+    if any(durations := [each.elapse for each in operators]):
+        return list(zip(operators, _divide(totals.exposed, durations), _divide(overlapped, durations), strict=True))
     receiving = min(totals.bubble, totals.exposed)
     shares = [(_RECEIVES, receiving, 0), (_UNLISTED, totals.exposed - receiving, overlapped)]
     return [share for share in shares if any(share[1:])]
 
 
 def _divide(total: int, weights: list[int]) -> list[int]:
-    """Whole numbers that add up to the total."""
+    """Divides `total` in proportion to the weights, into integers that add up to it exactly."""
     whole = sum(weights)
     edges = [total * part // whole for part in accumulate(weights, initial=0)]
     return [high - low for low, high in pairwise(edges)]

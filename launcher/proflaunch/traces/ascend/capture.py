@@ -1,4 +1,4 @@
-"""One capture's files. Each thing is read from the text export, or else from the databases."""
+"""Reads the files of one Ascend capture. Each table comes from the text export, or else from the databases."""
 
 import re
 from collections.abc import Callable
@@ -53,7 +53,7 @@ class _End(msgspec.Struct):
 
 
 class Info(msgspec.Struct):
-    """profiler_info_<rank>.json."""
+    """The contents of profiler_info_<rank>.json."""
 
     config: _Config = msgspec.field(default_factory=_Config)
     end_info: _End = msgspec.field(default_factory=_End)
@@ -65,12 +65,12 @@ class Info(msgspec.Struct):
     @property
     def active_steps(self) -> int:
         schedule = self.config.common_config.schedule or {}
-        active = schedule.get("active", schedule.get("_active"))  # the second in 2023
+        active = schedule.get("active", schedule.get("_active"))  # `_active` in captures from 2023
         return active if isinstance(active, int) else 0
 
 
 class CaptureFiles:
-    """A file that cannot be read costs a warning, and what it alone could tell."""
+    """A capture's files. One that cannot be read gives a warning, and only the data unique to it is lost."""
 
     def __init__(self, folder: Location, open_file: Opener) -> None:
         self.folder = folder
@@ -90,12 +90,12 @@ class CaptureFiles:
         self.info = self._json(self._info, Info) or Info()
 
     def rank(self) -> int | None:
-        """Never the device's number, which is only the card."""
+        """Returns the rank in the file names, if any. The device id is never used, since it only names the card."""
         matches = INFO_FILE.fullmatch(self._info), layout.MAIN_DATABASE.fullmatch(self._main)
         return next((int(match[1]) for match in matches if match and match[1]), None)
 
     def process(self) -> str:
-        """The same for the cycles of one process, as far as their names and settings tell."""
+        """Returns an id that the cycles of one process share, built from the folder's name and the settings."""
         match = _PROCESS_IN_NAME.fullmatch(self.folder.name)
         return f"{match[1]} {self.info.config}" if match else self.folder.path
 
@@ -118,7 +118,7 @@ class CaptureFiles:
     def host(self) -> HostSide:
         host = self._read(TRACE_FILE, read_trace_view) or self._query(self._main, database.host_side) or HostSide()
         if host.skipped:
-            message = f"{host.skipped} events of {TRACE_FILE} were damaged past repair, and are left out."
+            message = f"{host.skipped} events of {TRACE_FILE} were too damaged to repair, and are left out."
             self.warnings.append(Notice.of("events_skipped", message))
         return host
 
@@ -130,17 +130,17 @@ class CaptureFiles:
         return (
             self._read(OPERATORS_FILE, lambda file: listed_operators(self._decode(OPERATORS_FILE, file, OperatorsFile)))
             or self._query(layout.ANALYSIS_DATABASE, database.operators)
-            or self._query(self._main, database.bare_operators)
+            or self._query(self._main, database.operators_without_sizes)
             or []
         )
 
-    def why_nothing(self) -> TraceError:
-        """For a capture that gave neither kernels nor totals."""
+    def no_data_error(self) -> TraceError:
+        """Returns the error that explains why the capture has neither kernels nor step totals."""
         wanted = f"{layout.KERNELS_FILE}, {layout.STEPS_FILE} or database"
         if any(map(layout.holds_device_times, self._files)):
             return TraceError(" ".join(notice.message for notice in self.warnings).rstrip("."))
         if self.info.level == "Level_none":
-            return TraceError("it was recorded at level none, which times no kernel. Profile with +profile=npu_level1")
+            return TraceError("it was recorded at level none, with no kernel times. Profile with +profile=npu_level1")
         if any(name.startswith(f"{layout.OUTPUT_FOLDER}/") for name in self._sizes):
             only = "holds only analyse.done" if self._outputs() == ["analyse.done"] else "has no device times"
             return TraceError(f"its parse failed: {layout.OUTPUT_FOLDER} {only}, with no {wanted}. {_HOW_TO_PARSE}")
@@ -163,16 +163,16 @@ class CaptureFiles:
             with self._open(location) as file:
                 return reader(file)
 
-        return self._attempt(name, read)
+        return self._read_or_warn(name, read)
 
     def _query(self, name: str, query: Callable[[database.Database], T]) -> T | None:
         def read(location: Location) -> T:
             with database.open_database(location) as opened:
                 return query(opened)
 
-        return self._attempt(name, read)
+        return self._read_or_warn(name, read)
 
-    def _attempt(self, name: str, read: Callable[[Location], T]) -> T | None:
+    def _read_or_warn(self, name: str, read: Callable[[Location], T]) -> T | None:
         if name not in self._files:
             return None
         try:

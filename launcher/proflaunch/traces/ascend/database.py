@@ -1,4 +1,4 @@
-"""The SQLite export, in the same shapes as the text one."""
+"""Reads torch_npu's SQLite export into the same types as the text export."""
 
 import os
 import shutil
@@ -19,14 +19,14 @@ from proflaunch.traces.ascend.groups import Metadata, communicator_id
 from proflaunch.traces.ascend.host import COPY, Flows, HostSide, RawSpans
 from proflaunch.traces.ascend.kernels import COMMUNICATION_CORE, KernelTable, Texts, kernel_table
 from proflaunch.traces.ascend.operators import COUNTED_LINKS, Operator, operator
-from proflaunch.traces.ascend.step_totals import StepTotals, checked
+from proflaunch.traces.ascend.step_totals import StepTotals, validated_totals
 from proflaunch.traces.ascend.table import step_number
 from proflaunch.traces.timeline import Columns, EpochNs, Interner, Ints, SpanKind
 from proflaunch.traces.times import MAX_TIME_US
 
 _OPERATOR, _FRAME = 50001, 50003  # PYTORCH_API's types
 _ROWS_AT_ONCE = 1 << 16
-_INSTRUCTIONS_PER_BYTE, _TICK = 20, 100_000  # of SQLite's machine
+_INSTRUCTIONS_PER_BYTE, _INSTRUCTIONS_PER_TICK = 20, 100_000  # SQLite VM instructions: the budget, and between checks
 
 
 class Database:
@@ -35,7 +35,7 @@ class Database:
         self._tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
 
     def rows(self, query: str, *tables: str) -> list[Any]:
-        """Nothing if one of the tables is absent: which exist depends on the level and the activities."""
+        """Returns the query's rows, or none if one of `tables` is absent, as at some levels and activities."""
         return self._connection.execute(query).fetchall() if self._tables.issuperset(tables) else []
 
     def columns(self, width: int, query: str, *tables: str) -> Ints:
@@ -64,11 +64,11 @@ def open_database(file: Location) -> Iterator[Database]:
         try:
             # Immutable, so that reading leaves no journal beside it.
             with closing(sqlite3.connect(f"{Path(path).as_uri()}?immutable=1", uri=True)) as connection:
-                # Damaged keys can make a join grow with the square of the file.
-                ticks, allowed = count(), 10 + os.path.getsize(path) * _INSTRUCTIONS_PER_BYTE // _TICK
-                connection.set_progress_handler(lambda: next(ticks) > allowed, _TICK)
+                # Limit the work, since damaged keys can make a join quadratic in the size of the file.
+                ticks, allowed = count(), 10 + os.path.getsize(path) * _INSTRUCTIONS_PER_BYTE // _INSTRUCTIONS_PER_TICK
+                connection.set_progress_handler(lambda: next(ticks) > allowed, _INSTRUCTIONS_PER_TICK)
                 yield Database(connection)
-        except (sqlite3.Error, TypeError, ValueError, AttributeError, OverflowError) as error:  # a cell of any type
+        except (sqlite3.Error, TypeError, ValueError, AttributeError, OverflowError) as error:  # cells are untyped
             raise TraceError(f"it is damaged or of an unknown layout ({error}). Copy or export it again") from error
 
 
@@ -115,7 +115,7 @@ def host_side(database: Database) -> HostSide:
 
 def _check_times(*columns: Ints) -> None:
     if any(len(each) and (each.min() < -1 or each.max() > MAX_TIME_US * 1000) for each in columns):
-        raise ValueError("it holds a time that no clock gives")
+        raise ValueError("it has a timestamp out of range")
 
 
 def _flows(database: Database, tasks: str) -> Ints:
@@ -133,8 +133,8 @@ def metadata(database: Database) -> Metadata:
     return msgspec.convert({key: msgspec.json.decode(text) for key, text in rows if key in known}, Metadata)
 
 
-def bare_operators(database: Database) -> list[Operator]:
-    """Without their bytes, but at every level."""
+def operators_without_sizes(database: Database) -> list[Operator]:
+    """Returns the collectives of the main database, which lists them at every level but without their bytes."""
     query = (
         "SELECT name.value, communicator.value, startNs, endNs FROM COMMUNICATION_OP "
         "JOIN STRING_IDS name ON name.id = opName JOIN STRING_IDS communicator ON communicator.id = groupName"
@@ -151,7 +151,8 @@ def operators(analysis: Database) -> list[Operator]:
     sizes = "SELECT DISTINCT hccl_op_name, group_name, step, transport_type, transit_size FROM CommAnalyzerBandwidth"
     moved_mb: dict[tuple[str, ...], float] = {}
     for *key, link, size_mb in analysis.rows(sizes, "CommAnalyzerBandwidth"):
-        moved_mb[tuple(key)] = moved_mb.get(tuple(key), 0) + size_mb * (link in COUNTED_LINKS)
+        if link in COUNTED_LINKS:
+            moved_mb[tuple(key)] = moved_mb.get(tuple(key), 0) + size_mb
     times = "SELECT hccl_op_name, group_name, step, start_timestamp, elapse_time FROM CommAnalyzerTime"
     return [
         operator(name, str(group), str(step), start_us, elapse_ms, moved_mb.get((name, group, step), 0))
@@ -163,4 +164,5 @@ def operators(analysis: Database) -> list[Operator]:
 def step_totals(analysis: Database) -> list[StepTotals]:
     query = "SELECT step, computing, communication_not_overlapped, overlapped, free, stage, bubble FROM StepTraceTime"
     rows = analysis.rows(query, "StepTraceTime")
-    return checked([StepTotals(step_number(step), *(round(us * 1e3) for us in times)) for step, *times in rows])
+    steps = [StepTotals(step_number(step), *(round(us * 1e3) for us in times)) for step, *times in rows]
+    return validated_totals(steps)

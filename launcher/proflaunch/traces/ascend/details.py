@@ -1,4 +1,4 @@
-"""What the model's structure needs of a capture: each kernel's type and shapes, and the memory tables."""
+"""Reads what the structure analysis needs from a capture: each kernel's type and shapes, and the memory tables."""
 
 import re
 from typing import IO
@@ -25,54 +25,56 @@ def read_described_kernels(file: IO[bytes]) -> KernelTable:
 
 
 def describe_kernels(timeline: Timeline, table: KernelTable, records: DeviceRecords, has_layer_marks: bool) -> None:
-    """Level0 is for the least cost, so its structure is worked out only where the hook was asked to mark it."""
+    """Adds kernel types and shapes to `records`. Level0 aims at low cost, so it gets them only with layer marks."""
 
-    def stored(values: list[str], index: Ints) -> Ints:
+    def add_texts(values: list[str], index: Ints) -> Ints:
         timeline.texts += ["" if value == _NOT_GIVEN else value.strip('"') for value in values]
         return np.asarray(index + (len(timeline.texts) - len(values)))
 
-    types, shapes = table.further.get(_TYPE), table.further.get(_SHAPES)
+    types, shapes = table.extra_columns.get(_TYPE), table.extra_columns.get(_SHAPES)
     is_level0 = bool(types and _NOT_GIVEN in types.values)
     timeline.detailed = has_layer_marks or not is_level0
     if not timeline.detailed:
         return
     if types and not is_level0:
-        records.type = stored(types.values, types.index[table.kernels.row])
+        records.type = add_texts(types.values, types.index[table.kernels.row])
     else:  # at Level0 and in a database the name ends in the type
-        records.type = stored([name.rpartition("_")[2] for name in table.names], table.kernels.name)
+        records.type = add_texts([name.rpartition("_")[2] for name in table.names], table.kernels.name)
     if shapes:
-        records.shapes = stored(shapes.values, shapes.index[table.kernels.row])
+        records.shapes = add_texts(shapes.values, shapes.index[table.kernels.row])
 
 
 def read_memory(file: IO[bytes]) -> Memory | None:
-    """The file's MB is 2**20 bytes."""
-    own = []
-    whole: list[tuple[int, float]] = []
+    """Reads memory_record.csv, whose MB means 2**20 bytes."""
+    torch_columns = []
+    process_reserved: list[tuple[int, float]] = []
     for rows in read_rows(file, (_COMPONENT, _TIME, _ALLOCATED, _RESERVED)):
-        mine = _where(rows, rows.cells[_COMPONENT] == _TORCH)
-        own.append((mine.timestamps(_TIME), mine.numbers(_ALLOCATED), mine.numbers(_RESERVED)))
+        torch_rows = _where(rows, rows.cells[_COMPONENT] == _TORCH)
+        torch_columns.append(
+            (torch_rows.timestamps(_TIME), torch_rows.numbers(_ALLOCATED), torch_rows.numbers(_RESERVED))
+        )
         process = _where(rows, rows.cells[_COMPONENT] == _WHOLE_PROCESS)
-        whole += zip(process.timestamps(_TIME).tolist(), process.numbers(_RESERVED).tolist(), strict=True)
-    if not any(len(times) for times, _, _ in own):
+        process_reserved += zip(process.timestamps(_TIME).tolist(), process.numbers(_RESERVED).tolist(), strict=True)
+    if not any(len(times) for times, _, _ in torch_columns):
         return None
-    time, allocated, reserved = map(np.concatenate, zip(*own, strict=True))
+    time, allocated, reserved = map(np.concatenate, zip(*torch_columns, strict=True))
     order = np.argsort(time, kind="stable")
     memory = Memory(time[order], allocated[order], float(allocated[order[0]]), float(reserved.max()))
-    if whole:
-        when, process_mib = min(whole)
+    if process_reserved:
+        when, process_mib = min(process_reserved)
         then = order[max(0, int(np.searchsorted(memory.time, when, side="right")) - 1)]
         memory.outside_allocator_mib = process_mib - float(reserved[then])
     return memory
 
 
 def read_norm_allocations(file: IO[bytes]) -> tuple[Ints, Ints]:
-    """When forward norms allocated, and when backward ones did."""
+    """Returns the times at which forward norm operators allocated, and those at which backward ones did."""
     found: tuple[list[int], list[int]] = [], []
     for rows in read_rows(file, (_NAME, _ALLOCATION_TIME)):
         names, which = np.unique(rows.cells[_NAME], return_inverse=True)
         for times, pattern in zip(found, _NORMS, strict=True):
             norms = _where(rows, matching_names(names.tolist(), pattern)[which])
-            # Memory taken before the window has no time.
+            # Memory allocated before recording began has no allocation time.
             timed = _where(norms, np.array([bool(cell.strip()) for cell in norms.cells[_ALLOCATION_TIME]], np.bool_))
             times += timed.timestamps(_ALLOCATION_TIME).tolist()
     return np.array(sorted(found[0]), np.int64), np.array(sorted(found[1]), np.int64)

@@ -1,4 +1,4 @@
-"""Finds Ascend captures among a folder's files. Users rename and flatten them, so the contents decide."""
+"""Finds Ascend captures among a folder's files. It goes by their contents, since users rename and flatten them."""
 
 import posixpath
 import re
@@ -18,7 +18,7 @@ _NAMED_CAPTURE = re.compile(rf"(.*{CAPTURE_SUFFIX}/)")
 
 
 def capture_prefixes(files: Iterable[str]) -> list[str]:
-    """Each capture's folder, as the start of its files' paths: empty, or ending in a slash."""
+    """Returns each capture's folder as a prefix of its files' paths: empty, or ending in a slash."""
     whole, flattened = set(), set()
     for name in files:
         if match := _IN_CAPTURE.match(name) or _NAMED_CAPTURE.match(name):
@@ -29,7 +29,7 @@ def capture_prefixes(files: Iterable[str]) -> list[str]:
 
 
 def capture_of(location: Location) -> Location | None:
-    """The capture that an ASCEND_PROFILER_OUTPUT, or one of the tables, belongs to."""
+    """Returns the capture that contains an ASCEND_PROFILER_OUTPUT folder or one of its tables, or else None."""
     if location.name == OUTPUT_FOLDER:
         return location.parent
     if location.parent.name == OUTPUT_FOLDER:
@@ -38,7 +38,7 @@ def capture_of(location: Location) -> Location | None:
 
 
 def bytes_to_read(files: dict[str, int], prefix: str = "") -> int:
-    """Roughly: it drives the progress bar, and the choice to read ranks in parallel."""
+    """Estimates the bytes to read from a capture, for the progress bar and the choice to read ranks in parallel."""
     folders = (prefix, f"{prefix}{OUTPUT_FOLDER}/")
     names = (KERNELS_FILE, STEPS_FILE, TRACE_FILE, OPERATORS_FILE)
     text = sum(files.get(folder + name, 0) for folder in folders for name in names)

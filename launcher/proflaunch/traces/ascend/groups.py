@@ -1,4 +1,4 @@
-"""From a collective's communicator id to its process group, and the dimensions that the metadata states."""
+"""Maps a collective's communicator id to its process group, and reads the parallel degrees in the metadata."""
 
 from collections import defaultdict
 from functools import cache, cached_property
@@ -38,6 +38,7 @@ class Metadata(msgspec.Struct):
 
 @cache
 def communicator_id(name: str) -> str:
+    """Returns the id that a capture uses for the communicator with this name, which is a hash of the name."""
     high = low = 0
     for code in map(ord, name):
         high, low = (29 * high + code) % 2**32, (131 * low + code) % 2**32
@@ -45,7 +46,7 @@ def communicator_id(name: str) -> str:
 
 
 class GroupTable:
-    """Fills in a timeline's groups and dimensions, then names the group of each collective."""
+    """The process group of each communicator id. Creating it also sets the timeline's groups and degrees."""
 
     def __init__(self, timeline: Timeline, metadata: Metadata, recorded: dict[str, Group]) -> None:
         self._timeline = timeline
@@ -77,7 +78,7 @@ class GroupTable:
 
     @cached_property
     def _pairs_by_id(self) -> dict[str | None, set[str | None]]:
-        """A lone send or receive has a communicator of its own, named after its group and two ranks in it."""
+        """Returns the groups by p2p communicator id. An unbatched send or recv uses one for each pair of ranks."""
         names = {}
         for group in self._timeline.groups.values():
             if self._timeline.rank in group.ranks:

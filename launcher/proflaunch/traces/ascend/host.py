@@ -19,7 +19,7 @@ COPY = "MEMCPY_ASYNC"
 
 _KINDS = {"cpu_op": SpanKind.OPERATOR, "python_function": SpanKind.FRAME}
 _FLOW = "async_npu"
-# torch_npu files ranges, and its own wrappers round HCCL calls, among the operators.
+# torch_npu records ranges, and its own wrappers around HCCL calls, as operators. These names tell them apart.
 _RANGES = re.compile(rf"^({marks.PREFIX}|ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|Hccl)")
 
 
@@ -37,7 +37,7 @@ class RawSpans(Columns):
     thread: Ints = column()
     kind: Ints = column()
     sequence: Ints = column()
-    is_node: Ints = column()  # of the backward graph
+    is_node: Ints = column()  # whether it is a node of the backward graph
 
 
 @dataclass
@@ -68,7 +68,7 @@ class _Event(msgspec.Struct, gc=False):
     name: str | None = ""
     tid: int | str | None = 0
     id: int | float | str | None = None
-    ts: str | float = 0.0  # a number in 2023
+    ts: str | float = 0.0  # a number in captures from 2023, text since
     dur: float = 0.0
     args: _Arguments | None = None
 
@@ -85,7 +85,8 @@ def read_trace_view(file: IO[bytes]) -> HostSide:
     stream = EventStream(file, _decode)
     for events in stream:
         spans.append(_spans([each for each in events if each.cat in _KINDS and each.ph == "X"], host.names, threads))
-        copies.append(Columns(*_timed([each for each in events if each.name == COPY and each.ph == "X"], host.names)))
+        copy_events = [each for each in events if each.name == COPY and each.ph == "X"]
+        copies.append(Columns(*_start_end_name(copy_events, host.names)))
         flows = [each for each in events if each.cat == _FLOW]
         for flow, time in zip(flows, _starts(flows).tolist(), strict=True):
             if flow.ph == "s":
@@ -102,7 +103,7 @@ def read_trace_view(file: IO[bytes]) -> HostSide:
 def _spans(events: list[_Event], names: Interner, threads: Interner) -> RawSpans:
     arguments = [each.args or _NO_ARGUMENTS for each in events]
     return RawSpans(
-        *_timed(events, names),
+        *_start_end_name(events, names),
         np.array([threads[each.tid] for each in events], np.int32),
         np.array([_KINDS[str(each.cat)] for each in events], np.int8),
         np.array([each.sequence if 0 <= each.sequence < 2**63 else ABSENT for each in arguments], np.int64),
@@ -110,7 +111,7 @@ def _spans(events: list[_Event], names: Interner, threads: Interner) -> RawSpans
     )
 
 
-def _timed(events: list[_Event], names: Interner) -> tuple[Ints, Ints, Ints]:
+def _start_end_name(events: list[_Event], names: Interner) -> tuple[Ints, Ints, Ints]:
     start = _starts(events)
     name = np.array([names[each.name or ""] for each in events], np.int32)
     return start, start + nanoseconds([each.dur for each in events]), name

@@ -1,4 +1,4 @@
-"""The list of kernels that ran on the device, and which of them compute and which communicate."""
+"""Reads the list of kernels that ran on the device, and classifies each as compute or communication."""
 
 import re
 from collections.abc import Sequence
@@ -18,16 +18,16 @@ COMMUNICATION_CORE = "COMMUNICATION"
 _NAME, _CORE, _START, _DURATION, _STEP = "Name", "Accelerator Core", "Start Time(us)", "Duration(us)", "Step Id"
 _COMMUNICATION_CORES = re.compile(rf"(?i)^\s*(HCCL|{COMMUNICATION_CORE})\s*$")
 _COLLECTIVE = re.compile(r"^hcom_|(Aicpu|Aiv)Kernel_+\d{3}_\d+")
-# These drive a collective that has a row of its own.
+# Kernels that drive a collective. The collective usually has its own row, and then the driver is dropped.
 _DRIVER = re.compile(r"(Aicpu|Aiv)Kernel$")
-_SPREADSHEET_RESOLUTION_NS = 10_000  # it keeps 15 digits
+_SPREADSHEET_RESOLUTION_NS = 10_000  # a spreadsheet keeps 15 significant digits
 
 
 @dataclass
 class Kernels(Columns):
     kind: Ints = column()
     step: Ints = column()
-    row: Ints = column()  # in the file, and so in `KernelTable.further`
+    row: Ints = column()  # the row in the file, which also indexes `KernelTable.extra_columns`
 
 
 @dataclass
@@ -42,17 +42,17 @@ class Texts:
 class KernelTable:
     kernels: Kernels
     names: list[str]
-    further: dict[str, Texts] = field(default_factory=dict)
+    extra_columns: dict[str, Texts] = field(default_factory=dict)
     looks_rounded: bool = False
 
 
-def read_kernel_table(file: IO[bytes], further: Sequence[str] = ()) -> KernelTable:
-    """`further` names more columns to load, such as Type and Input Shapes. One that the file lacks is left out."""
-    interners = {name: Interner() for name in (_NAME, _CORE, _STEP, *further)}
+def read_kernel_table(file: IO[bytes], extra_columns: Sequence[str] = ()) -> KernelTable:
+    """Reads kernel_details.csv, and those of `extra_columns`, such as Type and Input Shapes, that it has."""
+    interners = {name: Interner() for name in (_NAME, _CORE, _STEP, *extra_columns)}
     indices: dict[str, list[Ints]] = {}
     starts, durations = [], []
     has_decimals = False
-    for rows in read_rows(file, (_NAME, _CORE, _START, _DURATION), (_STEP, *further)):
+    for rows in read_rows(file, (_NAME, _CORE, _START, _DURATION), (_STEP, *extra_columns)):
         starts.append(rows.timestamps(_START))
         durations.append(rows.nanoseconds(_DURATION))
         has_decimals |= not rows.cells[_START][0].strip().isdigit()
@@ -67,7 +67,7 @@ def read_kernel_table(file: IO[bytes], further: Sequence[str] = ()) -> KernelTab
         check_steps(len(set(steps.values) - {"", "N/A"}))
         numbers = np.array([NO_STEP if (number := step_number(each)) is None else number for each in steps.values])
         table.kernels.step = numbers[steps.index[table.kernels.row]]
-    table.further = {name: texts[name] for name in further if name in texts}
+    table.extra_columns = {name: texts[name] for name in extra_columns if name in texts}
     table.looks_rounded = not has_decimals and not (start % _SPREADSHEET_RESOLUTION_NS).any()
     return table
 
@@ -81,14 +81,14 @@ def kernel_table(start: Ints, end: Ints, name: Texts, core: Texts) -> KernelTabl
     kept = ~is_driver
     lone = np.flatnonzero(is_driver & communicates)
     kept[lone] = ~_overlaps_any(kernels.rows(lone), kernels.rows(communicates & ~is_driver))
-    kept[_repeated(kernels.rows(communicates))] = False  # 2023 lists some collectives twice
+    kept[_repeated(kernels.rows(communicates))] = False  # captures from 2023 list some twice
     if not kept.any():
         raise TraceError("it lists no kernel")
     return KernelTable(kernels if kept.all() else kernels.rows(kept), name.values)
 
 
 def busy_ns(start: Ints, end: Ints) -> int:
-    """The length of the intervals' union."""
+    """Returns the length of the union of the intervals."""
     start, end = np.sort(start, kind="stable"), np.sort(end, kind="stable")
     return int((end - np.maximum(start, np.r_[start[:1], end[:-1]])).sum())
 
@@ -106,6 +106,6 @@ def _repeated(kernels: Kernels) -> Ints:
 
 def _interned(interner: Interner, cells: Cells) -> Ints:
     listed = cells.tolist()
-    if listed[0] == listed[-1] and listed.count(listed[0]) == len(listed):  # as the step is, in most blocks
+    if listed[0] == listed[-1] and listed.count(listed[0]) == len(listed):  # true of most blocks of Step Id
         return np.full(len(listed), interner[listed[0]], np.int32)
     return np.fromiter(map(interner.__getitem__, listed), np.int32, len(listed))

@@ -1,4 +1,4 @@
-"""The collectives that Level1 describes: each one's communicator, time and bytes."""
+"""The collectives (communication operators) that Level1 records, each with its communicator, time and bytes."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from proflaunch.limits import LARGEST_NUMBER
 from proflaunch.traces.times import MAX_TIME_US
 
 BYTES_PER_MB = 10**6
-COUNTED_LINKS = ("RDMA", "SDMA", "UB")  # SDMA holds HCCS, PCIE and SIO
+COUNTED_LINKS = ("RDMA", "SDMA", "UB")  # SDMA includes HCCS, PCIE and SIO
 _LONGEST_MS = 10**9
 # hcom_allReduce__612_4_1: the communicator id's last three digits, a count and, since 2024, an iteration.
 _NUMBERED = re.compile(r"(.*?)_+(\d{3})_\d+(?:_\d+)?")
@@ -57,15 +57,15 @@ def listed_operators(steps: OperatorsFile) -> list[Operator]:
 def operator(name: str, communicator: str, step: str, start_us: float, elapse_ms: float, moved_mb: float) -> Operator:
     digits = re.sub(r"\D", "", step)
     if len(digits) > 15 or not (0 <= start_us < MAX_TIME_US and abs(elapse_ms) < _LONGEST_MS):
-        raise TraceError(f"the step or the times of {name[:60]} are not the profiler's. Copy it again")
+        raise TraceError(f"the step or the times of {name[:60]} are out of range. Copy it again")
     start, elapse = round(start_us * 1e3), max(0, round(elapse_ms * 1e6))
-    # Some operators report 0 bytes, which says nothing of their size.
+    # Some operators report 0 bytes, which means that their size is unknown.
     nbytes = round(moved_mb * BYTES_PER_MB) if 1 <= moved_mb * BYTES_PER_MB < LARGEST_NUMBER else None
     return Operator(name, communicator or None, int(digits) if digits else None, start, elapse, nbytes)
 
 
 def split_name(name: str) -> tuple[str, str | None]:
-    """A collective's name without its numbers, and the three digits of its communicator."""
+    """Returns a collective's name without its numbers, and the last three digits of its communicator id."""
     match = _NUMBERED.fullmatch(name)
     return (match[1], match[2]) if match else (name, None)
 
@@ -77,7 +77,7 @@ class OperatorIndex:
             self._by_name[each.name].append(each)
 
     def find(self, name: str, step: int, start: int) -> Operator:
-        """Two communicators may end in the same digits, and so use the same names. Then the time decides."""
+        """Returns a kernel's collective. Ids that end in the same digits share names, so the nearest in time wins."""
         named = self._by_name.get(name, [])
         if len(named) > 1 and not all(each.start for each in named):
             named = [each for each in named if each.step in (step, None)]

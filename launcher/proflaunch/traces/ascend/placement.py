@@ -24,11 +24,11 @@ from proflaunch.traces.timeline import (
     Timeline,
 )
 
-_SAME_START_NS = 500  # the files round a start differently, and in 2023 to a float64
+_SAME_START_NS = 500  # the files round a start time differently, and those from 2023 round it to a float64
 
 
 def link(tasks: Columns, kind: Ints, flows: Flows) -> DeviceRecords:
-    """A flow names no kernel: it ends at the kernel's start time."""
+    """Links each device task to its launch by start time, since a flow ends at that time and names no kernel."""
     launch_time, launch_thread = tasks.start.copy(), np.full(len(tasks), NO_THREAD, np.int32)
     if len(flows.time):
         order = np.argsort(flows.device_start, kind="stable")
@@ -41,7 +41,7 @@ def link(tasks: Columns, kind: Ints, flows: Flows) -> DeviceRecords:
 
 
 def reconcile_steps(kernels: Kernels, records: DeviceRecords, steps: list[StepMark]) -> None:
-    """A kernel's launch gives its step where the table has none, and its step bounds a launch that is unknown."""
+    """Sets each kernel's step from its launch if the table has no steps, or else clips unknown launches to steps."""
     unlinked = records.launch_thread == NO_THREAD
     has_steps = (kernels.step != NO_STEP).any()
     for step in steps:
@@ -72,7 +72,7 @@ def put_on_timeline(
         *(each[rows].tolist() for each in (kernels.name, kernels.step, kernels.start)), strict=True
     ):
         described.append(collectives[groups.describe(index.find(table.names[name], step, start))])
-        names[name] = split_name(table.names[name])[0]  # numbered, each would be judged anew
+        names[name] = split_name(table.names[name])[0]  # so that all its calls are classified once
     records.collective[rows] = described
     records.name = np.array([host.names[name] for name in names], np.int32)[records.name]
     if len(host.copies) and timeline.steps:
@@ -83,7 +83,7 @@ def put_on_timeline(
 
 
 def device_spans(kernels: Kernels, totals: Sequence[StepTotals]) -> list[StepMark]:
-    """From each step's first kernel, for as long as the profiler says or else to its last."""
+    """Returns steps measured on the device: from the first kernel, for the profiler's span or to the last kernel."""
     stated = {each.step: each.span for each in totals}
     steps: dict[int | None, np.ndarray | slice] = {
         number: kernels.step == number for number in np.unique(kernels.step).tolist() if number != NO_STEP

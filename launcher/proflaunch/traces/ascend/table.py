@@ -1,4 +1,4 @@
-"""Chosen columns of an Ascend CSV, as the profiler wrote it or as a spreadsheet saved it again."""
+"""Reads selected columns of an Ascend CSV file, as the profiler wrote it or as a spreadsheet saved it."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ _DOTTED_THOUSANDS = re.compile(r"0|-?[1-9]\d{0,2}(\.\d{3})*")
 _FRACTION = re.compile(r"-?\d+\.\d+")
 _EPOCH_DIGITS = 16  # of a time in microseconds
 _PLACE_NS = 10 ** np.arange(_EPOCH_DIGITS + 2, 2, -1, dtype=np.int64)
-ORIGINAL = "Use the file as the profiler wrote it"
+USE_ORIGINAL = "Use the file as the profiler wrote it"
 
 
 @dataclass
@@ -39,15 +39,15 @@ class Rows:
     delimiter: str
 
     def nanoseconds(self, column: str, signed: bool = False) -> Ints:
-        """A column of durations in microseconds."""
+        """Converts a column of durations in microseconds to nanoseconds."""
         return np.rint(self.numbers(column, signed) * 1000).astype(np.int64)
 
     def numbers(self, column: str, signed: bool = False) -> NDArray[np.float64]:
         if self.delimiter != ",":
-            self._check_points(column)
+            self._check_no_dotted_thousands(column)
         values = _plain_numbers(self.cells[column])
         if values is None:
-            values = np.array([_number(cell, column) for cell in self._with_points(column)], np.float64)
+            values = np.array([_number(cell, column) for cell in self._with_decimal_points(column)], np.float64)
         if (wrong := ~((signed | (values >= 0)) & (np.abs(values) < MAX_TIME_US))).any():
             raise _unusable_cell(self.cells[column][wrong][0], column)
         return values
@@ -56,24 +56,24 @@ class Rows:
         return epoch_nanoseconds(self.cells[column], column)
 
     def check_unrounded(self, column: str) -> None:
-        """For the small tables, which nothing else checks."""
+        """Raises if a spreadsheet has rounded a cell to a form like 1.2E+03. Nothing else checks the small tables."""
         for cell in self.cells[column]:
             if "E+" in cell.upper():
                 _exact_nanoseconds(cell, column)
 
-    def _check_points(self, column: str) -> None:
-        """Where commas are decimal marks, and so do not divide cells, 75.175 is a number of thousands."""
+    def _check_no_dotted_thousands(self, column: str) -> None:
+        """Raises if 75.175 may mean 75175, as in locales with a decimal comma, which use another delimiter."""
         cells = [cell.strip() for cell in self.cells[column]]
         first = next((cell for cell in cells if "." in cell), None)
         if first and all(map(_DOTTED_THOUSANDS.fullmatch, cells)) and not any(map(self._has_fractions, self.cells)):
             raise _may_be_thousands(first, column)
 
     def _has_fractions(self, column: str) -> bool:
-        """With points that can be nothing but decimal marks."""
+        """Returns whether the column has a point that can only be a decimal point."""
         cells = (cell.strip() for cell in self.cells[column])
         return any(_FRACTION.fullmatch(cell) and not _DOTTED_THOUSANDS.fullmatch(cell) for cell in cells)
 
-    def _with_points(self, column: str) -> list[str]:
+    def _with_decimal_points(self, column: str) -> list[str]:
         cells = [cell.strip() for cell in self.cells[column]]
         if first := next((cell for cell in cells if "," in cell), None):
             may_be_thousands = self.delimiter != ";" and all(map(_GROUPED_THOUSANDS.fullmatch, set(cells) - {"0"}))
@@ -83,16 +83,16 @@ class Rows:
 
 
 def _may_be_thousands(cell: str, column: str) -> TraceError:
-    return TraceError(f"{cell!r} under {column} may hold a thousands separator. {ORIGINAL}, or save it without them")
+    return TraceError(f"{cell!r} under {column} may hold a thousands separator. {USE_ORIGINAL}, or remove them")
 
 
 def read_rows(file: IO[bytes], required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Rows]:
-    """A few thousand rows at a time. An optional column that the file lacks is absent from them."""
+    """Yields a few thousand rows at a time. An optional column that the file lacks is left out."""
     text = io.TextIOWrapper(file, "utf-8-sig", "replace")
     delimiter, header = _find_header(text, required)
-    columns = {name: header.index(_plain(name)) for name in (*required, *optional) if _plain(name) in header}
-    if twice := next((name for name in columns if header.count(_plain(name)) > 1), None):
-        raise TraceError(f"it has two columns named {twice}. {ORIGINAL}")
+    columns = {name: header.index(_normalized(name)) for name in (*required, *optional) if _normalized(name) in header}
+    if twice := next((name for name in columns if header.count(_normalized(name)) > 1), None):
+        raise TraceError(f"it has two columns named {twice}. {USE_ORIGINAL}")
     while block := text.read(_CHARACTERS_AT_ONCE) + _read_line(text):
         if not (lines := [line for line in block.split("\n") if line.lstrip(_FILLER)]):
             continue
@@ -100,12 +100,12 @@ def read_rows(file: IO[bytes], required: Sequence[str], optional: Sequence[str] 
             table = np.loadtxt(lines, object, None, delimiter, usecols=list(columns.values()), ndmin=2, quotechar='"')
         except ValueError as error:
             shortest = min(lines, key=lambda line: line.count(delimiter)).strip()
-            raise TraceError(f"the row {shortest[:60]!r} is cut short. {ORIGINAL}") from error
+            raise TraceError(f"the row {shortest[:60]!r} is cut short. {USE_ORIGINAL}") from error
         yield Rows(dict(zip(columns, table.T, strict=True)), delimiter)
 
 
 def epoch_nanoseconds(cells: Sequence[str] | Cells, column: str) -> Ints:
-    """Exact, where a float64 resolves only a quarter of a microsecond."""
+    """Parses epoch microseconds into exact nanoseconds. A float64 would resolve only a quarter of a microsecond."""
     width = _EPOCH_DIGITS + 5
     codes = np.array(cells, f"U{width}").view(np.uint32).reshape(-1, width)
     digits = codes - np.uint32(ord("0"))
@@ -124,17 +124,17 @@ def epoch_nanoseconds(cells: Sequence[str] | Cells, column: str) -> Ints:
 
 
 def step_number(cell: object) -> int | None:
-    """None for a row outside all steps."""
+    """Parses a step cell. Returns None for a row outside all steps."""
     text = "" if cell is None else str(cell).strip()
     if text in ("", "N/A"):
         return None
     if not (match := re.fullmatch(r"(\d{1,15})([.,]0*)?", text)):
-        raise TraceError(f"{text[:40]!r} is not a step number. {ORIGINAL}")
+        raise TraceError(f"{text[:40]!r} is not a step number. {USE_ORIGINAL}")
     return int(match[1])
 
 
 def _plain_numbers(cells: Cells) -> NDArray[np.float64] | None:
-    """Read as one JSON list, which is twice as fast as NumPy's conversion. None if any is written another way."""
+    """Parses cells as one JSON list, twice as fast as NumPy does. Returns None if any is not a JSON number."""
     try:
         values = msgspec.json.decode(f"[{','.join(cells.tolist())}]", type=list[float])
     except msgspec.DecodeError:
@@ -147,7 +147,7 @@ def _exact_nanoseconds(cell: str, column: str) -> int:
     if value < 0:
         raise _unusable_cell(cell, column)
     if int(value.as_tuple().exponent) > 0:
-        raise TraceError(f"a spreadsheet has rounded {column} to {cell.strip()}, which loses the times. {ORIGINAL}")
+        raise TraceError(f"a spreadsheet has rounded {column} to {cell.strip()}, which loses the times. {USE_ORIGINAL}")
     return round(value * 1000)
 
 
@@ -163,12 +163,12 @@ def _number(cell: str, column: str) -> Decimal:
 
 def _unusable_cell(cell: str, column: str) -> TraceError:
     wanted = "a size" if column.endswith("(MB)") else "a time in microseconds"
-    return TraceError(f"{cell.strip()[:40]!r} under {column} is not {wanted}. {ORIGINAL}")
+    return TraceError(f"{cell.strip()[:40]!r} under {column} is not {wanted}. {USE_ORIGINAL}")
 
 
 def _read_line(text: IO[str]) -> str:
     if len(line := text.readline(EVENT_BYTES + 1)) > EVENT_BYTES:
-        raise TraceError(f"it has a row over the limit of {EVENT_BYTES >> 20} MiB. {ORIGINAL}")
+        raise TraceError(f"it has a row over the limit of {EVENT_BYTES >> 20} MiB. {USE_ORIGINAL}")
     return line
 
 
@@ -177,14 +177,16 @@ def _find_header(text: IO[str], required: Sequence[str]) -> tuple[str, list[str]
     for line in (_read_line(text) for _ in range(_HEADER_WITHIN_LINES)):
         for delimiter in _DELIMITERS:
             cells = csv.reader([line[: csv.field_size_limit()].replace("\0", "?")], delimiter=delimiter)
-            header = [_plain(cell) for cell in next(cells, [])]
-            missing = min(missing, [name for name in required if _plain(name) not in header], key=len)
+            header = [_normalized(cell) for cell in next(cells, [])]
+            missing = min(missing, [name for name in required if _normalized(name) not in header], key=len)
             if not missing:
                 return delimiter, header
     if len(missing) == len(required):
-        raise TraceError(f"it is empty, has lost its header or is not UTF-8 text. {ORIGINAL}, or save it as CSV UTF-8")
-    raise TraceError(f"it has no column {', '.join(missing)}. {ORIGINAL}")
+        raise TraceError(
+            f"it is empty, has lost its header or is not UTF-8 text. {USE_ORIGINAL}, or save it as CSV UTF-8"
+        )
+    raise TraceError(f"it has no column {', '.join(missing)}. {USE_ORIGINAL}")
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return "".join(name.split()).strip('"').casefold()

@@ -1,4 +1,4 @@
-"""Reads the device's records: ties each to its launch, notices what the recorder got wrong, and follows memory."""
+"""The device's side of a Kineto trace: kernels and copies linked to their launches, and the allocator's events."""
 
 import re
 from array import array
@@ -23,13 +23,14 @@ from proflaunch.traces.timeline import (
 )
 from proflaunch.traces.times import nanoseconds
 
+MEMORY_CATEGORY = "cpu_instant_event"  # the category of the allocator's `[memory]` events
+
 _GRAPH_LAUNCH = re.compile("GraphLaunch")
 _ROCM_CALL = re.compile("^hip")
-# On a sound stream a kernel may overlap its neighbour, but does not outlast several of its successors.
+# A kernel may overlap the next on its stream, but one that outlasts this many has a wrong duration (seen on ROCm).
 _OUTLASTED_KERNELS = 3
-MEMORY_CATEGORY = "cpu_instant_event"
 _MIB = 2**20
-_HOST = 0  # c10's DeviceType
+_CPU_DEVICE_TYPE = 0  # c10::DeviceType::CPU
 
 
 @dataclass
@@ -47,66 +48,9 @@ class RawDeviceRecords(Columns):
     collective: Ints = column()
 
 
-def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timeline) -> DeviceRecords:
-    if (records.kind == DeviceKind.MEMORY).all():
-        records = records.rows(np.zeros(len(records), np.bool_))  # with copies alone, the work is on the host
-    launches = launches.rows(launches.correlation >= 0)
-    launches = launches.rows(np.lexsort((launches.start, launches.correlation)))
-    launch_time = records.start.copy()
-    launch_thread = np.full(len(records), NO_THREAD, np.int32)
-    in_graph = np.zeros(len(records), np.int8)
-    if len(launches) and len(records):
-        row = np.searchsorted(launches.correlation, records.correlation).clip(max=len(launches) - 1)
-        found = launches.correlation[row] == records.correlation
-        launch_time[found] = launches.start[row[found]]
-        launch_thread[found] = launches.thread[row[found]]
-        in_graph[found] = matching_names(timeline.names, _GRAPH_LAUNCH)[launches.name[row[found]]]
-        # Work left over from the warm-up has an id below that of every recorded call.
-        launch_time[(records.correlation >= 0) & (records.correlation < launches.correlation[0])] = BEFORE_THE_TRACE
-        _notice_missing_kernels(launches, row[found], timeline)
-        if matching_names(timeline.names, _ROCM_CALL)[launches.name].any():
-            _cut_runaway_kernels(records, in_graph, timeline)
-    _notice_several_devices(records, timeline)
-    return DeviceRecords(
-        records.start,
-        records.end,
-        records.name,
-        records.kind,
-        launch_time,
-        launch_thread,
-        in_graph,
-        records.collective,
-    )
-
-
-def _notice_missing_kernels(launches: Launches, answered: Ints, timeline: Timeline) -> None:
-    unanswered = ~np.isin(launches.correlation, launches.correlation[answered])
-    missing = int((matching_names(timeline.names, KERNEL_LAUNCH)[launches.name] & unanswered).sum())
-    if missing:
-        message = f"{missing} launched kernels or graphs are not in the trace, so their time counts as idle."
-        timeline.warnings.append(Notice.of("kernels_missing", message))
-
-
-def _cut_runaway_kernels(records: RawDeviceRecords, in_graph: Ints, timeline: Timeline) -> None:
-    rows = np.flatnonzero((records.kind != DeviceKind.MEMORY) & (in_graph == 0))
-    rows = rows[np.lexsort((records.start[rows], records.stream[rows], records.device[rows]))]
-    first, later = rows[:-_OUTLASTED_KERNELS], rows[_OUTLASTED_KERNELS:]
-    same_stream = (records.stream[first] == records.stream[later]) & (records.device[first] == records.device[later])
-    runaway = np.flatnonzero(same_stream & (records.end[first] > records.end[later]))
-    if len(runaway):
-        records.end[rows[runaway]] = records.start[rows[runaway + 1]]
-        message = f"{len(runaway)} kernels ran on over later ones of their stream, and were cut at the next start."
-        timeline.warnings.append(Notice.of("kernels_cut", message))
-
-
-def _notice_several_devices(records: RawDeviceRecords, timeline: Timeline) -> None:
-    devices = np.count_nonzero(np.bincount(records.device[records.kind == DeviceKind.COMPUTE]))
-    if devices > 1:
-        message = f"one process drove {devices} devices; an instant counts as compute if any of them computes."
-        timeline.warnings.append(Notice.of("several_devices", message))
-
-
 class MemoryEvents:
+    """Collects the allocator's events, from which `memory` builds the device's or the host's memory use."""
+
     def __init__(self) -> None:
         self._times_us = array("d")
         self._values = array("q")
@@ -121,9 +65,69 @@ class MemoryEvents:
     def memory(self, on_device: bool) -> Memory | None:
         device_type, change, allocated, reserved = np.asarray(self._values).reshape(-1, 4).T
         times = nanoseconds(self._times_us)
-        rows = np.flatnonzero((device_type != _HOST) == on_device)
+        rows = np.flatnonzero((device_type != _CPU_DEVICE_TYPE) == on_device)
         if not len(rows):
             return None
         rows = rows[np.argsort(times[rows], kind="stable")]
         first_level = int(allocated[rows[0]] - change[rows[0]])
         return Memory(times[rows], allocated[rows] / _MIB, first_level / _MIB, int(reserved[rows].max()) / _MIB or None)
+
+
+def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timeline) -> DeviceRecords:
+    """Links each device record to its launch by correlation id, and warns of missing or overlong kernels."""
+    if (records.kind == DeviceKind.MEMORY).all():
+        records = records.rows(np.zeros(len(records), np.bool_))  # only copies, so treat it as a CPU job
+    launches = launches.rows(launches.correlation >= 0)
+    launches = launches.rows(np.lexsort((launches.start, launches.correlation)))
+    launch_time = records.start.copy()
+    launch_thread = np.full(len(records), NO_THREAD, np.int32)
+    in_graph = np.zeros(len(records), np.int8)
+    if len(launches) and len(records):
+        row = np.searchsorted(launches.correlation, records.correlation).clip(max=len(launches) - 1)
+        found = launches.correlation[row] == records.correlation
+        launch_time[found] = launches.start[row[found]]
+        launch_thread[found] = launches.thread[row[found]]
+        in_graph[found] = matching_names(timeline.names, _GRAPH_LAUNCH)[launches.name[row[found]]]
+        # Work left over from the warm-up has an id below that of every recorded call.
+        launch_time[(records.correlation >= 0) & (records.correlation < launches.correlation[0])] = BEFORE_THE_TRACE
+        _warn_of_missing_kernels(launches, row[found], timeline)
+        if matching_names(timeline.names, _ROCM_CALL)[launches.name].any():
+            _cut_overlong_kernels(records, in_graph, timeline)
+    _warn_of_several_devices(records, timeline)
+    return DeviceRecords(
+        records.start,
+        records.end,
+        records.name,
+        records.kind,
+        launch_time,
+        launch_thread,
+        in_graph,
+        records.collective,
+    )
+
+
+def _warn_of_missing_kernels(launches: Launches, linked: Ints, timeline: Timeline) -> None:
+    unlinked = ~np.isin(launches.correlation, launches.correlation[linked])
+    missing = int((matching_names(timeline.names, KERNEL_LAUNCH)[launches.name] & unlinked).sum())
+    if missing:
+        message = f"{missing} launched kernels or graphs are not in the trace, so their time counts as idle."
+        timeline.warnings.append(Notice.of("kernels_missing", message))
+
+
+def _cut_overlong_kernels(records: RawDeviceRecords, in_graph: Ints, timeline: Timeline) -> None:
+    rows = np.flatnonzero((records.kind != DeviceKind.MEMORY) & (in_graph == 0))
+    rows = rows[np.lexsort((records.start[rows], records.stream[rows], records.device[rows]))]
+    first, later = rows[:-_OUTLASTED_KERNELS], rows[_OUTLASTED_KERNELS:]
+    same_stream = (records.stream[first] == records.stream[later]) & (records.device[first] == records.device[later])
+    overlong = np.flatnonzero(same_stream & (records.end[first] > records.end[later]))
+    if len(overlong):
+        records.end[rows[overlong]] = records.start[rows[overlong + 1]]
+        message = f"{len(overlong)} kernels outlasted later ones on their stream, and were cut where the next starts."
+        timeline.warnings.append(Notice.of("kernels_cut", message))
+
+
+def _warn_of_several_devices(records: RawDeviceRecords, timeline: Timeline) -> None:
+    devices = np.count_nonzero(np.bincount(records.device[records.kind == DeviceKind.COMPUTE]))
+    if devices > 1:
+        message = f"one process used {devices} devices; an instant counts as compute if any of them computes."
+        timeline.warnings.append(Notice.of("several_devices", message))

@@ -1,4 +1,4 @@
-"""The events that torch.profiler writes, reduced to the fields that we use. All else is skipped unparsed."""
+"""The events that torch.profiler writes, reduced to the fields that we use. Other fields are not parsed."""
 
 import math
 import re
@@ -40,7 +40,7 @@ class Arguments(msgspec.Struct, gc=False, frozen=True):
 
 
 class DetailedArguments(Arguments, gc=False, frozen=True):
-    """With those of `[memory]` events. Each field slows the decoding of every event, so these are apart."""
+    """Adds the arguments of `[memory]` events. A separate class, since each field slows decoding of every event."""
 
     allocated: int = msgspec.field(name="Total Allocated", default=0)
     reserved: int = msgspec.field(name="Total Reserved", default=0)
@@ -76,7 +76,7 @@ def decode_events(piece: bytes, detailed: bool = False) -> list[Event]:
     if any(event.ts >= _EXACT_FLOAT_US for event in events[:8] + events[-8:]) and (
         _EPOCH_TIME_WITH_DECIMALS.search(piece)
     ):
-        # Files of April and May 2024 have epoch times with decimals, which only a Decimal holds.
+        # Traces from April and May 2024 have epoch times with decimals, which need a Decimal to stay exact.
         for event, exact in zip(events, _decode_exact_times(piece), strict=True):
             event.ts = exact.ts
     return events
@@ -88,7 +88,7 @@ def type_width(name: object) -> int | None:
 
 
 def largest_input(arguments: Arguments) -> tuple[int, int | None]:
-    """Elements and element width of an operator's largest input. A list of tensors has no recorded type."""
+    """Returns the element count and width of an operator's largest input. A tensor list has no recorded width."""
     try:
         shapes, types = msgspec.json.decode(arguments.input_dims), msgspec.json.decode(arguments.input_types)
         inputs = [(_elements(shape), type_width(name)) for shape, name in zip(shapes, types, strict=False)]

@@ -1,4 +1,4 @@
-"""The keys round a trace's events: rank, process groups and the clock's base."""
+"""Reads the keys around a trace's events: the rank, the process groups and the clock's base time."""
 
 import json
 import re
@@ -23,11 +23,11 @@ class _DistributedInfo(msgspec.Struct):
     backend: str | None = None
     rank: int | None = None
     world_size: int | None = None
-    pg_config: Any = None  # read apart, so that an old release's form of it does not cost the rest
+    pg_config: Any = None  # converted separately, so that an old torch's format does not lose the other fields
 
 
 def read_metadata(envelope: bytes, timeline: Timeline) -> bool:
-    """Fills in the timeline, and tells whether the metadata was sound."""
+    """Adds the metadata to the timeline, and returns whether it was valid JSON."""
     text = envelope.decode("utf-8-sig", "replace")
     with suppress(ValueError):
         timeline.epoch_ns = msgspec.convert(_value_of("baseTimeNanoseconds", text), EpochNs, strict=False)
@@ -36,9 +36,9 @@ def read_metadata(envelope: bytes, timeline: Timeline) -> bool:
         timeline.rank = info.rank if info.rank is not None and info.rank >= 0 else None
         timeline.world_size, timeline.backend = max(info.world_size or 0, 0) or None, info.backend
         check_ranks(timeline.world_size or 0)
-        everyone = list(range(timeline.world_size or 0))
+        all_ranks = list(range(timeline.world_size or 0))
         for config in msgspec.convert(info.pg_config, list[_GroupConfig], strict=False):
-            ranks = _listed_ranks(config.ranks) or (everyone if config.pg_desc == "default_pg" else [])
+            ranks = _listed_ranks(config.ranks) or (all_ranks if config.pg_desc == "default_pg" else [])
             add_group(timeline, str(config.pg_name), config.pg_desc).ranks = ranks
     try:
         json.loads(text)
@@ -61,9 +61,9 @@ def _listed_ranks(ranks: list[int] | str) -> list[int]:
 
 
 def _value_of(key: str, text: str) -> Any:
-    """One key on its own, so that damage to another, such as the INFO log, does not cost it."""
+    """Decodes one key's value alone, so that damage to another key, such as the INFO log, does not affect it."""
     found = re.search(rf'"{key}"\s*:\s*', text)
     if not found:
         return None
     value = json.JSONDecoder().raw_decode(fill_missing_values(text[found.end() :]))[0]
-    return msgspec.json.decode(msgspec.json.encode(value))  # which refuses half a surrogate pair, as output would
+    return msgspec.json.decode(msgspec.json.encode(value))  # rejects a lone surrogate, which would fail on output

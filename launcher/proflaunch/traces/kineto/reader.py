@@ -1,4 +1,4 @@
-"""Reads a torch.profiler (Kineto) trace of any year into a Timeline."""
+"""Reads a torch.profiler (Kineto) trace, in any of its past formats, into a Timeline."""
 
 import re
 from collections import defaultdict
@@ -31,7 +31,7 @@ from proflaunch.traces.timeline import (
     matching_names,
 )
 
-# Other categories, such as gpu_user_annotation and cuda_sync, are not work.
+# Other categories, such as gpu_user_annotation and cuda_sync, are not work and are ignored.
 _HOST_CATEGORIES = {
     "cpu_op": SpanKind.OPERATOR,
     "Operator": SpanKind.OPERATOR,
@@ -48,26 +48,26 @@ _DEVICE_CATEGORIES = {
     "Memset": DeviceKind.MEMORY,
 }
 _CATEGORIES = {*_HOST_CATEGORIES, *_LAUNCH_CATEGORIES, *_DEVICE_CATEGORIES}
-_LONGEST_TRACE_FROM_ZERO_NS = 3600 * 10**9  # the profiler's clocks begin long before; a trimmed trace's may not
+_LONGEST_TRACE_FROM_ZERO_NS = 3600 * 10**9  # a start of 0 means no timestamp, unless a trimmed trace counts from 0
 _DESCRIBES_COLLECTIVE = re.compile(
     rf"^({C10D_OPERATOR.pattern}|record_param_comms|gloo:|nccl:|symm_mem::)|{COMMUNICATION_KERNEL.pattern}"
 )
 
 
 def read_kineto(file: IO[bytes], chunk_bytes: int = CHUNK_BYTES, detailed: bool = False) -> Timeline:
-    """`detailed` also reads what the model's structure needs: shapes, sequence numbers and memory."""
+    """Reads a trace. `detailed` adds what the structure analysis needs: shapes, sequence numbers and memory."""
     stream = EventStream(file, partial(decode_events, detailed=detailed), chunk_bytes)
     builder = _Builder(detailed)
     try:
         for events in stream:
             builder.add(events)
     except OverflowError as error:
-        raise TraceError("it holds an id too large to be the profiler's") from error
+        raise TraceError("it has an id larger than any that the profiler writes") from error
     timeline = builder.timeline
-    repaired = stream.repaired + (not read_metadata(stream.envelope, timeline))
+    repaired = stream.repaired if read_metadata(stream.envelope, timeline) else stream.repaired + 1
     for code, count, what in (
         ("trace_repaired", repaired, "entries were not valid JSON, and were repaired"),
-        ("events_skipped", stream.skipped, "events were damaged past repair, and are left out"),
+        ("events_skipped", stream.skipped, "events were too damaged to repair, and are left out"),
     ):
         if count:
             timeline.warnings.append(Notice.of(code, f"{count} {what}."))
@@ -92,7 +92,7 @@ class _Builder:
         self._collective_names: set[int] = set()
         self._messages = Interner({_Message(): 0})
         self._tables: dict[str, EventTable] = defaultdict(lambda: EventTable(self._names, self._threads))
-        self._timeless = self._latest = 0
+        self._untimed = self._latest = 0
 
     def add(self, events: list[Event]) -> None:
         by_category = defaultdict(list)
@@ -110,16 +110,16 @@ class _Builder:
         timeline.host = self._host_spans()
         launches = Launches.joined(
             [
-                self._timed(Launches(*table.times(), *map(table.column, ("name", "thread", "correlation"))))
-                for _, table in self._take(_LAUNCH_CATEGORIES)
+                self._drop_untimed(Launches(*table.times(), *map(table.column, ("name", "thread", "correlation"))))
+                for _, table in self._pop_tables(_LAUNCH_CATEGORIES)
             ]
         )
         timeline.device = link_launches(self._device_records(), launches, timeline)
         timeline.steps = find_step_marks(timeline)
         timeline.texts += [b"".join(shapes.split()).decode(errors="replace") for shapes in list(self._shapes)[1:]]
         timeline.memory = self._memory.memory(on_device=len(timeline.device) > 0)
-        if self._timeless:
-            message = f"{self._timeless} events had no usable timestamp, and are left out."
+        if self._untimed:
+            message = f"{self._untimed} events had no usable timestamp, and are left out."
             timeline.warnings.append(Notice.of("events_without_time", message))
         return timeline
 
@@ -127,7 +127,7 @@ class _Builder:
         table = self._tables[category]
         first_row = len(table)
         names = table.add(events)
-        self._learn_new_names()
+        self._register_new_names()
         kind = _HOST_CATEGORIES.get(category)
         if kind is None:
             table.extend("correlation", [event.args.correlation for event in events])
@@ -145,20 +145,20 @@ class _Builder:
             for row in [row for row, name in enumerate(names) if name in wanted]:
                 table.collectives[first_row + row] = self._messages[self._message(events[row])]
 
-    def _learn_new_names(self) -> None:
+    def _register_new_names(self) -> None:
         known = self.timeline.names
-        # From the end, so as not to pass over all the known ones at each call.
+        # Iterate from the end, to avoid walking through all the known names on each call.
         for name in reversed(list(islice(reversed(self._names), len(self._names) - len(known)))):
             if _DESCRIBES_COLLECTIVE.search(name):
                 self._collective_names.add(len(known))
             known.append(name)
 
-    def _take(self, categories: Iterable[str]) -> Iterator[tuple[str, EventTable]]:
+    def _pop_tables(self, categories: Iterable[str]) -> Iterator[tuple[str, EventTable]]:
         return ((category, self._tables.pop(category)) for category in categories if category in self._tables)
 
     def _host_spans(self) -> HostSpans:
         pieces = []
-        for category, table in self._take(_HOST_CATEGORIES):
+        for category, table in self._pop_tables(_HOST_CATEGORIES):
             kind = np.full(len(table), _HOST_CATEGORIES[category], np.int8)
             name, thread, autograd = table.column("name"), table.column("thread"), np.zeros(len(table), np.int8)
             spans = HostSpans(*table.times(), name, thread, kind, autograd, table.collective_column())
@@ -166,27 +166,27 @@ class _Builder:
                 mark_autograd(spans, table.column("sequence"), table.column("forward_thread"))
                 if self.timeline.detailed:
                     spans.sequence, spans.shapes = table.column("sequence"), table.column("shapes")
-            pieces.append(self._timed(spans))
+            pieces.append(self._drop_untimed(spans))
         return HostSpans.joined(pieces)
 
     def _device_records(self) -> RawDeviceRecords:
         is_communication = matching_names(self.timeline.names, COMMUNICATION_KERNEL)
         pieces = []
-        for category, table in self._take(_DEVICE_CATEGORIES):
+        for category, table in self._pop_tables(_DEVICE_CATEGORIES):
             name, device, stream, correlation = map(table.column, ("name", "device", "thread", "correlation"))
             kind = np.full(len(table), _DEVICE_CATEGORIES[category], np.int8)
             kind[is_communication[name] & (kind == DeviceKind.COMPUTE)] = DeviceKind.COMMUNICATION
             records = RawDeviceRecords(
                 *table.times(), name, kind, device, stream, correlation, table.collective_column()
             )
-            pieces.append(self._timed(records))
+            pieces.append(self._drop_untimed(records))
         return RawDeviceRecords.joined(pieces)
 
-    def _timed(self, columns: ColumnsT) -> ColumnsT:
+    def _drop_untimed(self, columns: ColumnsT) -> ColumnsT:
         self._latest = max(self._latest, int(columns.start.max(initial=0)))
-        timeless = (columns.start if self._latest > _LONGEST_TRACE_FROM_ZERO_NS else columns.end) == 0
-        self._timeless += int(timeless.sum())
-        unusable = timeless | (columns.end < columns.start)
+        untimed = (columns.start if self._latest > _LONGEST_TRACE_FROM_ZERO_NS else columns.end) == 0
+        self._untimed += int(untimed.sum())
+        unusable = untimed | (columns.end < columns.start)
         return columns.rows(~unusable) if unusable.any() else columns
 
     def _message(self, event: Event) -> _Message:
@@ -197,11 +197,11 @@ class _Builder:
         if args.collective:
             elements = max(args.elements_in, args.elements_out)
             return _Message(kind_of(args.collective), group, elements, type_width(args.dtype))
-        # A kernel's own name is the last resort: NCCL runs several collectives as SendRecv.
+        # A kernel's name is not used here, only as a last resort later: NCCL runs several collectives as SendRecv.
         return _Message(None if event.cat in _DEVICE_CATEGORIES else kind_of(event.name), group, *largest_input(args))
 
     def _collectives(self) -> list[Collective]:
-        # A list of tensors has no recorded type, but the back end's own span of that size has.
+        # A tensor list has no recorded type, so take it from the back end's span of the same kind and size.
         widths: dict[tuple[str | None, int], set[int]] = {}
         for message in self._messages:
             if message.width:

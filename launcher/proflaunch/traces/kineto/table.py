@@ -12,7 +12,7 @@ from proflaunch.traces.times import nanoseconds
 
 
 class EventTable:
-    """Appends to growing arrays, and leaves all arithmetic to the end, when it is done once on whole columns."""
+    """Growing arrays of event fields. All arithmetic is left to the end, and done once on whole columns."""
 
     def __init__(self, names: Interner, threads: Interner) -> None:
         self._names, self._threads = names, threads
@@ -25,7 +25,7 @@ class EventTable:
         return len(self._start_us)
 
     def add(self, events: list[Event]) -> list[int]:
-        """Returns the events' interned names."""
+        """Appends the events, and returns their interned names."""
         names, threads = self._names, self._threads
         starts: list[Any] = [event.ts for event in events]
         if isinstance(starts[0], Decimal) or isinstance(starts[-1], Decimal):
@@ -49,7 +49,7 @@ class EventTable:
         return numbers
 
     def times(self) -> tuple[Ints, Ints]:
-        """Start and end. An event with no length ends before it starts, and one with no time at 0."""
+        """Returns the starts and ends. With no duration an event ends before it starts; with no time it is at 0."""
         start = nanoseconds(self._start_us)
         for first, exact in self._exact_starts.items():
             start[first : first + len(exact)] = exact
