@@ -83,7 +83,7 @@ def _choices(key: str, text: str) -> list[str]:
     try:
         override = OverridesParser.create().parse_override(f"key={text}")
         if override.is_interval_sweep():
-            raise UsageError(f"{key}={text} is a continuous interval. Use range(), or list the values.")
+            raise UsageError(f"{key}={text} is an interval, so it has no list of values. Use range(), or list them.")
         if not override.is_sweep_override():
             return [text]
         return [choice.strip("'\"") for choice in islice(override.sweep_string_iterator(), MOST_RUNS + 1)]
