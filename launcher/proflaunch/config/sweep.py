@@ -61,7 +61,7 @@ def unfilled_placeholders(overrides: Sequence[tuple[str, str]], script_arguments
     for name in dict.fromkeys(name for each in script_arguments for name in _BARE_PLACEHOLDER.findall(each)):
         endings = (f".{name}", f".{dimension_name(name)}")
         key = next((key for key, _ in overrides if key.endswith(endings)), SWEEP_SECTION + name)
-        yield f"{{{name}}} is passed to the script unchanged. To insert a swept value, write {{{key}}}."
+        yield f"{{{name}}} is passed to the script unchanged. For a value of the sweep, write {{{key}}}."
 
 
 def _point(values: dict[str, str], choices: dict[str, list[str]], script_arguments: Sequence[str]) -> Point:
