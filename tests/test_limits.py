@@ -13,7 +13,7 @@ from proflaunch.errors import TraceError
 
 from support.ascend import TOTALS_HEADER, Kernel, write_capture
 from support.commands import PROFLAUNCH, ROOT, environment
-from support.kineto import Trace, summarise
+from support.kineto import Trace, summarize
 from support.stored_run import copy_run, edit_json
 
 MEMORY_BYTES, CPU_S = 600 << 20, 20
@@ -142,7 +142,7 @@ def test_repairs_take_time_in_proportion_to_the_event(damage):
     events = json.dumps(valid_trace().events).encode()
 
     with pytest.raises(TraceError):
-        summarise(events[:-2] + b', "args": {' + damage)
+        summarize(events[:-2] + b', "args": {' + damage)
 
 
 def test_the_manual_states_the_limits():

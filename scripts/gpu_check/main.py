@@ -16,7 +16,7 @@ from gpu_check import Failure, ascend, bundle, examples, faults, require
 from gpu_check.archive import pack
 from gpu_check.install import install
 from gpu_check.machine import Machine, examine
-from gpu_check.running import Attribution, Job, judge, launch
+from gpu_check.running import Job, Verdict, judge, launch
 
 PASSED, FAILED, NOT_STARTED, REHEARSED = 0, 1, 2, 3
 _REHEARSAL = "REHEARSAL on the CPU with a stand-in. It says nothing about a real device."
@@ -53,20 +53,23 @@ def main() -> int:
             status = FAILED
         finally:
             left_out = pack(logs, archive)
-            print(f"The runs and logs are in {archive}" + f", but for {len(left_out)} large files" * bool(left_out))
+            print(
+                f"The logs, and any runs, are in {archive}"
+                + (f", less {len(left_out)} large files" if left_out else "")
+            )
     return status
 
 
 def _check(args: argparse.Namespace, logs: Path, report: _Report, deadline: float) -> int:
     if args.rehearse:
         report.say(_REHEARSAL)
-    bundle.require_fitting(args.bundle)
     machine = examine(args.ascend, args.rehearse, logs, deadline)
     report.say(machine.describe() + "; two ranks share it" * (machine.devices == 1))
     listed = ascend.jobs(machine) if args.ascend else [*examples.jobs(machine), *faults.jobs(machine)]
     for absent in [] if args.ascend else [*examples.unlisted(machine), *faults.unlisted(machine)]:
         report.say(f"Not listed on this machine: {absent}.")
     chosen = _choose(listed, args.only)
+    bundle.require_fitting(args.bundle)
     proflaunch = install(args.bundle, logs.parent, logs, deadline)
 
     failed = []
@@ -95,16 +98,16 @@ def _choose(jobs: list[Job], names: list[str] | None) -> list[Job]:
 
 def _run_all(
     jobs: list[Job], machine: Machine, proflaunch: Path, logs: Path, deadline: float
-) -> Iterator[tuple[str, Attribution]]:
+) -> Iterator[tuple[str, Verdict]]:
     good = "REHEARSED" if machine.stand_in else "PASS"
     for job in jobs:
         if (left_s := deadline - time.monotonic()) <= 0:
-            yield from (("SKIP", Attribution(name, False, "the time ran out; see --limit")) for name in job.checks)
+            yield from (("SKIP", Verdict(name, False, "the time ran out; see --limit")) for name in job.checks)
             continue
         try:
             verdicts = list(judge(job, launch(job, machine, proflaunch, logs / job.name, min(job.limit_s, left_s))))
         except Failure as failure:
-            verdicts = [Attribution(name, False, f"{failure}; see {job.name}/output.log") for name in job.checks]
+            verdicts = [Verdict(name, False, f"{failure}; see {job.name}/output.log") for name in job.checks]
         yield from ((good if verdict.has_passed else "FAIL", verdict) for verdict in verdicts)
 
 

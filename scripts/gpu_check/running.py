@@ -80,7 +80,7 @@ class Run:
         return self.warnings[code]
 
 
-class Attribution(NamedTuple):
+class Verdict(NamedTuple):
     check: str
     has_passed: bool
     note: str
@@ -109,14 +109,14 @@ def launch(job: Job, machine: Machine, proflaunch: Path | str, folder: Path, lim
     return run
 
 
-def judge(job: Job, run: Run) -> Iterator[Attribution]:
+def judge(job: Job, run: Run) -> Iterator[Verdict]:
     for name, check in job.checks.items():
         try:
-            yield Attribution(name, True, check(run))
+            yield Verdict(name, True, check(run))
         except Failure as failure:
-            yield Attribution(name, False, str(failure))
+            yield Verdict(name, False, str(failure))
         except Exception as error:  # one odd file must not cost the other checks
-            yield Attribution(name, False, f"the run's files are not as expected: {error!r}")
+            yield Verdict(name, False, f"the run's files are not as expected: {error!r}")
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

@@ -12,7 +12,7 @@ from proflaunch.runs import marks
 from proflaunch.runs.record import Group, RankRecord
 from proflaunch.traces.kineto.reader import read_kineto
 
-from support.kineto import BACKWARD_NODE, NCCL, OF_THAT_OPERATOR, WITH_GRADIENTS, Trace, parts_us, summarise
+from support.kineto import BACKWARD_NODE, NCCL, OF_THAT_OPERATOR, WITH_GRADIENTS, Trace, parts_us, summarize
 
 FORWARD, BACKWARD, AFTERWARDS = 110, 210, 310
 MEGATRON = "megatron/core/"
@@ -33,7 +33,7 @@ def one_step(description, kinds, when=FORWARD, frames=(), elements=10_000):
 
 
 def columns(trace, options=None):
-    return {source.column: source.evidence for source in summarise(trace, options).steps[0].sources}
+    return {source.column: source.evidence for source in summarize(trace, options).steps[0].sources}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_what_cannot_be_known_is_unclassified(kind):
 def test_unclassified_traffic_leaves_its_degrees_unknown_until_they_are_given():
     trace, given = one_step("undefined", "_allgather_base"), Options(dims={"DP": 2, "CP": 2, "OP": 1})
 
-    assert summarize_job([summarise(trace)], Options()).dims == {"PP": 1, "EP": 1}
+    assert summarize_job([summarize(trace)], Options()).dims == {"PP": 1, "EP": 1}
     assert columns(trace, given) == {"cp_wait": "inferred"}
 
 
@@ -134,7 +134,7 @@ def test_the_users_rules_come_first(tmp_path):
     ],
 )
 def test_communication_kernels_are_known_by_name(kernel, part):
-    (step,) = summarise(Trace().step(1, 10, 10).kernel(kernel, 10, 10, 10)).steps
+    (step,) = summarize(Trace().step(1, 10, 10).kernel(kernel, 10, 10, 10)).steps
 
     assert parts_us(step) == {part: 10}
 
@@ -142,7 +142,7 @@ def test_communication_kernels_are_known_by_name(kernel, part):
 def test_hidden_and_exposed_communication_are_both_reported():
     trace = one_step("mesh_dp", "allreduce").kernel("gemm", 120, 497, 10)
 
-    (source,) = summarise(trace).steps[0].sources
+    (source,) = summarize(trace).steps[0].sources
 
     assert (source.ms, source.hidden_ms) == pytest.approx((0.003, 0.007))
 

@@ -10,7 +10,7 @@ from proflaunch.analysis.summaries import RankLayout, RankSummary, Step
 from proflaunch.flows.analyze.paths import analyze_paths
 
 from support.commands import read_csv, shared_data
-from support.kineto import Trace, summarise
+from support.kineto import Trace, summarize
 
 
 def production_job(name):
@@ -68,7 +68,7 @@ def dp_x_tp(rank, late_rank, delay_us):
         trace.step(step, start, 13_000 + delay_us).kernel("gemm", start, start, computed)
         trace.collective("allreduce", "t", start + 1, start + computed, reduced - computed, 10**6)
         trace.collective("allreduce", "d", start + 2, start + reduced, 13_000 + delay_us - reduced, 10**6)
-    return summarise(trace)
+    return summarize(trace)
 
 
 @pytest.mark.parametrize("late", range(4))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from proflaunch.analysis.intervals import cover
 from proflaunch.analysis.rank.splitter import split
 
-from support.kineto import Trace, summarise
+from support.kineto import Trace, summarize
 
 spans = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), max_size=6)
 edges = st.lists(st.integers(0, 80), min_size=2, max_size=6).map(sorted)
@@ -81,7 +81,7 @@ def test_order_clock_layout_and_chunk_size_change_nothing(drawn, origin, chunk_b
     trace = device_trace(drawn, origin)
     random.Random(seed).shuffle(trace.events)
 
-    steps = summarise(trace.text(indent=indent), chunk_bytes=chunk_bytes).steps
+    steps = summarize(trace.text(indent=indent), chunk_bytes=chunk_bytes).steps
 
     busy = {kind: [(at + queued, length) for its, at, queued, length in drawn if its == kind] for kind in KINDS}
     priorities = [{kind: busy[kind] for kind in priority} for priority in (KINDS[:1], KINDS[1:3], KINDS[3:])]
@@ -101,4 +101,4 @@ def test_order_clock_layout_and_chunk_size_change_nothing(drawn, origin, chunk_b
 def test_a_last_step_of_no_length_that_a_kernel_spans():
     trace = Trace().step(1, 1000, 0).collective("allreduce", "0", 1005, 990, 30)
 
-    assert [step.time for step in summarise(trace).steps] == [0]
+    assert [step.time for step in summarize(trace).steps] == [0]

@@ -11,7 +11,7 @@ from proflaunch.analysis.rank.structure.inferred import infer_points
 from proflaunch.runs import marks
 
 from support.commands import analyze, read_csv, shared_data
-from support.kineto import BACKWARD_NODE, Trace, summarise
+from support.kineto import BACKWARD_NODE, Trace, summarize
 
 
 def test_a_real_pipeline_with_four_norms_a_layer(tmp_path):
@@ -120,7 +120,7 @@ def test_a_kernel_belongs_to_the_marked_layer_that_launched_it():
         trace.span(BACKWARD_NODE, 250 - 20 * index, 10, thread=2, args={"Sequence number": index, "Fwd thread id": 1})
         trace.kernel("gemm", 251 - 20 * index, 600 - 100 * index, 2 * length, thread=2)
 
-    structure = summarise(trace, detailed=True).structure
+    structure = summarize(trace, detailed=True).structure
 
     assert [(row.segment, row.phase, row.compute_ms) for row in structure.rows] == [
         ("layer.0", "forward", 0.01),

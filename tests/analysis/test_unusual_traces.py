@@ -7,13 +7,13 @@ from proflaunch.analysis.options import Options
 from proflaunch.errors import TraceError
 from proflaunch.traces.sources import rank_in_path
 
-from support.kineto import BACKWARD_NODE, OF_THAT_OPERATOR, WITH_GRADIENTS, Trace, parts_us, summarise
+from support.kineto import BACKWARD_NODE, OF_THAT_OPERATOR, WITH_GRADIENTS, Trace, parts_us, summarize
 
 PAIR = {"0": ("mesh_dp", [0, 1])}
 
 
 def job_of(*traces):
-    return summarize_job([summarise(trace) for trace in traces], Options())
+    return summarize_job([summarize(trace) for trace in traces], Options())
 
 
 def codes(summary):
@@ -31,7 +31,7 @@ def training_with_stacks(script="train.py"):
 
 
 def test_a_forward_pass_in_the_optimizers_closure_is_forward():
-    (step,) = summarise(training_with_stacks().annotation("Optimizer.step#SGD.step", 1, 990)).steps
+    (step,) = summarize(training_with_stacks().annotation("Optimizer.step#SGD.step", 1, 990)).steps
 
     assert parts_us(step) == {"comp_fw": 300, "comp_bw": 400, "comp_opt": 50, "idle": 250}
 
@@ -40,7 +40,7 @@ def test_clipping_is_known_by_its_function_and_not_by_the_scripts_name():
     trace = training_with_stacks("train_clip_grad.py").span("aten::norm", 820, 20)
     trace.span("utils.py(7): clip_grad_norm", 810, 40, "python_function")
 
-    (step,) = summarise(trace).steps
+    (step,) = summarize(trace).steps
 
     assert parts_us(step) == {"comp_fw": 300, "comp_bw": 400, "comp_opt": 20, "comp_other": 50, "idle": 230}
 
@@ -49,32 +49,32 @@ def test_a_cpu_job_that_copies_to_a_device_is_still_on_the_hosts_clock():
     trace = Trace(backend="gloo").step(1, 0, 1000).span("aten::mm", 10, 900)
     trace.kernel("Memcpy HtoD", 950, 951, 1, category="gpu_memcpy", call="cudaMemcpyAsync")
 
-    assert parts_us(summarise(trace).steps[0]) == {"comp_other": 900, "idle": 100}
+    assert parts_us(summarize(trace).steps[0]) == {"comp_other": 900, "idle": 100}
 
 
 @pytest.mark.parametrize("call", ["cudaLaunchKernel", "cudaGraphLaunch", "hipLaunchKernel"])
 def test_kernels_that_were_launched_and_not_recorded_give_a_warning(call):
     only = Trace(backend=None).step(1, 0, 1000).span("aten::mm", 10, 50)
     for trace, code in ((only, "host_only_trace"), (computing(Trace()), "kernels_missing")):
-        assert codes(summarise(trace.span(call, 20, 5, "cuda_runtime", args={"correlation": 500}))) == {code}
+        assert codes(summarize(trace.span(call, 20, 5, "cuda_runtime", args={"correlation": 500}))) == {code}
 
 
 def test_a_device_job_that_communicates_on_gloo_gives_a_warning():
     trace = computing(Trace(world_size=2, groups=PAIR)).annotation("gloo:all_reduce", 200, 700, thread=2)
-    assert (codes(summarise(trace)), summarise(trace).waits_are_visible) == ({"waits_invisible"}, False)
+    assert (codes(summarize(trace)), summarize(trace).waits_are_visible) == ({"waits_invisible"}, False)
 
-    (notice,) = summarise(trace.collective("allreduce", "0", 3, 100, 300)).warnings
+    (notice,) = summarize(trace.collective("allreduce", "0", 3, 100, 300)).warnings
     assert (notice.code, "50% of the step" in notice.message) == ("wait_unseen", True)
 
 
 def test_a_brief_barrier_on_gloo_gives_no_warning():
-    assert not codes(summarise(computing(Trace(world_size=2)).annotation("gloo:barrier", 200, 2, thread=2)))
+    assert not codes(summarize(computing(Trace(world_size=2)).annotation("gloo:barrier", 200, 2, thread=2)))
 
 
 def test_an_unknown_collective_kernel_beside_a_known_one_gives_a_warning():
     trace = computing(Trace(world_size=2, groups=PAIR)).collective("allreduce", "0", 3, 100, 100)
 
-    (notice,) = summarise(trace.span("record_param_comms", 10, 5).kernel("ring_sum", 12, 300, 400)).warnings
+    (notice,) = summarize(trace.span("record_param_comms", 10, 5).kernel("ring_sum", 12, 300, 400)).warnings
 
     assert (notice.code, "40% of the step" in notice.message) == ("wait_unseen", True)
 
@@ -82,26 +82,26 @@ def test_an_unknown_collective_kernel_beside_a_known_one_gives_a_warning():
 def test_a_kernel_with_a_duration_and_no_timestamp_gives_a_warning():
     trace = computing(Trace(), start=5e12).kernel("gemm", 5e12 + 3, 0, 700)
 
-    assert "events_without_time" in codes(summarise(trace))
+    assert "events_without_time" in codes(summarize(trace))
 
 
 def test_a_repeated_step_number_is_refused():
     with pytest.raises(TraceError, match="step 1 twice"):
-        summarise(computing(computing(Trace()), start=1000))
+        summarize(computing(computing(Trace()), start=1000))
 
 
 def test_a_last_step_that_only_looks_short_is_kept():
     trace = Trace(backend="gloo").step(1, 0, 100_000).span("aten::mm", 0, 500).step(2, 100_000, 1000)
 
-    assert len(summarise(trace).steps) == 1
-    assert len(summarise(trace.span("aten::mm", 100_000, 900)).steps) == 2
+    assert len(summarize(trace).steps) == 1
+    assert len(summarize(trace.span("aten::mm", 100_000, 900)).steps) == 2
 
 
 def test_the_rank_is_still_read_when_pg_config_has_an_unknown_format():
     trace = computing(Trace(3, 8))
     trace.metadata["distributedInfo"]["pg_config"] = {"0": "cuda:nccl"}
 
-    assert (summarise(trace).rank, summarise(trace).world_size) == (3, 8)
+    assert (summarize(trace).rank, summarize(trace).world_size) == (3, 8)
 
 
 def test_a_lora_rank_is_not_a_rank():
@@ -158,4 +158,4 @@ def test_each_odd_step_is_given_with_its_own_time():
 
 @pytest.mark.parametrize(("wanted", "expected"), [("1", set()), ("1-2", {"steps_unrecorded"})])
 def test_chosen_steps_that_were_not_recorded_give_a_warning(wanted, expected):
-    assert codes(summarize_job([summarise(computing(Trace()))], Options(steps=wanted))) == expected
+    assert codes(summarize_job([summarize(computing(Trace()))], Options(steps=wanted))) == expected

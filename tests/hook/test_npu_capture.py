@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.ascend import analysed
+from support.ascend import analyzed
 from support.commands import SCRIPTS, SHORT_WINDOW, profile, proflaunch, read_csv, run
 from support.torch_npu_wheels import MIDDLE, NEWEST, OLDEST, RELEASES, npu_environment
 
@@ -76,7 +76,7 @@ def test_from_the_preset_to_nds_row(tmp_path):
         table = json.loads((capture / "proflaunch_communicators.json").read_text())["groups"]
         axes = {label: group["ranks"] for group in table.values() for label in group["labels"]}
         assert (axes["mesh_dp"], axes["mesh_tp"]) == ([0, 1], [rank])
-    assert analysed(result.folder).mean == pytest.approx(result.summary["mean"], abs=1e-6)
+    assert analyzed(result.folder).mean == pytest.approx(result.summary["mean"], abs=1e-6)
 
 
 def test_every_option_reaches_torch_npu_even_from_a_folder_whose_name_it_refuses(tmp_path):

@@ -2,10 +2,11 @@
 
 import re
 import shlex
+import sys
 
 import pytest
 
-from support.commands import PROFLAUNCH, SHORT_WINDOW, Result, profile, run
+from support.commands import PROFLAUNCH, SHORT_WINDOW, Result, profile, run, wrap
 
 pytestmark = pytest.mark.slow
 
@@ -36,10 +37,14 @@ def test_each_epoch_on_a_new_thread_loses_only_the_step_that_moves(tmp_path):
 def test_a_main_thread_that_hands_the_training_over_stops_recording(tmp_path):
     job = """
 train(4)
-(thread := threading.Thread(target=train, args=[1])).start()
-while thread.is_alive():
-    time.sleep(0.01)
-print("recording:", torch.autograd._profiler_enabled())
+def go_on():
+    train(1)
+    deadline = time.monotonic() + 60
+    while torch.autograd.profiler._is_profiler_enabled and time.monotonic() < deadline:
+        time.sleep(0.01)
+    print("recording:", torch.autograd.profiler._is_profiler_enabled)
+(thread := threading.Thread(target=go_on)).start()
+thread.join()
 """
 
     result = profile_text(tmp_path, TRAINING + job, *SHORT_WINDOW)
@@ -152,3 +157,72 @@ def test_a_missing_private_function_is_named_and_costs_only_its_feature(tmp_path
     named = re.findall(r"has no torch\.([\w.]+), so .*\[patch_missing\]", result.stderr)
     assert (result.status, result.summary["steps"], sorted(named)) == (0, [3, 4], sorted(missing))
     assert ("MBS" in result.summary["dims"], "hook_fault" in result.codes) == (marks_passes, False)
+
+
+def test_a_signal_to_a_child_that_has_just_been_forked_reaches_it_alone(tmp_path):
+    """The child is signalled before the hook's own fork handler has run in it."""
+    job = f"""
+import os, signal
+os.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), signal.SIGTERM))
+{TRAINING}
+train(4)
+if not os.fork():
+    os._exit(0)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+train(4)
+"""
+
+    result = profile_text(tmp_path, job, *SHORT_WINDOW)
+
+    assert (result.status, result.stdout, result.summary["steps"]) == (0, "-15\n", [3, 4])
+
+
+@pytest.mark.parametrize(("training", "steps"), [("job()", [9, 11]), ("on_a_thread(job)", None)])
+def test_the_script_profiles_on_another_thread_than_ours(tmp_path, training, steps):
+    job = """
+def on_a_thread(work):
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+def own_profile():
+    with torch.profiler.profile() as profiler:
+        torch.ones(2, 2) @ torch.ones(2, 2)
+    print(sum(event.name == "aten::mm" for event in profiler.events()))
+def job():
+    train(10)
+    on_a_thread(own_profile)
+    train(4)
+"""
+
+    result = profile_text(tmp_path, TRAINING + job + training)
+
+    assert (result.status, result.stdout, "[own_profiler]" in result.stderr) == (0, "1\n", True), result.stderr
+    assert (result.summary["steps"] if steps else result.manifest["status"]) == (steps or "empty")
+
+
+def test_an_exec_that_fails_costs_only_its_step(tmp_path):
+    job = """
+train(10)
+open("empty", "w").close()
+os.chmod("empty", 0o755)
+try:
+    os.execv("empty", ["empty"])
+except OSError:
+    train(4)
+"""
+
+    assert profile_text(tmp_path, TRAINING + job).summary["steps"] == [9, 11]
+
+
+def test_a_trial_step_before_spawning_does_not_hide_the_ranks(tmp_path):
+    (tmp_path / "train.py").write_text(f"""{TRAINING}
+def rank(number):
+    torch.distributed.init_process_group("gloo", init_method="file://{tmp_path}/store", rank=number, world_size=2)
+    train(6)
+if __name__ == "__main__":
+    train(1)
+    torch.multiprocessing.spawn(rank, nprocs=2)
+""")
+
+    summary = wrap(tmp_path, sys.executable, "train.py").summary
+
+    assert ([rank["rank"] for rank in summary["ranks"]], summary["steps"]) == ([0, 1], [3, 4])

@@ -1,6 +1,7 @@
 """The job's true status is ours, and no process is left."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -10,6 +11,7 @@ from proflaunch.runs.ending import first_failure
 from proflaunch.runs.record import RankRecord
 
 from support.commands import SCRIPTS, Result, environment, is_running, profile, profile_command, wait_until
+from support.nodes import Node, processes_naming
 
 LOOPS = SCRIPTS / "loops.py"
 slow = pytest.mark.slow
@@ -58,3 +60,29 @@ def test_a_peer_that_loses_its_connection_and_exits_sooner_is_not_blamed():
     peer = RankRecord(rank=0, exit_status=1, exit_time_ns=200)
 
     assert first_failure([(0, 1), (1, -signal.SIGTERM)], [peer, culprit]).reason == "rank 1 exited with status 1"
+
+
+@slow
+def test_each_warning_reaches_a_rank_once_and_a_checkpoint_needs_no_spool(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import signal, time\n"
+        "for name in ('SIGUSR1', 'SIGUSR2'):\n"
+        "    signal.signal(signal.Signals[name], lambda *_, name=name: print(name))\n"
+        "signal.signal(signal.SIGTERM, lambda *_: (time.sleep(6), print('saved'), exit()))\n"
+        "print('ready')\n"
+        "time.sleep(200)"
+    )
+    with Node(tmp_path, "job.py", env={"SLURM_STEP_ID": "0"}) as node:
+        node.wait_for(lambda: "ready" in node.log)
+        for pid in (node.process.pid, *processes_naming(node.spools[0])):
+            os.kill(pid, signal.SIGUSR1)
+        node.process.send_signal(signal.SIGUSR2)
+        node.wait_for(lambda: "SIGUSR2" in node.log)
+        shutil.rmtree(node.spools[0])
+        node.process.terminate()
+        result = node.finish()
+
+    assert (result.status, [result.stderr.count(text) for text in ("SIGUSR1", "SIGUSR2", "saved\n")]) == (
+        143,
+        [1, 1, 1],
+    )

@@ -145,6 +145,8 @@ def test_the_command_has_the_terminal_and_gets_ctrl_c_once(tmp_path):
         "WRAP WORD=fine printenv WORD",
         "WRAP echo fine 2>&-",
         "WRAP echo fine <&-",
+        "trap '' CHLD; WRAP sh -c 'exit 7' 2>&1 | grep -q 'status 7' && echo fine",
+        "env -u LANG -u LC_ALL -u LC_CTYPE WRAP sh -c 'echo ${LC_CTYPE:-fine}'",
         "WRAP true >&- && echo fine",
         "{ WRAP bash -c 'until [ -e gone ]; do sleep 0.05; done' && echo fine >&3; } 3>&1 2> >(exec <&-; touch gone)",
     ],
@@ -193,6 +195,19 @@ def test_ranks_left_in_the_background_are_profiled_and_stored(tmp_path):
     assert (result.status, "[ranks_in_background]" in result.stderr) == (0, True)
     assert (result.summary["steps"], result.manifest["status"]) == ([3, 4], "complete")
     assert (proflaunch("collect", result.folder, "--strict").status, list(tmp_path.glob("spool/*"))) == (0, [])
+
+
+@pytest.mark.slow
+def test_a_job_left_in_the_background_is_told_from_a_daemon(tmp_path):
+    job = f"RANK=0 WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=0 {sys.executable} {SCRIPTS / 'loops.py'}"
+    linger = f"bash -c 'until [ -e {tmp_path}/stop ]; do sleep 0.1; done' >/dev/null 2>&1 &"
+    logs = []
+    for name, line in (("daemon", f"{linger} {job}"), ("second job", f"{job}; {linger}")):
+        (tmp_path / name).mkdir()
+        logs.append(wrap(tmp_path / name, "bash", "-c", line).stderr)
+    (tmp_path / "stop").touch()
+
+    assert ["[ranks_in_background]" in log for log in logs] == [False, True]
 
 
 @pytest.mark.slow

@@ -138,7 +138,8 @@ def test_a_remote_file_reads_like_a_local_one(s3, monkeypatch):
 )
 def test_the_settings_that_each_s3_service_needs(monkeypatch, url, endpoint, checksums, addressing):
     """No client is created and no endpoint is contacted: `url_to_fs` is replaced by a stub that returns its input."""
-    monkeypatch.setattr(os, "environ", {"AWS_ENDPOINT_URL": endpoint} if endpoint else {})
+    dummy_keys = {"AWS_ACCESS_KEY_ID": "x", "AWS_SECRET_ACCESS_KEY": "x", "AWS_EC2_METADATA_DISABLED": "true"}
+    monkeypatch.setattr(os, "environ", dummy_keys | ({"AWS_ENDPOINT_URL": endpoint} if endpoint else {}))
     monkeypatch.setattr(fsspec.config, "conf", {})
     monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url, **options: (options["config_kwargs"], url))
 

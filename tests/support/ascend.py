@@ -72,7 +72,7 @@ def write_capture(folder, kernels, groups=None, degrees=None, rank=0, level="Lev
     return capture
 
 
-def analysed(*paths, **options):
+def analyzed(*paths, **options):
     return analyze_paths(list(map(str, paths)), Options(**options))
 
 

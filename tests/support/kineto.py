@@ -56,7 +56,7 @@ class Trace:
         return path
 
 
-def summarise(trace, options=None, **reading):
+def summarize(trace, options=None, **reading):
     text = trace if isinstance(trace, bytes) else trace.text()
     return summarize_rank(read_kineto(io.BytesIO(text), **reading), options or Options())
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from proflaunch.errors import TraceError
 
-from support.kineto import Trace, parts_us, summarise
+from support.kineto import Trace, parts_us, summarize
 
 SPLIT = {"comp_fw": 40, "dp_wait": 20, "idle": 40}
 CHUNK_SIZES = pytest.mark.parametrize("chunk_bytes", [7, 300, 1 << 20])
@@ -22,7 +22,7 @@ def valid_trace():
 
 
 def outcome(trace, **reading):
-    summary = summarise(trace, **reading)
+    summary = summarize(trace, **reading)
     assert summary.rank == 3
     return parts_us(summary.steps[0]), [notice.code for notice in summary.warnings]
 
@@ -62,7 +62,7 @@ def test_valid_json_needs_no_repair_however_it_is_laid_out(formatting, chunk_byt
 
 
 def test_a_bare_list_of_events_is_a_trace():
-    assert summarise(json.dumps(valid_trace().events).encode()).steps[0].time == 0.1
+    assert summarize(json.dumps(valid_trace().events).encode()).steps[0].time == 0.1
 
 
 def test_a_trace_cut_at_any_byte_is_refused():
@@ -70,7 +70,7 @@ def test_a_trace_cut_at_any_byte_is_refused():
 
     for length in range(len(text)):
         with pytest.raises(TraceError):
-            summarise(text[:length], chunk_bytes=256)
+            summarize(text[:length], chunk_bytes=256)
 
 
 def test_an_unrepairable_event_is_left_out_with_a_warning():
@@ -107,7 +107,7 @@ def test_epoch_times_keep_their_nanoseconds():
         b'"ts": 222', b'"ts": 1712195495505583.110'
     )
 
-    assert parts_us(summarise(text).steps[0]) == {"comp_unsplit": 0.9, "idle": 0.109}
+    assert parts_us(summarize(text).steps[0]) == {"comp_unsplit": 0.9, "idle": 0.109}
 
 
 junk = st.sampled_from([b"", b'"', b"{", b"}", b"[", b"]", b",", b"-", b"1e400", b"9" * 30, b"null", b"\x00", b"},{"])
@@ -123,7 +123,7 @@ def test_random_damage_gives_a_valid_split_or_a_message(edits, chunk_bytes):
         text[position : position + length] = replacement
 
     try:
-        steps = summarise(bytes(text), chunk_bytes=chunk_bytes).steps
+        steps = summarize(bytes(text), chunk_bytes=chunk_bytes).steps
     except TraceError as error:
         assert str(error).startswith("it")
         return

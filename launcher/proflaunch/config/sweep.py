@@ -49,7 +49,7 @@ def expand_sweep(overrides: Sequence[tuple[str, str]], script_arguments: Sequenc
         hint = did_you_mean(unknown, choices) or f" Add {unknown}=a,b before --."
         raise UsageError(f"the script's arguments use {{{unknown}}}, which is not set.{hint}")
     if unused := min((key for key in choices if key.startswith(SWEEP_SECTION) and key not in used), default=None):
-        raise UsageError(f"{unused} reaches nothing. Use it after --, as in: -- --option {{{unused}}}")
+        raise UsageError(f"{unused} is not used. Use it after --, as in: -- --option {{{unused}}}")
     return [
         _point(dict(zip(choices, values, strict=True)), choices, script_arguments)
         for values in product(*choices.values())

@@ -15,12 +15,14 @@ from proflaunch.hook.imports import ImportWatcher
 from proflaunch.hook.settings import SPOOL_VARIABLE, Missed
 
 _LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")
-
+_LONE_RANK_VARIABLE = "PROFLAUNCH_LONE_RANK"  # the id of the process that became a rank by stepping alone
 
 _missed = Missed()
 
 
 def wait_for_training() -> None:
+    if os.environ.get(_LONE_RANK_VARIABLE) == str(os.getpid()):
+        del os.environ[_LONE_RANK_VARIABLE]  # it has executed itself again
     ImportWatcher().when_imported("torch", _watch_torch)
 
 
@@ -55,20 +57,22 @@ def _optimizer_built(torch: Any) -> None:
 
 
 def _optimizer_steps(*_: Any) -> None:
-    if not _missed.backward:
+    if not _missed.backward and _LONE_RANK_VARIABLE not in os.environ and SPOOL_VARIABLE in os.environ:
         _missed.backward = True
+        # This may be a trial before the script starts its ranks, so children that join a group still become ranks.
+        os.environ[_LONE_RANK_VARIABLE] = str(os.getpid())
         with suppress(Exception):
-            _become_a_rank()
+            _become_a_rank(os.environ[SPOOL_VARIABLE])
 
 
 def _group_joined(torch: Any) -> None:
     if torch.distributed.get_world_size() > 1:
-        _become_a_rank()
+        spool = os.environ.pop(SPOOL_VARIABLE)
+        if os.environ.get(_LONE_RANK_VARIABLE) != str(os.getpid()):
+            _become_a_rank(spool)
 
 
-def _become_a_rank() -> None:
-    if not (spool := os.environ.pop(SPOOL_VARIABLE, None)):
-        return
+def _become_a_rank(spool: str) -> None:
     from proflaunch.hook.start import start_hook  # most wrapped processes never need it
 
     dist = sys.modules["torch.distributed"]

@@ -203,8 +203,9 @@ def _free_attempt(spool: Path, own: RankRecord) -> int:
     latest = max((int(path.name.removeprefix("attempt_")) for path in spool.glob("attempt_*")), default=0)
     records = [json.loads(path.read_bytes()) for path in spool.glob(f"attempt_{latest}/*/{RECORD_FILE}")]
     # A record of this very process is from before it executed itself again.
+    others = [each for each in records if each["pid"] != own.pid]
     is_over = any(
-        each["pid"] != own.pid and (each["rank"] == own.rank or not is_alive(each["pid"])) for each in records
+        each["rank"] == own.rank or each["world_size"] != own.world_size or not is_alive(each["pid"]) for each in others
     )
     return max(own.attempt, latest + 1 if is_over else latest)
 

@@ -1,6 +1,6 @@
 """Runs code on one of the script's threads. torch's profiler can be stopped only on the thread that started it."""
 
-import ctypes
+import signal
 import threading
 from collections.abc import Callable
 
@@ -28,15 +28,19 @@ class _AtThreadEnd:
 
 
 class MainThreadCall:
-    """Runs an action on the main thread when that next runs Python. Keep the object until then."""
+    """Runs an action on the main thread, even if that waits in `Thread.join`. It uses SIGURG, which jobs ignore."""
 
     def __init__(self, action: Callable[[], object]) -> None:
-        self._action = action
+        self._handler = lambda _number, _frame: action()
+
+    def enable(self) -> None:
+        if is_main_thread() and signal.getsignal(signal.SIGURG) is signal.SIG_DFL:
+            signal.signal(signal.SIGURG, self._handler)
+
+    def disable(self) -> None:
+        if is_main_thread() and signal.getsignal(signal.SIGURG) is self._handler:
+            signal.signal(signal.SIGURG, signal.SIG_DFL)
 
     def request(self) -> None:
-        # PyObject_IsTrue calls __bool__. Unlike a ctypes callback, it lets a KeyboardInterrupt through to the script.
-        ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, ctypes.py_object(self))
-
-    def __bool__(self) -> bool:
-        self._action()
-        return False
+        if signal.getsignal(signal.SIGURG) is self._handler:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)

@@ -32,6 +32,7 @@ OPEN_RANGE = Private("_C._autograd._record_function_with_args_enter", _NO_RANGES
 CLOSE_RANGE = Private("_C._autograd._record_function_with_args_exit", _NO_RANGES)
 PROFILER_ENABLED = Private("_C._autograd._profiler_enabled", "a profiler started before the hook is not noticed")
 ENABLE_RECORDING = Private("_C._autograd._enable_record_function", "a fork in the window costs that step")
+GRAPH_TASK = Private("_C._current_graph_task_id", "a window may be closed within a backward pass")
 ENGINE = Private("autograd.Variable._execution_engine", "backward passes are not seen, and every update is a step")
 SET_EVAL_FRAME = Private(f"{_EVAL_FRAME}.set_eval_frame", _COMPILED)
 SKIP_CODE = Private(f"{_EVAL_FRAME}.set_code_exec_strategy {_EVAL_FRAME}.skip_code", _COMPILED)
@@ -42,7 +43,7 @@ TRACING_CONTEXT = Private(
     "_guards.TracingContext.try_get _guards.TracingContext.get",  # before torch 2.2, `get` may return None
     "a backward pass that torch.compile only traces may be counted",
 )
-_CORE = (OPEN_RANGE, CLOSE_RANGE, PROFILER_ENABLED, ENABLE_RECORDING, ENGINE)
+_CORE = (OPEN_RANGE, CLOSE_RANGE, PROFILER_ENABLED, ENABLE_RECORDING, GRAPH_TASK, ENGINE)
 _COMPILER = (SET_EVAL_FRAME, SKIP_CODE, FRAME_ACTION, FRAME_STRATEGY, IS_COMPILING, TRACING_CONTEXT)
 
 GROUP_NAMES = Private(f"{_C10D}._world.pg_names", "process groups are not listed, so axes are inferred or unknown")

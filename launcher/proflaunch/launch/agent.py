@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from proflaunch.hook.background import SPOOL_TIMEOUT_S, Worker
-from proflaunch.launch.signals import WARNING_SIGNALS, scheduler_signals_everyone
+from proflaunch.launch.signals import PASS_ON_REQUESTS
 from proflaunch.runs.ending import process_end
 from proflaunch.runs.record import write_json
 from proflaunch.runs.spool_files import FAILURES_FILE, RENDEZVOUS_FILE, RendezvousInfo, read_rendezvous
@@ -37,9 +37,10 @@ def main() -> int:
         sys.argv.insert(1, "--monitor-interval=0.1")
     agents: list[Any] = []
     threading.Thread(target=_end_with_launcher, args=(os.getppid(),), daemon=True).start()
-    for number in WARNING_SIGNALS:  # these would kill torchrun and leave its ranks running
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, lambda received, _frame: _warn_ranks(agents, received))
+    for warning, request in PASS_ON_REQUESTS.items():
+        signal.signal(request, partial(_warn_ranks, agents, warning))
+        if signal.getsignal(warning) is signal.SIG_DFL:
+            signal.signal(warning, _survive)
 
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.api import SignalException
@@ -90,8 +91,14 @@ def _agree_at_each_rendezvous(spool: Path, agents: list[Any], disk: Worker) -> N
     SimpleElasticAgent._assign_worker_ranks = assign_and_agree
 
 
-def _warn_ranks(agents: list[Any], number: int) -> None:
-    if agents and not scheduler_signals_everyone():
+def _survive(_number: int, _frame: object) -> None:
+    """Does nothing. By default a warning signal would kill torchrun and leave its ranks running."""
+
+
+def _warn_ranks(agents: list[Any], number: int, _request: int, _frame: object) -> None:
+    if signal.getsignal(number) is not _survive:
+        signal.raise_signal(number)  # torchrun handles it itself, as with --signals-to-handle
+    elif agents:
         for worker in agents[0].get_worker_group().workers:
             if worker.id:
                 with suppress(OSError):

@@ -19,13 +19,7 @@ class SpoolWatcher:
         self._spool = spool
         self._warn = warn
         self._ended = threading.Event()
-        self._seen_without_ranks_at = 0.0
         self._thread = threading.Thread(target=self._watch, daemon=True)
-
-    @property
-    def any_rank_runs(self) -> bool:
-        """Tells whether a rank is alive. True too where the spool cannot be read."""
-        return time.monotonic() - self._seen_without_ranks_at > 2 * _POLL_INTERVAL_S
 
     def start(self) -> None:
         self._thread.start()
@@ -45,6 +39,4 @@ class SpoolWatcher:
                 if time.monotonic() - freshened_at > _FRESHEN_INTERVAL_S:
                     freshened_at = time.monotonic()
                     self._spool.keep_fresh()
-                records = [rank.record for rank in self._spool.ranks()]
-                self._seen_without_ranks_at = 0.0 if any(map(self._spool.runs, records)) else time.monotonic()
-                self._warn(notice for record in records for notice in record.warnings)
+                self._warn(notice for rank in self._spool.ranks() for notice in rank.record.warnings)

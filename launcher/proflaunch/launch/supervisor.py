@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Protocol
 
 from proflaunch.launch.signal_probe import POLL_INTERVAL_S, SignalProbe
-from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
-from proflaunch.launch.spool_watcher import SpoolWatcher
+from proflaunch.launch.signals import ENDING_SIGNALS, PASS_ON_REQUESTS, WARNING_SIGNALS, handling, start_child
 from proflaunch.runs.ending import JobEnd, first_failure, process_end, signal_name
+from proflaunch.runs.processes import has_children
 from proflaunch.runs.spool import Spool
 
 _SHUTDOWN_S = 30.0  # as long as torchrun gives its ranks
@@ -21,7 +21,7 @@ _WITHOUT_RANKS_S = 4.0
 class Job(Protocol):
     """The process that starts the ranks: torchrun, or a wrapped command."""
 
-    def run(self, watcher: SpoolWatcher) -> JobEnd:
+    def run(self) -> JobEnd:
         """Runs it to its end. This touches no disk, so signals are passed on even if the spool is frozen."""
 
     def outcome(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
@@ -35,10 +35,10 @@ class TorchrunJob:
         self._is_warned = False
         self._interrupts = 0
 
-    def run(self, watcher: SpoolWatcher) -> JobEnd:
+    def run(self) -> JobEnd:
         with closing(SignalProbe()) as probe, handling((*ENDING_SIGNALS, *WARNING_SIGNALS), probe.note):
             # In a session of its own, so that Ctrl-C reaches it once, through us.
-            self._child = subprocess.Popen(self._words, start_new_session=True, close_fds=False)
+            self._child = start_child(self._words, start_new_session=True)
             probe.start(self._words, new_session=True)
             needed_at = time.monotonic()
             while self._child.returncode is None:
@@ -46,7 +46,7 @@ class TorchrunJob:
                     self._child.wait(POLL_INTERVAL_S)
                 for number, reached_all in probe.signals():
                     self._pass_on(number, reached_all)
-                if self._ended_by is None or watcher.any_rank_runs:
+                if self._ended_by is None or has_children(self._child.pid):
                     needed_at = time.monotonic()
                 elif time.monotonic() - needed_at > _WITHOUT_RANKS_S:
                     self._child.kill()  # torchrun ignores signals while it waits for the other nodes to finish
@@ -64,8 +64,8 @@ class TorchrunJob:
     def _pass_on(self, number: int, reached_all: bool) -> None:
         if number in WARNING_SIGNALS:
             self._is_warned = True
-            if not scheduler_signals_everyone():
-                self._child.send_signal(number)
+            if not reached_all:
+                self._child.send_signal(PASS_ON_REQUESTS[signal.Signals(number)])
             return
         if number == signal.SIGINT:
             self._interrupts += 1

@@ -21,11 +21,11 @@ from pathlib import Path
 from proflaunch.errors import UsageError
 from proflaunch.hook.settings import SPOOL_VARIABLE, site_variables
 from proflaunch.launch.signal_probe import POLL_INTERVAL_S, SignalProbe
-from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone
-from proflaunch.launch.spool_watcher import SpoolWatcher
+from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone, start_child
 from proflaunch.launch.torchrun import Target
 from proflaunch.runs.ending import JobEnd, process_end
 from proflaunch.runs.processes import any_process_has
+from proflaunch.runs.record import RECORD_FILE
 from proflaunch.runs.spool import Spool
 from proflaunch.storage.credentials import scrub_command
 
@@ -72,21 +72,24 @@ def wrap_command(overrides: Sequence[tuple[str, str]], config_dir: Path | None, 
 
 
 def is_still_running(spool: Spool) -> bool:
-    """Tells whether a rank still runs or, where none has trained yet, a process that may start one."""
-    records = [rank.record for rank in spool.ranks()]
-    return any(map(spool.runs, records)) or (not any(record.steps for record in records) and has_processes(spool))
+    """Tells whether a rank still runs, or a process that may start one. One from before the training is a daemon."""
+    ranks = spool.ranks()
+    trained_until = max(((each.folder / RECORD_FILE).stat().st_mtime for each in ranks if each.record.steps), default=0)
+    return any(spool.runs(each.record) for each in ranks) or has_processes(spool, trained_until)
 
 
-def has_processes(spool: Spool) -> bool:
-    return any_process_has(SPOOL_VARIABLE, str(spool.path))
+def has_processes(spool: Spool, started_after: float = 0.0) -> bool:
+    return any_process_has(SPOOL_VARIABLE, str(spool.path), started_after)
 
 
 class WrappedJob:
     def __init__(self, words: list[str], spool: Path) -> None:
         self._words = words
         self._environment = os.environ | site_variables(spool, os.environ.get("PYTHONPATH"))
+        if os.environ.get("LC_CTYPE") == "C.UTF-8" and b"LC_CTYPE=" not in Path("/proc/self/environ").read_bytes():
+            del self._environment["LC_CTYPE"]  # which our own Python has added
 
-    def run(self, _watcher: SpoolWatcher) -> JobEnd:
+    def run(self) -> JobEnd:
         with closing(SignalProbe()) as probe, handling(_PASSED_ON, probe.note):
             try:
                 child = self._start()
@@ -109,13 +112,13 @@ class WrappedJob:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         try:
-            return subprocess.Popen(self._words, env=self._environment, close_fds=False)
+            return start_child(self._words, env=self._environment)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
         # A script with no #! line, which a shell runs itself.
         words = [shutil.which("bash") or "sh", "-c", 'exec "$0" "$@"', *self._words]
-        return subprocess.Popen(words, env=self._environment, close_fds=False)
+        return start_child(words, env=self._environment)
 
 
 def _pass_signals_on(child: "subprocess.Popen[bytes]", probe: SignalProbe, ignored: Collection[int]) -> bool:

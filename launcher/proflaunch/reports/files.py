@@ -2,8 +2,8 @@
 
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
-from proflaunch.reports.structure_csv import structure_files
 from proflaunch.reports.summary_json import summary_json
+from proflaunch.reports.tables import as_csv, operators, structure
 
 ND_REAL_FILE = "nd_real.csv"
 
@@ -15,3 +15,8 @@ def result_files(job: JobSummary, name: str = "", config_yaml: str = "") -> dict
     files = {ND_REAL_FILE: real_csv(job), "nd_perf_parts.csv": perf_parts_csv(job)} if job.waits_are_visible else {}
     files |= structure_files(job) | {"detail.csv": detail_csv(job), "summary.json": summary_json(job)}
     return files | {"report.html": report_html(job, name, config_yaml)}
+
+
+def structure_files(job: JobSummary) -> dict[str, bytes]:
+    tables = {"structure.csv": structure, "operators.csv": operators} if job.stage_figures else {}
+    return {name: as_csv(table(job)) for name, table in tables.items()}

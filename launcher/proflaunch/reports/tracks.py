@@ -37,9 +37,9 @@ class Track(NamedTuple):
 
 def rank_tracks(timeline: Timeline, analysis: RankAnalysis) -> Iterator[Track]:
     on_device = analysis.summary.clock == "device"
-    compute = union([level[part] for level in analysis.layers for part in COMPUTE if part in level])
+    compute = union([level[part] for level in analysis.priorities for part in COMPUTE if part in level])
     yield Track("steps", "step", [Slice(each.start, each.end, each.label) for each in analysis.windows])
-    yield Track("work", "work", list(_work(analysis.layers)))
+    yield Track("work", "work", list(_work(analysis.priorities)))
     yield from _waits(analysis, compute if on_device else cover_of([]))
     for kind, name in _DEVICE_TRACKS.items():
         yield Track(name, "device", _slices(timeline.device.rows(timeline.device.kind == kind), timeline.names))

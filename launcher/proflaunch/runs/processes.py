@@ -1,6 +1,7 @@
 """Finds a job's processes in /proc, allowing for process ids that have been reused."""
 
 import os
+import time
 from pathlib import Path
 
 
@@ -19,10 +20,24 @@ def start_time(pid: int) -> int | None:
     return int(status[19]) if status and status[0] not in (b"Z", b"X") else None
 
 
-def any_process_has(variable: str, value: str) -> bool:
-    """Tells whether a live process was started with this variable and value in its environment."""
-    entry = os.fsencode(f"{variable}={value}")
-    return any(entry in _read_proc(int(pid), "environ").split(b"\0") for pid in os.listdir("/proc") if pid.isdecimal())
+def has_children(pid: int) -> bool:
+    return any(is_alive(each) for each in _all_pids() if _parent(each) == pid)
+
+
+def any_process_has(variable: str, value: str, started_after: float = 0.0) -> bool:
+    """Tells whether a live process tree with this in its environment was started after the given Unix time."""
+    entry, booted = os.fsencode(f"{variable}={value}"), time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    having = {pid for pid in _all_pids() if entry in _read_proc(pid, "environ").split(b"\0")}
+    starts = (start_time(pid) for pid in having if _parent(pid) not in having)
+    return any(ticks and booted + ticks / os.sysconf("SC_CLK_TCK") > started_after for ticks in starts)
+
+
+def _parent(pid: int) -> int | None:
+    return int(fields[1]) if (fields := _stat_fields(pid)) else None
+
+
+def _all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
 def _stat_fields(pid: int) -> list[bytes]:

@@ -156,7 +156,7 @@ def _read_record(inputs: Inputs, file: Location) -> RankRecord | None:
     try:
         return read_record(file)
     except ProflaunchError as error:
-        inputs.warnings.append(Notice.of("unreadable", f"{error} Its rank is left out."))
+        inputs.warnings.append(Notice.of("unreadable", str(error)))
         return None
 
 

@@ -65,7 +65,7 @@ def test_c10d_nodes_with_disks_of_their_own_are_copied_together_and_collected(tm
     with Node(tmp_path / "a", *job) as one, Node(tmp_path / "b", *job) as other:
         assert [one.finish().status, other.finish().status] == [0, 0], one.log + other.log
 
-    assert "nothing final has arrived from ranks 2-3" in one.log + other.log
+    assert "no results from ranks 2-3" in one.log + other.log
     for node in (one, other):
         shutil.copytree(node.folder / "profiles", tmp_path / "together", dirs_exist_ok=True)
     (run,) = (tmp_path / "together").iterdir()
@@ -114,7 +114,7 @@ def test_a_node_that_vanishes_is_named_and_what_it_had_uploaded_is_salvaged(tmp_
         first.resume()
         first.finish()
 
-    assert "nothing final has arrived from rank 1" in first.log
+    assert "no results from rank 1" in first.log
     assert json.loads(s3.fs.cat_file(f"{BUCKET}/lost/run/manifest.json"))["status"] == "partial"
     assert proflaunch("analyze", f"s3://{BUCKET}/lost/run", "--strict", env=s3.env).status == 3
     assert proflaunch(*advised_command(first.log), "--strict", env=s3.env).status == 0

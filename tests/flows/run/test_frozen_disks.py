@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -10,7 +11,7 @@ import pytest
 
 from proflaunch.storage.frozen import FrozenError, unless_frozen
 
-from support.commands import SHORT_WINDOW, proflaunch, wait_until
+from support.commands import PROFLAUNCH, SHORT_WINDOW, proflaunch, wait_until
 from support.nodes import JOB, Node
 
 
@@ -88,3 +89,15 @@ def test_a_rank_that_finds_the_spool_frozen_trains_without_profiling(tmp_path):
         wait_until(lambda: node.process.poll() is not None)
 
     assert (node.process.returncode, "trained\n" in node.log, "without profiling" in node.log) == (0, True, True)
+
+
+@pytest.mark.slow
+def test_a_log_that_nobody_reads_does_not_hold_the_launcher(tmp_path):
+    reader, writer = os.pipe()
+    command = [PROFLAUNCH, "wrap", "output.timeout_s=1", "--", "bash", "-c", "timeout 1 cat /dev/zero >&2; exit 5"]
+
+    status = subprocess.run(command, cwd=tmp_path, stderr=writer, timeout=60).returncode
+
+    os.close(reader)
+    os.close(writer)
+    assert status == 5

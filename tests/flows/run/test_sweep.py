@@ -31,7 +31,7 @@ def test_each_value_reaches_the_script(key, text, values):
     [
         ("--multirun sweep.a=1,2 profile.active=1,2 --dry-run -- --a={sweep.a}", 0, "3_a-2_active-2"),
         ("--multirun profile.active=1,0", 2, "profile.active=0: must be 1 or more"),
-        ("--multirun sweep.tp=1,2", 2, "sweep.tp reaches nothing"),
+        ("--multirun sweep.tp=1,2", 2, "sweep.tp is not used"),
         ("--multirun sweep.tp=1,2 -- {sweep.pt}", 2, "Did you mean sweep.tp?"),
         ("--multirun dims.MP=range(1,", 2, "is not a sweep"),
         ("--multirun dims.MP=interval(1,4)", 2, "no list of values"),

@@ -7,11 +7,10 @@ from proflaunch.analysis.options import Options
 from proflaunch.cli.console import show_summary
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.analyze.timeline import aligned_ranks
-from proflaunch.reports.files import result_files
+from proflaunch.reports.files import result_files, structure_files
 from proflaunch.reports.nd_csv import detail_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.perfetto import write_timeline
-from proflaunch.reports.structure_csv import structure_files
 from proflaunch.reports.summary_json import summary_json
 from proflaunch.traces.discovery import discover
 

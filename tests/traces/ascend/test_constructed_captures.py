@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from proflaunch.traces.ascend.groups import communicator_id
 
-from support.ascend import EPOCH_US, Kernel, analysed, collective, messages, parts_us, write_capture
+from support.ascend import EPOCH_US, Kernel, analyzed, collective, messages, parts_us, write_capture
 
 GROUPS = {
     0: ("default_group", list(range(16))),
@@ -23,7 +23,7 @@ GROUPS = {
 
 
 def split(folder, kernels, groups=GROUPS, dims=None, **more):
-    return parts_us(analysed(write_capture(folder, kernels, groups, **more), dims=dims or {}))
+    return parts_us(analyzed(write_capture(folder, kernels, groups, **more), dims=dims or {}))
 
 
 def test_communicator_ids_are_those_of_real_captures():
@@ -35,7 +35,7 @@ def test_communicator_ids_are_those_of_real_captures():
 def test_several_steps_each_get_their_own_split(tmp_path):
     first = [Kernel(0, 100), collective("allReduce", 2, 80, 50)]
     second = [Kernel(200, 60, step=6), collective("allReduce", 2, 270, 10, step=6)]
-    job = analysed(write_capture(tmp_path, first + second, GROUPS))
+    job = analyzed(write_capture(tmp_path, first + second, GROUPS))
     assert parts_us(job, step=5) == {"time": 130, "comp_unsplit": 100, "dp_wait": 30}
     assert parts_us(job, step=6) == {"time": 80, "comp_unsplit": 60, "dp_wait": 10, "idle": 10}
 
@@ -47,7 +47,7 @@ def test_host_marks_bound_the_steps_when_the_device_lags(tmp_path):
         for step, start in ((5, 0), (6, 40))
     ]
     (capture / "ASCEND_PROFILER_OUTPUT" / "trace_view.json").write_text(json.dumps(events))
-    job = analysed(capture)
+    job = analyzed(capture)
     assert parts_us(job, step=5) == {"time": 150.125, "comp_unsplit": 100, "idle": 50.125}
     assert parts_us(job, step=6) == {"time": 110, "comp_unsplit": 100, "idle": 10}
 
@@ -79,7 +79,7 @@ def test_tensor_parallelism_beside_fsdp(tmp_path):
         for group in (1, 2)
         for n, kind in enumerate(kinds)
     ]
-    job = analysed(write_capture(tmp_path, kernels, GROUPS))
+    job = analyzed(write_capture(tmp_path, kernels, GROUPS))
     assert parts_us(job) == {"time": 532, "mp_wait": 1, "sp_wait": 6, "dp_wait": 8, "op_wait": 48, "idle": 469}
     assert job.dims == {"DP": 2, "MP": 2, "PP": 2, "CP": 2, "EP": 2, "OP": 2}
 
@@ -100,7 +100,7 @@ def test_aicpu_and_fused_collectives_count_once_and_never_as_compute(tmp_path):
         collective("AlltoAllv", 4, 70, 100, prefix="{}GroupedMatMulMc2AicpuKernel"),
         Kernel(100, 60, "AlltoAllvGroupedMatMul", "MIX_AIC"),
     ]
-    job = analysed(write_capture(tmp_path, kernels, GROUPS))
+    job = analyzed(write_capture(tmp_path, kernels, GROUPS))
     assert parts_us(job) == {"time": 170, "comp_unsplit": 60, "dp_wait": 50, "op_wait": 20, "ep_wait": 40}
     assert [source.calls for source in job.sources] == [1, 1, 1]
     assert "ascend_apportioned" not in messages(job)
@@ -111,7 +111,7 @@ def test_colliding_digits_are_resolved_by_the_full_id_or_else_reported(tmp_path)
     groups = {0: ("dp", [0, 2]), 51: ("tp", [0, 1]), 5: ("pp", [0, 4])}
     assert kernels[0].name == kernels[1].name
     assert split(tmp_path / "a", kernels, groups) == {"time": 45, "dp_wait": 10, "mp_wait": 30, "pp_wait": 5}
-    level0 = analysed(write_capture(tmp_path / "b", kernels, groups, level="Level0"))
+    level0 = analyzed(write_capture(tmp_path / "b", kernels, groups, level="Level0"))
     assert parts_us(level0) == {"time": 45, "unclassified": 40, "pp_wait": 5}
     assert "group_name_0 and group_name_51" in messages(level0)["ascend_group_ambiguous"]
 
@@ -121,7 +121,7 @@ def test_a_capture_without_step_numbers_is_reported_as_one_step(tmp_path, has_ke
     capture = write_capture(tmp_path, [Kernel(0, 10, step=None), collective("allReduce", 2, 15, 5, step=None)], GROUPS)
     if not has_kernels:
         (capture / "ASCEND_PROFILER_OUTPUT" / "kernel_details.csv").unlink()
-    job = analysed(capture)
+    job = analyzed(capture)
     assert parts_us(job) == {"time": 20, "comp_unsplit": 10, "dp_wait": 5, "idle": 5}
     assert "no_step_marks" in messages(job)
 
@@ -160,9 +160,9 @@ def test_any_capture_agrees_with_a_count_of_microseconds(drawn):
     expected["time"] = sum(expected.values())
     with tempfile.TemporaryDirectory() as folder:
         capture = write_capture(Path(folder), kernels, GROUPS)
-        assert parts_us(analysed(capture)) == pytest.approx(expected, abs=0.002)
+        assert parts_us(analyzed(capture)) == pytest.approx(expected, abs=0.002)
         (capture / "ASCEND_PROFILER_OUTPUT" / "kernel_details.csv").unlink()
-        apportioned = parts_us(analysed(capture))
+        apportioned = parts_us(analyzed(capture))
     assert min(apportioned.values()) > 0
     for part in ("time", "comp_unsplit", "idle"):
         assert apportioned.get(part, 0) == pytest.approx(expected.get(part, 0))

@@ -6,7 +6,7 @@ import pytest
 
 from proflaunch.traces.ascend.kernels import read_kernel_table
 
-from support.ascend import analysed, messages, parts_us
+from support.ascend import analyzed, messages, parts_us
 from support.commands import analyze, read_csv, shared_data
 
 # Microseconds of compute, exposed communication and the step, by rank.
@@ -34,7 +34,7 @@ def nd_case(name):
 
 @pytest.mark.parametrize("case", WHOLE_CAPTURES)
 def test_compute_and_exposed_time_to_a_microsecond(case):
-    job = analysed(shared_data(f"ascend/{case}"))
+    job = analyzed(shared_data(f"ascend/{case}"))
     assert not any(notice.partial for notice in job.warnings)
     for rank, expected in enumerate(WHOLE_CAPTURES[case]):
         parts = parts_us(job, rank)
@@ -44,14 +44,14 @@ def test_compute_and_exposed_time_to_a_microsecond(case):
 
 @pytest.mark.parametrize("case", PASSES)
 def test_flows_split_compute_by_pass(case):
-    job = analysed(shared_data(f"ascend/{case}"))
+    job = analyzed(shared_data(f"ascend/{case}"))
     for rank, expected in enumerate(PASSES[case]):
         parts = parts_us(job, rank)
         assert (parts["comp_bw"], parts["comp_opt"], parts["comp_fw"]) == pytest.approx(expected, abs=0.1)
 
 
 def test_a_database_gives_the_passes_and_bytes_of_the_same_job_as_text():
-    text, database = (analysed(shared_data(f"ascend/ddp_level1_{form}")) for form in ("text", "db"))
+    text, database = (analyzed(shared_data(f"ascend/ddp_level1_{form}")) for form in ("text", "db"))
     for part in ("comp_fw", "comp_bw", "comp_opt"):
         assert database.mean[part] == pytest.approx(text.mean[part], rel=0.02)
     assert [source.nbytes for job in (text, database) for source in job.sources] == pytest.approx([427596096] * 2)
@@ -70,11 +70,11 @@ def test_a_pipeline_needs_no_dims_and_ranks_are_not_devices(tmp_path):
 def test_the_analysis_database_gives_the_same_result_as_the_text_tables(tmp_path):
     original = shared_data("ascend/pp2_dp2_cann83/rank_3_ascend_pt")
     shutil.copytree(original, tmp_path / "copy", ignore=shutil.ignore_patterns("*.csv", "communication.json"))
-    assert parts_us(analysed(tmp_path / "copy")) == pytest.approx(parts_us(analysed(original)), abs=0.5)
+    assert parts_us(analyzed(tmp_path / "copy")) == pytest.approx(parts_us(analyzed(original)), abs=0.5)
 
 
 def test_a_kernel_list_cut_short_is_noticed_and_not_shown_as_the_step():
-    job = analysed(shared_data("ascend/gpt3_2023_trimmed/test_rank_0"))
+    job = analyzed(shared_data("ascend/gpt3_2023_trimmed/test_rank_0"))
     assert "27.132 ms of compute and 10.083 ms" in messages(job)["ascend_inconsistent"]
     assert (job.mean["time"], job.mean["comp"], job.mean["idle"]) == pytest.approx((291.698, 75.175, 69.909), abs=1e-3)
 
@@ -96,10 +96,10 @@ def test_the_bubble_is_counted_once(tmp_path):
 
 
 def test_a_cluster_table_gives_each_rank_and_no_negative_part():
-    job = analysed(shared_data("ascend/pp2_16ranks_bubble"))
+    job = analyzed(shared_data("ascend/pp2_16ranks_bubble"))
     expected = {"time": 374073.75, "comp_unsplit": 80072.45, "pp_wait": 178320.26, "unclassified": 38360.70}
     assert parts_us(job, 8) == pytest.approx(expected | {"idle": 77320.24}, abs=0.2)
-    unnumbered = analysed(shared_data("ascend/empty_step_8ranks"))
+    unnumbered = analyzed(shared_data("ascend/empty_step_8ranks"))
     assert (len(job.ranks), len(unnumbered.ranks), parts_us(unnumbered, 0)["time"]) == (16, 8, 1754645.75)
     assert min(ms for rank in job.ranks + unnumbered.ranks for ms in rank.steps[0].parts.values()) >= 0
 
@@ -121,7 +121,7 @@ def test_another_ranks_host_trace_is_left_out(tmp_path):
     (output := tmp_path / "mixed" / "ASCEND_PROFILER_OUTPUT").chmod(0o755)
     shutil.copy(case / "rank1_ascend_pt" / output.name / "trace_view.json", output)
 
-    job = analysed(tmp_path / "mixed")
+    job = analyzed(tmp_path / "mixed")
 
     assert "ascend_inconsistent" in {notice.code for notice in job.warnings}
     assert job.mean["comp_unsplit"] == pytest.approx(8.87374, abs=0.001)

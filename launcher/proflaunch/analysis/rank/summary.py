@@ -37,7 +37,7 @@ class RankAnalysis(NamedTuple):
     summary: RankSummary
     windows: list[StepMark]
     attributed: AttributedCalls
-    layers: list[Priority]  # highest priority first
+    priorities: list[Priority]  # highest priority first
 
 
 def summarize_rank(timeline: Timeline, options: Options) -> RankSummary:

@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -30,18 +30,21 @@ from proflaunch.launch.topology import Topology
 from proflaunch.launch.torchrun import Target, torchrun_command
 from proflaunch.launch.wrapped import WrappedJob, wrap_command
 from proflaunch.notices import Notice
+from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.naming import already_used, claim
 from proflaunch.runs.nodes import RunInfo, collect_command
 from proflaunch.runs.record import write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Destination, Spool
 from proflaunch.runs.spool_files import RENDEZVOUS_FILE, RendezvousInfo
 from proflaunch.storage.credentials import scrub, scrub_command
-from proflaunch.storage.frozen import FrozenError
+from proflaunch.storage.frozen import FrozenError, unless_frozen
 from proflaunch.storage.location import Location
 from proflaunch.storage.retry import error_text
 
 if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
+
+_LAST_MESSAGE_TIMEOUT_S = 1.0
 
 
 @dataclass
@@ -95,6 +98,7 @@ class _Launch:
         self._uploader = Uploader(self.spool, self._look_at)
         self._watcher = SpoolWatcher(self.spool, console.warn)
         self._storer = Storer(self.spool, destination, console)
+        self._failures: list[Notice] = []
         self._announced: str | None = None
 
     def run(self, job: Job) -> Launched:
@@ -106,14 +110,19 @@ class _Launch:
         if self._profile.enabled:
             self._uploader.start()
         with handling(SIGNALS_WHILE_STORING, self._storer.on_signal):
-            self._end = job.run(self._watcher)
+            self._end = job.run()
             stored = self._finish(job)
         # A wrapped command's status is its own, whatever happened on other nodes.
         end = stored.end if isinstance(job, TorchrunJob) else self._end
-        if end.status:
-            self._console.say(end.reason)
+        with suppress(FrozenError):  # a log that nobody reads, or that is on the frozen disk
+            unless_frozen(lambda: self._report(end), "stderr", _LAST_MESSAGE_TIMEOUT_S)
         status = end.status or (STRICT_STATUS if self._prepared.config.output.strict and not stored.complete else 0)
         return Launched(status, stored.job, stored.folder, stored.end.signalled)
+
+    def _report(self, end: JobEnd) -> None:
+        self._console.warn(self._failures)
+        if end.status:
+            self._console.say(end.reason)
 
     def _announce(self, folder: Location) -> None:
         if self._announced != str(folder):
@@ -143,7 +152,7 @@ class _Launch:
         try:
             return self._storer.unless_frozen(lambda: self._store(job))
         except (Exception, KeyboardInterrupt) as error:
-            self._console.warn([unfinished_run(error, self.spool)])
+            self._failures.append(unfinished_run(error, self.spool))
             must_stop = self._storer.signalled or isinstance(error, FrozenError | KeyboardInterrupt)
             return Stored(replace(self._end, signalled=must_stop), complete=not self._profile.enabled)
 

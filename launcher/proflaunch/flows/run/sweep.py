@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from proflaunch.config.sweep import expand_sweep, unfilled_placeholders
-from proflaunch.errors import ProflaunchError, UsageError
+from proflaunch.errors import ProflaunchError, UsageError, first_few
 from proflaunch.flows.console import Console
 from proflaunch.flows.run.launch import Run, launch_script
 from proflaunch.flows.run.prepare import Preparation
@@ -64,6 +64,8 @@ def run_sweep(folder: Location, runs: list[Run], command: list[str], new_console
             # After each run, so that a sweep that is cut short keeps its rows.
             warnings = _write_rows(folder, jobs)
         if launched.signalled:
+            if left := [str(each.config.output.name) for each in runs[number:]]:
+                console.say(f"the sweep stops after a signal or a frozen disk. Not started: {first_few(left)}")
             break
     console.warn(warnings)
     for name, status in failures.items():

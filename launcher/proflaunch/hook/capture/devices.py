@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from proflaunch.accelerators import ACCELERATORS
-from proflaunch.hook.background import Worker
+from proflaunch.hook.background import Task, Worker
 from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.abort import abort_groups
 
@@ -21,10 +21,13 @@ class DeviceWaiter:
         self._session = session
         self._is_ending = is_ending
         self._worker = Worker()
+        self._sync: Task | None = None
 
     def wait(self, device: str, limit_s: float) -> bool:
         """Returns whether the device's queue has ended, with an error or without."""
-        sync = self._worker.submit(_synchronizer(device))
+        if self._sync is None or self._sync.is_done:  # or else the device is still stuck since an earlier wait
+            self._sync = self._worker.submit(_synchronizer(device))
+        sync = self._sync
         deadline = time.monotonic() + limit_s
         while not sync.wait(_POLL_INTERVAL_S):
             if self._is_ending():

@@ -15,8 +15,9 @@ from proflaunch.hook.capture.selection import is_selected, profiled_accelerator,
 from proflaunch.hook.capture.window import Window
 from proflaunch.hook.patches import Patches
 from proflaunch.hook.session import print_error
+from proflaunch.hook.settings import SPOOL_VARIABLE
 from proflaunch.hook.threads import MainThreadCall, call_at_thread_end
-from proflaunch.hook.torch_compat import ENABLE_RECORDING
+from proflaunch.hook.torch_compat import ENABLE_RECORDING, GRAPH_TASK
 from proflaunch.hook.watch.graphs import Graphs
 from proflaunch.hook.watch.layout import Layout
 from proflaunch.hook.watch.other_profilers import OtherProfilers
@@ -28,7 +29,7 @@ from proflaunch.notices import Notice
 _EXPORT_PER_STOP_TIME = 10
 _DEVICE_WAIT_S, _DEVICE_WAIT_STEPS, _DEVICE_WAIT_AT_EXIT_S = 20.0, 3, 5.0
 _SHARE_OF_GROUP_TIMEOUT = 0.25  # the most of it that a wait for the device may take
-_LOCK_TIMEOUT_S = 10.0
+_LOCK_TIMEOUT_S, _MAIN_THREAD_TIMEOUT_S = 30.0, 5.0
 
 _MOVE_WINDOW = "Move the window with profile.skip_first."
 _OWN_PROFILER = Notice.of(
@@ -47,6 +48,7 @@ _FORKED = Notice.of(
     "forked_in_window",
     f"a step that forks was not profiled, as the child would have recorded for as long as it lives. {_MOVE_WINDOW}",
 )
+_EXEC_FAILED = Notice.of("window_incomplete", "a step that tried to execute another program was not profiled.")
 _SPOOL_FROZEN = Notice.of(
     "spool_unresponsive",
     f"the spool gave no answer in {SPOOL_TIMEOUT_S:g} s, so steps were not profiled. "
@@ -67,7 +69,7 @@ class Recorder:
         self._interruption: Notice | None = None  # why the current step is not being recorded
         self._first_kept = 0
         self._steps_before_retry = self._retry_gap = 0
-        self._lock = threading.Lock()
+        self._lock, self._lock_holder = threading.Lock(), 0
         self._termination = Termination(lambda: session.guarded("saving on SIGTERM", finish))
         self._device = DeviceWaiter(session, lambda: self._termination.is_ending)
         self._has_protected_children = False
@@ -87,12 +89,15 @@ class Recorder:
     @contextmanager
     def exclusive(self, wait: bool = False) -> Iterator[bool]:
         """Locks out other threads, and delays signals that end the process. Yields False if the lock is taken."""
-        is_free = self._lock.acquire(timeout=_LOCK_TIMEOUT_S if wait else 0)
+        thread = threading.get_ident()  # which holds the lock already if a signal handler has interrupted it
+        is_free = self._lock.acquire(timeout=_LOCK_TIMEOUT_S if wait and self._lock_holder != thread else 0)
         with self._termination.postponed() if is_free else nullcontext():
             try:
+                self._lock_holder = thread if is_free else self._lock_holder
                 yield is_free
             finally:
                 if is_free:
+                    self._lock_holder = 0
                     self._lock.release()
 
     def begin_step(self, step: int, cycle: Cycle, is_first: bool, engine_type: type | None) -> None:
@@ -128,6 +133,7 @@ class Recorder:
     def finish(self) -> None:
         """Stops the profiler and exports every trace, as the process ends."""
         if self._window:
+            self._interruption = self._interruption or _EXEC_FAILED  # which only matters if training goes on
             self._close(at_exit=True)
         if self._window:
             skip_native_destructors()  # they crash if a profiler is still running
@@ -157,6 +163,7 @@ class Recorder:
             with self._other_profilers.starting_ours():
                 self._window = Window(session, cycle, engine_type)
             self._termination.arm()
+            self._leave_main_thread.enable()
         session.save()
 
     def _reason_not_to_open(self) -> Notice | None:
@@ -165,17 +172,16 @@ class Recorder:
         if self.graphs.is_capturing():
             return _GRAPH_CAPTURE
         # torch_npu writes as it records. torch records in memory, and only one trace is kept waiting there.
-        if (
-            is_parsed_afterwards(profiled_accelerator(self._session)) or self._unexported
-        ) and not self._session.save_and_wait():
-            return _SPOOL_FROZEN
-        return None
+        needs_disk = is_parsed_afterwards(profiled_accelerator(self._session)) or self._unexported
+        return _SPOOL_FROZEN if needs_disk and not self._session.save_and_wait() else None
 
     def _close(self, at_exit: bool = False) -> None:
         """Stops the profiler and exports. Does nothing where that would crash, block or spoil a graph capture."""
         window = self._window
         if not window or not window.is_on_this_thread or (self.graphs.is_capturing() and not at_exit):
             return
+        if not at_exit and (graph_task := GRAPH_TASK.find()) and graph_task() != -1:
+            return  # within a backward pass, which would bring the stopped profiler back as it ends
         self._session.guarded("listing the process groups", self._layout.record_groups)
         self._session.guarded("ending the window", window.end)
         if self._session.guarded("waiting for the device", self._may_stop, window, at_exit) is False:
@@ -184,6 +190,7 @@ class Recorder:
             return
         self._window, self._steps_before_retry, self._retry_gap = None, 0, 0
         self._session.guarded("stopping the profiler", window.stop)
+        self._leave_main_thread.disable()
         if window.capture.stopped and window.capture.whole_steps:
             self._unexported.append(window)
             if not at_exit and not self._postpones_export(window):
@@ -231,14 +238,27 @@ class Recorder:
         """Closes the window in the middle of a step. `end_step` warns of it, if training goes on."""
         if self._window:
             self._interruption = self._interruption or cause
-            with self.exclusive() as is_free:
+            with self.exclusive(wait=True) as is_free:
                 if is_free:
                     self._close()
 
     def _close_for_scripts_profiler(self) -> None:
-        if self._window and self._session.record.steps >= self._first_kept:
+        if not self._window:
+            return
+        if self._session.record.steps >= self._first_kept:
             self._session.warn(_OWN_PROFILER.code, _OWN_PROFILER.message)
         self._interrupt(_OWN_PROFILER)
+        if self._window and self._window.is_on_main_thread and not self._window.is_on_this_thread:
+            self._leave_main_thread.request()
+            deadline = time.monotonic() + _MAIN_THREAD_TIMEOUT_S
+            while self._window and not self._window.has_ended and time.monotonic() < deadline:
+                time.sleep(0.01)
+        with self.exclusive(wait=True):  # which waits for a main thread that is closing it
+            window, self._window = self._window, None
+            if window:  # its trace is given up, since stopping it after another profiler has run would crash
+                window.remove_patches()
+                self._termination.disarm()
+                skip_native_destructors()
 
     def _close_on_this_thread(self) -> None:
         if self._window and self._window.is_on_this_thread:
@@ -248,6 +268,7 @@ class Recorder:
         if self._has_protected_children:
             return
         self._has_protected_children = True
+        os.environ.pop(SPOOL_VARIABLE, None)  # a forked child could not use the profiler any more
         protect_forked_children(lambda: self.is_open)
         # A child cannot turn off the recording of memory.
         if self._session.settings.profile.profile_memory or not ENABLE_RECORDING.find():

@@ -37,6 +37,7 @@ class Window:
         self.capture = Capture(cycle.first_kept)
         session.record.captures.append(self.capture)
         self._patches = Patches(session)
+        self.remove_patches = self._patches.remove
         self._engine_type = engine_type
         self._passes: PassRanges | None = None
         if dist.is_available() and CAN_MARK:

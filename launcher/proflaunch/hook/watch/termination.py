@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import os
 import signal
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -44,7 +45,8 @@ class Termination:
         self._wakeup_fd: int | None = None
         self._pythons_handler: int | None = None  # the C function behind every Python handler
         self._unread_restores: Counter[int] = Counter()
-        os.register_at_fork(after_in_child=self._restore)
+        self._masks: dict[int, set[Any]] = {}  # of the threads that are forking
+        os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._restore_in_child)
 
     @property
     def is_ending(self) -> bool:
@@ -81,6 +83,19 @@ class Termination:
             self._postponing = outer
             if self._received is not None and not outer:
                 self._save_and_end(self._received)
+
+    def _block(self) -> None:
+        """Holds signals back across a fork. Until the child has dropped our pipe, its signals would look like ours."""
+        if self._is_armed:
+            self._masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+    def _unblock(self) -> None:
+        if (mask := self._masks.pop(threading.get_ident(), None)) is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _restore_in_child(self) -> None:
+        self._restore()
+        self._unblock()
 
     def _install(self, number: int) -> Any:
         previous = _set_handler(number, self._handler)
