@@ -4,13 +4,18 @@ from typing import NamedTuple
 
 
 class Accelerator(NamedTuple):
-    """Its key in the table is its name in torch.device and profile.device, and `torch.<name>` is its module."""
+    """An accelerator. Its key in the table is its name in profile.device, and `torch.<name>` is its module.
+
+    A row is enough to record it with torch.profiler. Readers go by what is in a trace, whoever recorded it: add its
+    launch calls to traces/kineto/reader.py and its collectives' kernels to traces/collective_names.py. A device with
+    a profiler of its own also needs a Profiler in hook/capture, and a reader that traces/sources.py chooses.
+    """
 
     package: str  # imported to give torch that module
     visible_variable: str  # lists the devices that a process may use
     device_files: str  # in /dev
     dispatch_key: str
-    graph_class: str  # as module:name
+    graph_class: str | None  # as module:name
     profiler: str  # the class that records it, as module:name within hook/capture
     profiles_current_device: bool  # whether that records the calling thread's device alone, rather than all in use
     is_parsed_afterwards: bool  # whether the launcher must turn its raw capture into tables

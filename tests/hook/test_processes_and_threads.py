@@ -191,11 +191,16 @@ def job():
     train(10)
     on_a_thread(own_profile)
     train(4)
+    before = resident_mb()
+    train(3000)
+    print(resident_mb() > before + 15)
+def resident_mb():
+    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
 """
 
     result = profile_text(tmp_path, TRAINING + job + training)
 
-    assert (result.status, result.stdout, "[own_profiler]" in result.stderr) == (0, "1\n", True), result.stderr
+    assert (result.status, result.stdout, "[own_profiler]" in result.stderr) == (0, "1\nFalse\n", True), result.stderr
     assert (result.summary["steps"] if steps else result.manifest["status"]) == (steps or "empty")
 
 

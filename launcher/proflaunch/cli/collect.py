@@ -25,6 +25,6 @@ def main(arguments: list[str]) -> int:
     run, merged = recover(Location.of(parsed.run), progress_bar)
     Terminal().warn(merged.warnings)
     if merged.job is None:
-        raise ProflaunchError(f"{run} holds no trace that can be analysed.")
+        raise ProflaunchError(f"{run} holds no trace that can be analyzed.")
     show_summary(merged.job, f"{run}/ ({', '.join(merged.files)})", sys.stderr)
     return STRICT_STATUS if parsed.strict and not merged.complete else 0

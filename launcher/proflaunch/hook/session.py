@@ -39,7 +39,7 @@ class RankSession:
         self.disk = Worker()
         joining = self.disk.submit(lambda: self._join_spool(variables))
         if not joining.wait(_START_TIMEOUT_S):
-            raise TimeoutError(f"{spool} gave no answer in {_START_TIMEOUT_S:g} s")
+            raise TimeoutError(f"{spool} did not respond in {_START_TIMEOUT_S:g} s")
         if joining.error:
             raise joining.error
         self.folder = self._home  # where traces go

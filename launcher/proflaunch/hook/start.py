@@ -16,7 +16,7 @@ def start_hook(
     try:
         session = RankSession(spool, variables)
     except Exception as error:
-        print_error(f"this rank runs without profiling: {error}")
+        print_error(f"this rank runs without profiling: {type(error).__name__}: {error}")
         return None
     if session.settings.profile.enabled:
         follow_exec(lambda: session.guarded("saving before exec", session.finish_before_exec))

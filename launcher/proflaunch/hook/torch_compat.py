@@ -1,4 +1,7 @@
-"""The private torch interfaces that the hook calls, and what is lost where a release lacks one."""
+"""The private torch interfaces that the hook calls, and what is lost where a release lacks one.
+
+Methods that are only patched are not listed: `Patches.around` checks for those, and warns of them itself.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -43,8 +46,6 @@ TRACING_CONTEXT = Private(
     "_guards.TracingContext.try_get _guards.TracingContext.get",  # before torch 2.2, `get` may return None
     "a backward pass that torch.compile only traces may be counted",
 )
-_CORE = (OPEN_RANGE, CLOSE_RANGE, PROFILER_ENABLED, ENABLE_RECORDING, GRAPH_TASK, ENGINE)
-_COMPILER = (SET_EVAL_FRAME, SKIP_CODE, FRAME_ACTION, FRAME_STRATEGY, IS_COMPILING, TRACING_CONTEXT)
 
 GROUP_NAMES = Private(f"{_C10D}._world.pg_names", "process groups are not listed, so axes are inferred or unknown")
 DEFAULT_STORE = Private(f"{_C10D}._get_default_store", "ranks cannot agree on a trigger, or wait for each other's end")
@@ -53,11 +54,12 @@ ABORT_GROUPS = Private(f"{_C10D}._abort_process_group", "a rank stuck in NCCL sa
 WORK = Private("_C._distributed_c10d.Work", "waits for collectives are not marked")
 CALL_KERNEL = Private("ops.aten.add.Tensor._op_dk", _FUNCTIONAL)
 HAS_KERNEL = Private("_C._dispatch_has_kernel_for_dispatch_key", _FUNCTIONAL)
-_DISTRIBUTED = (GROUP_NAMES, DEFAULT_STORE, SET_DEFAULT_GROUP, ABORT_GROUPS, WORK, CALL_KERNEL, HAS_KERNEL)
 
 
 def warn_of_missing(session: RankSession) -> None:
-    for private in (*_CORE, *_COMPILER, *(_DISTRIBUTED if torch.distributed.is_available() else ())):
+    for private in [row for row in globals().values() if isinstance(row, Private)]:
+        if "distributed" in private.names and not torch.distributed.is_available():
+            continue
         if private.find() is None and _release(torch.__version__) >= _release(private.since):
             name = private.names.split()[0]
             session.warn("patch_missing", f"torch {torch.__version__} has no torch.{name}, so {private.lost}.")

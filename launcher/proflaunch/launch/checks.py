@@ -15,7 +15,7 @@ from proflaunch.ranges import parse_ranges
 
 
 def _world_size(launch: LaunchConfig) -> int | None:
-    """Returns the number of ranks of a job on one node. None for several nodes, which may differ."""
+    """Returns the world size of a one-node job. None with several nodes, or if nproc_per_node is not a number."""
     ranks = effective(launch, "nproc_per_node") or "1"
     return int(ranks) if ranks.isdigit() and is_one_node(launch) else None
 
@@ -46,7 +46,7 @@ def _module_exists(name: str) -> bool:
     return spec is not None
 
 
-def check_fit_to_ranks(config: Config) -> None:
+def check_against_world_size(config: Config) -> None:
     size, ranks = _world_size(config.launch), config.profile.ranks
     if size and ranks not in RANK_MODES and (highest := max(each[-1] for each in parse_ranges(ranks))) >= size:
         raise UsageError(

@@ -45,7 +45,7 @@ def _probe_device(device: str) -> tuple[int, str]:
     try:
         probe = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PROBE_TIMEOUT_S)
     except subprocess.TimeoutExpired:
-        return 0, f"the driver gave no answer in {_PROBE_TIMEOUT_S} s"
+        return 0, f"the driver did not respond in {_PROBE_TIMEOUT_S} s"
     if probe.returncode:
         return 0, f"looking for it failed: {(probe.stderr.strip().splitlines() or ['no message'])[-1]}"
     counts = [int(line) for line in probe.stdout.splitlines() if line.isdigit()]

@@ -6,9 +6,9 @@ import socket
 
 from proflaunch.runs.processes import start_time
 
-# Variables that count the starts, with their value at the first.
+# Variables that count a job's starts, each with its value on the first start.
 _COUNTERS = {"SLURM_RESTART_COUNT": 0, "AWS_BATCH_JOB_ATTEMPT": 1, "PROFLAUNCH_RESTART_COUNT": 0}
-# These schedulers do not count, but a job keeps its id.
+# These schedulers have no restart count, but a restarted job keeps its id.
 _JOB_IDS = (("PBS_JOBID",), ("LSB_JOBID", "LSB_JOBINDEX"), ("TRAINING_JOB_NAME",))
 _POD_SUFFIX = re.compile(r"(-(master|worker|launcher))?-[^-]+$")
 
@@ -29,7 +29,7 @@ def scheduler_job() -> str | None:
 
 
 def is_same_job_again(earlier: str | None) -> bool:
-    """Compares this job with an earlier result of `scheduler_job`. A second launch in one container is no restart."""
+    """Tells whether this is a restart of `earlier`, a `scheduler_job` id. A relaunch in one container is not."""
     job, _, container = (scheduler_job() or "").partition(" @ ")
     earlier_job, _, earlier_container = (earlier or "").partition(" @ ")
     return bool(job) and job == earlier_job and (not container or container != earlier_container)

@@ -2,9 +2,9 @@
 
 import os
 import signal
-import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -18,11 +18,10 @@ def scheduler_signals_everyone() -> bool:
     return "SLURM_STEP_ID" in os.environ
 
 
-def start_child(words: list[str], **options: Any) -> "subprocess.Popen[bytes]":
-    """Starts the job with our descriptors. An ignored SIGCHLD would hide its status, so only the job keeps that."""
-    if signal.signal(signal.SIGCHLD, signal.SIG_DFL) is signal.SIG_IGN:
-        options["preexec_fn"] = lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    return subprocess.Popen(words, close_fds=False, **options)
+@cache
+def restore_sigchld() -> bool:
+    """Gives SIGCHLD its default action, and returns whether it was ignored, which would hide every child's status."""
+    return signal.signal(signal.SIGCHLD, signal.SIG_DFL) is signal.SIG_IGN
 
 
 @contextmanager

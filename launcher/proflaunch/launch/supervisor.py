@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from proflaunch.launch.signal_probe import POLL_INTERVAL_S, SignalProbe
-from proflaunch.launch.signals import ENDING_SIGNALS, PASS_ON_REQUESTS, WARNING_SIGNALS, handling, start_child
+from proflaunch.launch.signals import ENDING_SIGNALS, PASS_ON_REQUESTS, WARNING_SIGNALS, handling, restore_sigchld
 from proflaunch.runs.ending import JobEnd, first_failure, process_end, signal_name
 from proflaunch.runs.processes import has_children
 from proflaunch.runs.spool import Spool
@@ -37,8 +37,9 @@ class TorchrunJob:
 
     def run(self) -> JobEnd:
         with closing(SignalProbe()) as probe, handling((*ENDING_SIGNALS, *WARNING_SIGNALS), probe.note):
+            restore_sigchld()
             # In a session of its own, so that Ctrl-C reaches it once, through us.
-            self._child = start_child(self._words, start_new_session=True)
+            self._child = subprocess.Popen(self._words, start_new_session=True, close_fds=False)
             probe.start(self._words, new_session=True)
             needed_at = time.monotonic()
             while self._child.returncode is None:

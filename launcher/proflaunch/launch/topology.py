@@ -25,8 +25,8 @@ class Topology:
 
     @property
     def node_range(self) -> tuple[int, int]:
-        least, _, most = (self.get("nnodes") or "1").partition(":")
-        return _number("nnodes", least), _number("nnodes", most or least)
+        minimum, _, maximum = (self.get("nnodes") or "1").partition(":")
+        return _number("nnodes", minimum), _number("nnodes", maximum or minimum)
 
     @property
     def nodes(self) -> int:

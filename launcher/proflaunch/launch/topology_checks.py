@@ -13,15 +13,17 @@ def check_topology(topology: Topology) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and "LOCAL_RANK" in os.environ:
         raise UsageError("this is already a rank of torchrun. Put proflaunch in the place of torchrun, not after it.")
     _check_started_on_each_node(topology)
-    least, most = topology.node_range
+    minimum, maximum = topology.node_range
     nodes = f"launch.nnodes={topology.get('nnodes')}"
-    if least > most:
-        raise UsageError(f"{nodes}: the least number of nodes is above the most.")
-    if topology.is_static and topology.node_rank >= most:
-        raise UsageError(f"launch.node_rank={topology.node_rank} needs more than {most} nodes. Node ranks start at 0.")
-    if most > 1:
+    if minimum > maximum:
+        raise UsageError(f"{nodes}: the minimum number of nodes is above the maximum.")
+    if topology.is_static and topology.node_rank >= maximum:
+        raise UsageError(
+            f"launch.node_rank={topology.node_rank} needs more than {maximum} nodes. Node ranks start at 0."
+        )
+    if maximum > 1:
         _check_rendezvous(topology, nodes)
-    if topology.is_static and topology.node_rank == 0 and (most > 1 or topology.get("master_port")):
+    if topology.is_static and topology.node_rank == 0 and (maximum > 1 or topology.get("master_port")):
         _check_port(topology.rendezvous_address.rpartition(":")[2])
 
 

@@ -16,12 +16,19 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from proflaunch.errors import UsageError
 from proflaunch.hook.settings import SPOOL_VARIABLE, site_variables
 from proflaunch.launch.signal_probe import POLL_INTERVAL_S, SignalProbe
-from proflaunch.launch.signals import ENDING_SIGNALS, WARNING_SIGNALS, handling, scheduler_signals_everyone, start_child
+from proflaunch.launch.signals import (
+    ENDING_SIGNALS,
+    WARNING_SIGNALS,
+    handling,
+    restore_sigchld,
+    scheduler_signals_everyone,
+)
 from proflaunch.launch.torchrun import Target
 from proflaunch.runs.ending import JobEnd, process_end
 from proflaunch.runs.processes import any_process_has
@@ -34,6 +41,7 @@ _NOT_PASSED_ON = ("KILL", "STOP", "CHLD", "PIPE", "XFSZ", "TTIN", "TTOU", "SEGV"
 _PASSED_ON = tuple(signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _NOT_PASSED_ON})
 _SIGNAL_MATTERS_S = 600.0  # a job that has lived on for longer is not about to be killed
 _GRACE_S, _GRACE_AFTER_SIGNAL_S = 1.0, 5.0  # for ranks that end just after the command
+_NEXT_JOB_S = 300.0  # how long after one training another may begin in the background
 _CANNOT_EXECUTE = 126  # as in a shell
 
 
@@ -72,10 +80,11 @@ def wrap_command(overrides: Sequence[tuple[str, str]], config_dir: Path | None, 
 
 
 def is_still_running(spool: Spool) -> bool:
-    """Tells whether a rank still runs, or a process that may start one. One from before the training is a daemon."""
+    """Tells whether a rank is running, or a process started after the last training, which may start more ranks."""
     ranks = spool.ranks()
     trained_until = max(((each.folder / RECORD_FILE).stat().st_mtime for each in ranks if each.record.steps), default=0)
-    return any(spool.runs(each.record) for each in ranks) or has_processes(spool, trained_until)
+    may_start_more = not trained_until or time.time() - trained_until < _NEXT_JOB_S
+    return any(spool.runs(each.record) for each in ranks) or (may_start_more and has_processes(spool, trained_until))
 
 
 def has_processes(spool: Spool, started_after: float = 0.0) -> bool:
@@ -111,14 +120,14 @@ class WrappedJob:
         return end, is_running
 
     def _start(self) -> "subprocess.Popen[bytes]":
+        ignore_sigchld = (lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)) if restore_sigchld() else None
+        start = partial(subprocess.Popen[bytes], env=self._environment, close_fds=False, preexec_fn=ignore_sigchld)
         try:
-            return start_child(self._words, env=self._environment)
+            return start(self._words)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-        # A script with no #! line, which a shell runs itself.
-        words = [shutil.which("bash") or "sh", "-c", 'exec "$0" "$@"', *self._words]
-        return start_child(words, env=self._environment)
+        return start([shutil.which("bash") or "sh", "-c", 'exec "$0" "$@"', *self._words])  # a script with no #! line
 
 
 def _pass_signals_on(child: "subprocess.Popen[bytes]", probe: SignalProbe, ignored: Collection[int]) -> bool:

@@ -60,7 +60,7 @@ def opens_as_timeline(file: IO[bytes]) -> bool:
 
 
 def _start_ns(trace: RankTrace) -> int:
-    timeline, step_start = trace.timeline, trace.analysis.windows[0].start
+    timeline, step_start = trace.timeline, trace.analysis.step_spans[0].start
     if trace.steps is not None:
         return timeline.epoch_ns + int(trace.steps.start[0])
     return timeline.epoch_ns + int(min(each.start.min(initial=step_start) for each in (timeline.host, timeline.device)))

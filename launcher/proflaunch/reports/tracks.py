@@ -38,7 +38,7 @@ class Track(NamedTuple):
 def rank_tracks(timeline: Timeline, analysis: RankAnalysis) -> Iterator[Track]:
     on_device = analysis.summary.clock == "device"
     compute = union([level[part] for level in analysis.priorities for part in COMPUTE if part in level])
-    yield Track("steps", "step", [Slice(each.start, each.end, each.label) for each in analysis.windows])
+    yield Track("steps", "step", [Slice(each.start, each.end, each.label) for each in analysis.step_spans])
     yield Track("work", "work", list(_work(analysis.priorities)))
     yield from _waits(analysis, compute if on_device else cover_of([]))
     for kind, name in _DEVICE_TRACKS.items():

@@ -25,7 +25,7 @@ def has_children(pid: int) -> bool:
 
 
 def any_process_has(variable: str, value: str, started_after: float = 0.0) -> bool:
-    """Tells whether a live process tree with this in its environment was started after the given Unix time."""
+    """Tells whether a process with variable=value, whose parent lacks it, started after the given Unix time."""
     entry, booted = os.fsencode(f"{variable}={value}"), time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
     having = {pid for pid in _all_pids() if entry in _read_proc(pid, "environ").split(b"\0")}
     starts = (start_time(pid) for pid in having if _parent(pid) not in having)

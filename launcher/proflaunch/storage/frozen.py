@@ -59,7 +59,7 @@ def unless_frozen(
         last_used = used
         limit_s = min(timeout_s, _AFTER_SIGNAL_S) if is_interrupted or is_signalled() else timeout_s
         if idle_s > limit_s + _MARGIN_S and not outcome.done():
-            raise FrozenError(f"{where} gave no answer in {limit_s:g} s")
+            raise FrozenError(f"{where} did not respond in {limit_s:g} s")
     thread.join()
     return outcome.result()
 

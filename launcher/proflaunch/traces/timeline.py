@@ -89,12 +89,12 @@ class HostSpans(Columns):
 
 @dataclass
 class DeviceRecords(Columns):
-    """Kernels and copies. If a launch is unknown, it has NO_THREAD and the record's start or BEFORE_THE_TRACE."""
+    """Kernels and copies. An unknown launch has thread NO_THREAD, and time `start` or BEFORE_THE_TRACE."""
 
     kind: Ints = column()
     launch_time: Ints = column()
     launch_thread: Ints = column()
-    in_graph: Ints = column()
+    in_graph: Ints = column()  # nonzero if launched by a graph replay
     collective: Ints = column()
     type: Ints = column()  # these two index `Timeline.texts`
     shapes: Ints = column()
@@ -106,7 +106,7 @@ class Memory:
 
     time: Ints
     allocated_mib: NDArray[np.float64]
-    first_level_mib: float
+    initial_allocated_mib: float
     peak_reserved_mib: float | None
     outside_allocator_mib: float | None = None
     norm_allocations: Ints = column()  # sorted times at which norm operators allocated
@@ -152,7 +152,7 @@ class Timeline:
     detailed: bool = False  # includes the shapes, sequence numbers and memory for the structure analysis
     texts: list[str] = field(default_factory=lambda: [""])
     memory: Memory | None = None
-    steps_are_device_spans: bool = False  # rather than the host's marks
+    steps_are_device_spans: bool = False  # the steps' times come from the device, not from ranges on the host
     apportioned: bool = False  # the device records were synthesized from totals, so only their sums are meaningful
     axes_by_kind: bool = False  # axes are inferred from collective kinds: an Ascend capture with no group table
 

@@ -22,7 +22,7 @@ def freeze(path):
 
 def test_work_is_given_up_only_when_it_does_not_move():
     thawed = threading.Event()
-    with pytest.raises(FrozenError, match=r"the disk gave no answer in 0\.1 s"):
+    with pytest.raises(FrozenError, match=r"the disk did not respond in 0\.1 s"):
         unless_frozen(thawed.wait, "the disk", 0.1)
     thawed.set()
 
@@ -36,7 +36,7 @@ def test_the_launcher_ends_at_its_deadline_with_the_jobs_status(tmp_path, file):
 
     result = proflaunch("wrap", *keys, "--", "bash", "-c", line, cwd=tmp_path)
 
-    assert (result.status, "gave no answer in 1 s" in result.stderr) == (5, True), result.stderr
+    assert (result.status, "did not respond in 1 s" in result.stderr) == (5, True), result.stderr
     assert ("[collection_failed]" in result.stderr, len(list(tmp_path.glob("spool/*")))) == (True, 1)
 
 

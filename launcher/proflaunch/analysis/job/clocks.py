@@ -19,8 +19,8 @@ class RankClock:
     machine: str | None = None  # the host name; None if the times come from a device
 
     def add(self, timeline: Timeline, analysis: RankAnalysis) -> None:
-        by_step = calls_by_step(analysis.windows, analysis.attributed)
-        for window, attributed in zip(analysis.windows, by_step, strict=True):
+        by_step = calls_by_step(analysis.step_spans, analysis.attributed)
+        for window, attributed in zip(analysis.step_spans, by_step, strict=True):
             for call, _ in attributed:
                 if group := shared_group(call, timeline):
                     times = call.time + timeline.epoch_ns, call.done + timeline.epoch_ns

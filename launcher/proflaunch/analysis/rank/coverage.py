@@ -43,9 +43,9 @@ def host_warnings(host: Host) -> Iterator[Notice]:
         yield _NO_STACKS
 
 
-def device_warnings(host: Host, attributed: AttributedCalls, windows: list[StepMark]) -> Iterator[Notice]:
+def device_warnings(host: Host, attributed: AttributedCalls, step_spans: list[StepMark]) -> Iterator[Notice]:
     """Yields the same for a trace with kernels, where only known communication kernels count as waits."""
-    timeline, used, steps = host.timeline, _libraries_used(host.timeline), bounds(windows)
+    timeline, used, steps = host.timeline, _libraries_used(host.timeline), bounds(step_spans)
     length = max(1, int((steps.end - steps.start).sum()))
     unseen = _idle_on_gloo(host), _unknown_kernels(host)
     on_gloo, unknown = (length_within(each, *steps).sum() / length for each in unseen)
@@ -80,12 +80,12 @@ def _unknown_kernels(host: Host) -> IntervalSet:
     return cover(device.start[rows], device.end[rows])
 
 
-def warn_of_unseen_waits(timeline: Timeline, attributed: AttributedCalls, windows: list[StepMark]) -> None:
+def warn_of_unseen_waits(timeline: Timeline, attributed: AttributedCalls, step_spans: list[StepMark]) -> None:
     # Calls in the last step are skipped, because their wait may come after the recording ends.
     kinds = {
         call.kind
         for call, _ in attributed
-        if call.kind in _MUST_BE_AWAITED and not call.waits and call.time < windows[-1].start
+        if call.kind in _MUST_BE_AWAITED and not call.waits and call.time < step_spans[-1].start
         if DDP_REDUCER not in call.frames
     }
     if kinds:

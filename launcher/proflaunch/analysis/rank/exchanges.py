@@ -11,10 +11,12 @@ from proflaunch.traces.timeline import StepMark, Timeline
 _SYNCHRONISING = ("all_reduce", "all_to_all", "barrier", *SHARDING)
 
 
-def add_exchanges(steps: list[Step], windows: list[StepMark], attributed: AttributedCalls, timeline: Timeline) -> None:
+def add_exchanges(
+    steps: list[Step], step_spans: list[StepMark], attributed: AttributedCalls, timeline: Timeline
+) -> None:
     if timeline.apportioned:
         return  # its collectives were laid out from totals, so their order and lengths are not real
-    for step, calls in zip(steps, calls_by_step(windows, attributed), strict=True):
+    for step, calls in zip(steps, calls_by_step(step_spans, attributed), strict=True):
         by_group: dict[str | None, Exchanges] = {}
         for call, attribution in calls:
             if shared_group(call, timeline):

@@ -151,7 +151,9 @@ def _add_reducer_waits(host: Host, passes: Passes, busy: IntervalSet, calls: lis
     if not last_call:
         return
     end = backward.end[list(last_call)]
-    tails = IntervalSet(passes.nodes.end[np.searchsorted(passes.nodes.start, end) - 1], end).without(busy)
+    tails = IntervalSet(passes.backward_nodes.end[np.searchsorted(passes.backward_nodes.start, end) - 1], end).without(
+        busy
+    )
     owners = backward.index_of(tails.start).tolist()
     for owner, *span in zip(owners, host.time(tails.start).tolist(), host.time(tails.end).tolist(), strict=True):
         call = calls[last_call[owner]]

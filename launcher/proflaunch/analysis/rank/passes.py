@@ -21,21 +21,21 @@ _FORWARD_WORK = rf"^aten::(?!(view|expand)(_as)?$)|^{marks.FORWARD}"
 
 
 class Passes:
-    """The host places (see Host) of each pass, as disjoint sets. A place in none of them is Pass.OTHER."""
+    """For each pass, the (thread, time) points that it covers; see Host.place. All others are Pass.OTHER."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self.nodes = host.cover(host.named(BACKWARD_NODE) | (host.spans.autograd == Autograd.BACKWARD))
+        self.backward_nodes = host.cover(host.named(BACKWARD_NODE) | (host.spans.autograd == Autograd.BACKWARD))
         # A kernel launched before the first node, such as the one that seeds the gradient, does not count as backward.
         calls = [] if len(host.timeline.device) else [host.cover(host.named(_BACKWARD_CALL))]
-        backward = union([self.nodes, *calls])
+        backward = union([self.backward_nodes, *calls])
         with_gradients = host.spans.autograd == Autograd.FORWARD
         forward = host.named(_MODULE_CALL)
         uses_frames = host.has_frames and not host.has_hook_ranges
         if not uses_frames:
             forward = forward | with_gradients
         in_forward = host.cover(forward)
-        # The innermost range wins: Lightning runs forward inside the optimizer's step, and others the reverse.
+        # The innermost range wins: Lightning runs forward inside optimizer.step, and others step inside a pass.
         steps = np.flatnonzero(host.named(_OPTIMIZER_STEP))
         inner_steps = steps[union([backward, in_forward]).contains(host.start[steps])]
         optimizer = np.flatnonzero(host.named(_OPTIMIZER))
@@ -43,7 +43,7 @@ class Passes:
         self.places = _resolve_overlaps(
             [
                 (Pass.OPTIMIZER, host.cover(inner_steps)),
-                (Pass.RECOMPUTE, _recomputation(host, self.nodes, with_gradients)),
+                (Pass.RECOMPUTE, _recomputation(host, self.backward_nodes, with_gradients)),
                 (Pass.BACKWARD, backward),
                 (Pass.OPTIMIZER, host.cover(within_modules)),
                 (Pass.FORWARD, in_forward),

@@ -39,28 +39,28 @@ def cover_of(spans: list[tuple[int, int]]) -> IntervalSet:
     return cover(*np.array(spans, np.int64).reshape(-1, 2).T)
 
 
-def bounds(windows: list[StepMark]) -> IntervalSet:
-    """Returns the steps' windows as intervals, one per step even where they touch."""
-    return IntervalSet(*np.array([(window.start, window.end) for window in windows], np.int64).T)
+def bounds(step_spans: list[StepMark]) -> IntervalSet:
+    """Returns the steps' spans as intervals, one per step even where they touch."""
+    return IntervalSet(*np.array([(window.start, window.end) for window in step_spans], np.int64).T)
 
 
-def calls_by_step(windows: list[StepMark], attributed: AttributedCalls) -> list[AttributedCalls]:
+def calls_by_step(step_spans: list[StepMark], attributed: AttributedCalls) -> list[AttributedCalls]:
     """Returns, for each step, the calls that start in it."""
-    found: list[AttributedCalls] = [[] for _ in range(len(windows) + 1)]  # the extra list is for calls in no step
+    found: list[AttributedCalls] = [[] for _ in range(len(step_spans) + 1)]  # the extra list is for calls in no step
     times = np.array([call.time for call, _ in attributed], np.int64)
-    for pair, index in zip(attributed, bounds(windows).index_of(times).tolist(), strict=True):
+    for pair, index in zip(attributed, bounds(step_spans).index_of(times).tolist(), strict=True):
         found[index].append(pair)
     return found[:-1]
 
 
 def split_steps(
-    windows: list[StepMark], priorities: list[Priority], attributed: AttributedCalls, in_flight: Priority
+    step_spans: list[StepMark], priorities: list[Priority], attributed: AttributedCalls, in_flight: Priority
 ) -> list[Step]:
     """Splits each step into parts. `in_flight` is all communication, hidden or not; it is empty on a host's clock."""
-    totals, unlabelled = split(*bounds(windows), priorities)
-    in_flight_ns, _ = split(*bounds(windows), [in_flight])
+    totals, unlabelled = split(*bounds(step_spans), priorities)
+    in_flight_ns, _ = split(*bounds(step_spans), [in_flight])
     steps = []
-    for index, (window, calls) in enumerate(zip(windows, calls_by_step(windows, attributed), strict=True)):
+    for index, (window, calls) in enumerate(zip(step_spans, calls_by_step(step_spans, attributed), strict=True)):
         step = Step(window.number, window.label, (window.end - window.start) / NS_PER_MS, dict.fromkeys(PARTS, 0.0))
         step.parts[IDLE] = float(unlabelled[index]) / NS_PER_MS
         _fill(step, _ms_in(totals, index), _ms_in(in_flight_ns, index), calls)

@@ -13,8 +13,8 @@ from proflaunch.traces.timeline import WHOLE_TRACE, HostSpans, SpanKind, StepMar
 _STUB_SHARE = 0.02  # a last step shorter than this share of the step before it may be a stub
 
 
-def device_windows(timeline: Timeline) -> list[StepMark]:
-    """Returns windows that end once the host has left the step and the device has finished the work launched in it."""
+def device_step_spans(timeline: Timeline) -> list[StepMark]:
+    """Returns spans that end once the host has left the step and the device has finished the work launched in it."""
     device, steps = timeline.device, timeline.steps
     if not steps:
         return [_whole_trace(timeline, int(device.start.min()), int(device.end.max()))]
@@ -26,11 +26,11 @@ def device_windows(timeline: Timeline) -> list[StepMark]:
     host_edges = np.array([*(step.start for step in steps), steps[-1].end])
     launched_before = np.searchsorted(launched, host_edges)
     edges = np.maximum(host_edges, finished[launched_before]).tolist()
-    windows = [replace(step, start=edges[index], end=edges[index + 1]) for index, step in enumerate(steps)]
-    return _without_stub(timeline, windows, last_is_empty=launched_before[-1] == launched_before[-2])
+    step_spans = [replace(step, start=edges[index], end=edges[index + 1]) for index, step in enumerate(steps)]
+    return _without_stub(timeline, step_spans, last_is_empty=launched_before[-1] == launched_before[-2])
 
 
-def host_windows(timeline: Timeline) -> list[StepMark]:
+def host_step_spans(timeline: Timeline) -> list[StepMark]:
     host, steps = timeline.host, timeline.steps
     if not len(host):
         raise NotATraceError("it has no operators or kernels; record with CPU or device activity on")
@@ -38,10 +38,10 @@ def host_windows(timeline: Timeline) -> list[StepMark]:
         busiest = int(np.bincount(host.thread).argmax())
         return [replace(_whole_trace(timeline, int(host.start.min()), int(host.end.max())), thread=busiest)]
     ends = [min(step.end, following.start) for step, following in pairwise(steps)]
-    windows = [replace(step, end=end) for step, end in zip(steps, [*ends, steps[-1].end], strict=True)]
-    lengths = [step.end - step.start for step in windows[-2:]]
-    is_empty = lengths[-1] < _STUB_SHARE * lengths[0] and not _is_mostly_operators(host, windows[-1])
-    return _without_stub(timeline, windows, last_is_empty=is_empty)
+    step_spans = [replace(step, end=end) for step, end in zip(steps, [*ends, steps[-1].end], strict=True)]
+    lengths = [step.end - step.start for step in step_spans[-2:]]
+    is_empty = lengths[-1] < _STUB_SHARE * lengths[0] and not _is_mostly_operators(host, step_spans[-1])
+    return _without_stub(timeline, step_spans, last_is_empty=is_empty)
 
 
 def _is_mostly_operators(host: HostSpans, step: StepMark) -> bool:
@@ -61,9 +61,9 @@ def _whole_trace(timeline: Timeline, start: int, end: int) -> StepMark:
     return StepMark(0, WHOLE_TRACE, start, end)
 
 
-def _without_stub(timeline: Timeline, windows: list[StepMark], last_is_empty: bool) -> list[StepMark]:
+def _without_stub(timeline: Timeline, step_spans: list[StepMark], last_is_empty: bool) -> list[StepMark]:
     """Drops a stub: the empty last step that is left when the profiler stops right after its step()."""
-    if len(windows) < 2 or not last_is_empty or timeline.record:
-        return windows
-    timeline.warnings.append(Notice.of("stub_step", f"{windows[-1].label} did no work, and is left out."))
-    return windows[:-1]
+    if len(step_spans) < 2 or not last_is_empty or timeline.record:
+        return step_spans
+    timeline.warnings.append(Notice.of("stub_step", f"{step_spans[-1].label} did no work, and is left out."))
+    return step_spans[:-1]

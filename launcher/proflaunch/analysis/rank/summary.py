@@ -18,7 +18,7 @@ from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.host_calls import find_host_calls
 from proflaunch.analysis.rank.passes import Passes, kernel_passes
 from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, communication_priority, split_steps
-from proflaunch.analysis.rank.step_spans import device_windows, host_windows
+from proflaunch.analysis.rank.step_spans import device_step_spans, host_step_spans
 from proflaunch.analysis.rank.structure.summary import find_structure
 from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.notices import is_partial
@@ -35,7 +35,7 @@ class RankAnalysis(NamedTuple):
     """A rank's summary, with the intervals that it was made from."""
 
     summary: RankSummary
-    windows: list[StepMark]
+    step_spans: list[StepMark]
     attributed: AttributedCalls
     priorities: list[Priority]  # highest priority first
 
@@ -51,25 +51,27 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
     on_device = len(timeline.device) > 0
     loading: Priority = {DATA_LOADING: host.times(host.cover(host.named(_DATA_LOADER)))}
     if on_device:
-        windows = device_windows(timeline)
+        step_spans = device_step_spans(timeline)
         calls, compute = find_device_calls(host, passes), _device_compute(host, passes)
     else:
-        windows = host_windows(timeline)
-        calls, compute = _host_work(host, passes, windows)
-    attributed = _attribute(calls, timeline, options, passes, windows)
+        step_spans = host_step_spans(timeline)
+        calls, compute = _host_work(host, passes, step_spans)
+    attributed = _attribute(calls, timeline, options, passes, step_spans)
     coverage.warn_of_unused_rules(timeline, options, attributed)
-    warnings = list(coverage.device_warnings(host, attributed, windows) if on_device else coverage.host_warnings(host))
+    warnings = list(
+        coverage.device_warnings(host, attributed, step_spans) if on_device else coverage.host_warnings(host)
+    )
     timeline.warnings += warnings
     if host.has_hook_ranges and not on_device and not warnings:
-        coverage.warn_of_unseen_waits(timeline, attributed, windows)
+        coverage.warn_of_unseen_waits(timeline, attributed, step_spans)
     communication = communication_priority(attributed)
     if on_device:
         copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
         priorities: list[Priority] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
     else:
         priorities = [communication, loading, compute]
-    steps = split_steps(windows, priorities, attributed, communication if on_device else {})
-    add_exchanges(steps, windows, attributed, timeline)
+    steps = split_steps(step_spans, priorities, attributed, communication if on_device else {})
+    add_exchanges(steps, step_spans, attributed, timeline)
     record = timeline.record
     _add_starvation(steps, record)
     summary = RankSummary(
@@ -85,17 +87,17 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         coordinates=coordinates(timeline, attributed),
     )
     if timeline.detailed:
-        summary.structure = find_structure(host, passes, windows, attributed, compute, loading, summary.layout)
+        summary.structure = find_structure(host, passes, step_spans, attributed, compute, loading, summary.layout)
     elif timeline.apportioned:
         summary.no_structure = "it has no kernel list"
-    return RankAnalysis(summary, windows, attributed, priorities)
+    return RankAnalysis(summary, step_spans, attributed, priorities)
 
 
 def _attribute(
-    calls: list[Call], timeline: Timeline, options: Options, passes: Passes, windows: list[StepMark]
+    calls: list[Call], timeline: Timeline, options: Options, passes: Passes, step_spans: list[StepMark]
 ) -> AttributedCalls:
-    calls = [call for call in calls if call.time < windows[-1].end]  # drops those of an unfinished step
-    attributions = classify(calls, timeline, options, has_backward=len(passes.nodes.start) > 0)
+    calls = [call for call in calls if call.time < step_spans[-1].end]  # drops those of an unfinished step
+    attributions = classify(calls, timeline, options, has_backward=len(passes.backward_nodes.start) > 0)
     # A query such as get_rank() counts as communication only if a rule gives it an axis.
     return [
         (call, attribution)
@@ -112,10 +114,10 @@ def _add_starvation(steps: list[Step], record: RankRecord | None) -> None:
                 step.starved_ms = capture.starved_ms[index]
 
 
-def _host_work(host: Host, passes: Passes, windows: list[StepMark]) -> tuple[list[Call], Priority]:
+def _host_work(host: Host, passes: Passes, step_spans: list[StepMark]) -> tuple[list[Call], Priority]:
     spans = host.spans
     threads = np.unique(
-        [*{step.thread for step in windows}, *np.unique(spans.thread[spans.autograd == Autograd.BACKWARD])]
+        [*{step.thread for step in step_spans}, *np.unique(spans.thread[spans.autograd == Autograd.BACKWARD])]
     )
     on_thread = np.isin(spans.thread, threads)
     is_operator = ((spans.kind == SpanKind.OPERATOR) & ~host.named(_ANNOTATIONS)) | host.named(_COMPILED_CODE)

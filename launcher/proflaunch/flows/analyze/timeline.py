@@ -96,7 +96,7 @@ class _Reader:
             self._seen.add(timeline.rank)
         if self._is_wanted(timeline.rank):
             analysis = analyze_rank(timeline, self._options)
-            began = timeline.epoch_ns + analysis.windows[0].start
+            began = timeline.epoch_ns + analysis.step_spans[0].start
             trace = TraceSummary(str(source.location), analysis.summary, timeline.rank, timeline.process, began)
             self._kept.append((trace, RankTrace(timeline, analysis)))
 
@@ -119,12 +119,12 @@ def _only_steps(cycles: dict[int, list[RankTrace]], steps: str) -> dict[int, lis
     wanted, kept = parse_ranges(steps), defaultdict(list)
     for rank, traces in cycles.items():
         for cycle in traces:
-            windows = cycle.analysis.windows
+            windows = cycle.analysis.step_spans
             chosen = cover_of([(each.start, each.end) for each in windows if in_ranges(each.number, wanted)])
             if len(chosen.start):
                 kept[rank].append(cycle._replace(steps=chosen))
     if not kept:
-        numbers = [step.number for traces in cycles.values() for each in traces for step in each.analysis.windows]
+        numbers = [step.number for traces in cycles.values() for each in traces for step in each.analysis.step_spans]
         raise ProflaunchError(f"none of the steps {steps} was recorded. Choose from {format_ranges(numbers)}.")
     return kept
 

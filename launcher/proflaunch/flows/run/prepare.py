@@ -10,7 +10,7 @@ from proflaunch.config.compose import to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
 from proflaunch.flows.analyze.rules_file import with_rules_file
-from proflaunch.launch.checks import check_fit_to_ranks, check_target
+from proflaunch.launch.checks import check_against_world_size, check_target
 from proflaunch.launch.devices import check_back_end
 from proflaunch.launch.run_names import choose_name, name_without_rendezvous
 from proflaunch.launch.space import before_launch, check_spool, check_storage
@@ -67,7 +67,7 @@ class Preparation:
         self.config.launch = self.topology.launch
         if not self._wraps:
             check_topology(self.topology)
-            check_fit_to_ranks(self.config)
+            check_against_world_size(self.config)
 
     def _choose_folder(self) -> None:
         output = self.config.output

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from proflaunch.accelerators import ACCELERATORS
-from proflaunch.hook.background import Task, Worker
+from proflaunch.hook.background import Worker
 from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.abort import abort_groups
 
@@ -21,13 +21,12 @@ class DeviceWaiter:
         self._session = session
         self._is_ending = is_ending
         self._worker = Worker()
-        self._sync: Task | None = None
 
     def wait(self, device: str, limit_s: float) -> bool:
         """Returns whether the device's queue has ended, with an error or without."""
-        if self._sync is None or self._sync.is_done:  # or else the device is still stuck since an earlier wait
-            self._sync = self._worker.submit(_synchronizer(device))
-        sync = self._sync
+        synchronize, has_given_up = _synchronizer(device), False
+        # Queued behind an earlier wait that is stuck, this one must not run after we have stopped waiting.
+        sync = self._worker.submit(lambda: None if has_given_up else synchronize())
         deadline = time.monotonic() + limit_s
         while not sync.wait(_POLL_INTERVAL_S):
             if self._is_ending():
@@ -37,6 +36,7 @@ class DeviceWaiter:
                 break
             if time.monotonic() > deadline:
                 break
+        has_given_up = True
         if sync.error:
             cause = str(sync.error).strip().partition("\n")[0]
             message = f"the device reported an error ({cause}), so the last step may lack kernels."

@@ -1,4 +1,4 @@
-"""Drives torch_npu.profiler through one cycle. It prints errors instead of raising them, so we check its files."""
+"""Runs torch_npu.profiler for one cycle. torch_npu prints errors instead of raising, so we check its files."""
 
 import importlib
 import os
@@ -47,9 +47,9 @@ class NpuProfiler:
             if os.environ.get(variable, "0") not in ("", "0"):
                 session.warn("npu_other_profiler", f"{variable} is set, so {effect}. Unset it.")
         self._folder = session.folder if torch_npu_accepts(session.folder) else make_accepted_folder()
-        self._earlier = self._captures()
+        self._existing_captures = self._captures()
         api = importlib.import_module("torch_npu.profiler")
-        with _output_folder_kept():
+        with _restoring_output_folder():
             self._profiler = self._build(api)
             self._start()
         self._patches = Patches(session)
@@ -71,7 +71,7 @@ class NpuProfiler:
         if self._step == self._cycle.end - 1:
             self._profiler.step()  # ends its schedule; stop() alone would print a warning
         self._profiler.stop()
-        self._capture = max(self._captures() - self._earlier, default=None)
+        self._capture = max(self._captures() - self._existing_captures, default=None)
         if self._capture:
             self._session.guarded("listing the HCCL communicators", self._write_communicators, self._capture)
         if self._folder != self._session.folder:
@@ -108,7 +108,7 @@ class NpuProfiler:
         return options.call(api.profile, arguments | recording_options(profile))
 
     def _start(self) -> None:
-        """Starts the profiler one step before ours and steps it once, so that its step numbers match ours."""
+        """Starts the profiler at the previous step number and steps it once, so that its numbers match ours."""
         self._profiler.step_num = max(0, self._step - 1)
         self._profiler.start()
         if self._step:
@@ -133,7 +133,7 @@ class NpuProfiler:
 
 
 @contextmanager
-def _output_folder_kept() -> Iterator[None]:
+def _restoring_output_folder() -> Iterator[None]:
     """Restores torch_npu's output folder afterwards. It is a global, which the script's own profiler may need."""
     creator = getattr(sys.modules.get("torch_npu.profiler._profiler_path_creator"), "ProfPathCreator", None)
     settings = vars(creator()) if creator else {}

@@ -34,8 +34,8 @@ class PassRanges:
             patches.around(torch.nn.Module, "__call__", self._enter_module, self._leave_module)
         if engine_type:
             patches.around(engine_type, "run_backward", self._enter_backward, self._leave_backward)
-        for place in (*UPDATES, *OPTIMIZER_WORK):
-            watch_if_imported(patches, place, self._enter_optimizer, self._leave_optimizer)
+        for target in (*UPDATES, *OPTIMIZER_WORK):
+            watch_if_imported(patches, target, self._enter_optimizer, self._leave_optimizer)
 
     def note_step_end(self) -> None:
         # A step ends inside an update or a backward pass, and torch_npu loses a step that begins inside a range.

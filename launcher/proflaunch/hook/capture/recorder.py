@@ -51,7 +51,7 @@ _FORKED = Notice.of(
 _EXEC_FAILED = Notice.of("window_incomplete", "a step that tried to execute another program was not profiled.")
 _SPOOL_FROZEN = Notice.of(
     "spool_unresponsive",
-    f"the spool gave no answer in {SPOOL_TIMEOUT_S:g} s, so steps were not profiled. "
+    f"the spool did not respond in {SPOOL_TIMEOUT_S:g} s, so steps were not profiled. "
     "Name a local disk with output.spool_dir.",
 )
 
@@ -65,11 +65,12 @@ class Recorder:
         self._layout = layout
         self._times = times
         self._window: Window | None = None
+        self._abandoned: Window | None = None  # one that could not be stopped before the script's profiler began
         self._unexported: list[Window] = []
         self._interruption: Notice | None = None  # why the current step is not being recorded
         self._first_kept = 0
         self._steps_before_retry = self._retry_gap = 0
-        self._lock, self._lock_holder = threading.Lock(), 0
+        self._lock, self._is_busy = threading.RLock(), False
         self._termination = Termination(lambda: session.guarded("saving on SIGTERM", finish))
         self._device = DeviceWaiter(session, lambda: self._termination.is_ending)
         self._has_protected_children = False
@@ -89,15 +90,16 @@ class Recorder:
     @contextmanager
     def exclusive(self, wait: bool = False) -> Iterator[bool]:
         """Locks out other threads, and delays signals that end the process. Yields False if the lock is taken."""
-        thread = threading.get_ident()  # which holds the lock already if a signal handler has interrupted it
-        is_free = self._lock.acquire(timeout=_LOCK_TIMEOUT_S if wait and self._lock_holder != thread else 0)
+        has_lock = self._lock.acquire(timeout=_LOCK_TIMEOUT_S if wait else 0)
+        is_free = has_lock and not self._is_busy  # a signal handler may have interrupted this very thread
         with self._termination.postponed() if is_free else nullcontext():
             try:
-                self._lock_holder = thread if is_free else self._lock_holder
+                self._is_busy |= is_free
                 yield is_free
             finally:
                 if is_free:
-                    self._lock_holder = 0
+                    self._is_busy = False
+                if has_lock:
                     self._lock.release()
 
     def begin_step(self, step: int, cycle: Cycle, is_first: bool, engine_type: type | None) -> None:
@@ -112,6 +114,8 @@ class Recorder:
     def end_step(self, step: int, cycle: Cycle) -> None:
         """Ends the step before `step`, and closes the window if it is over or was interrupted."""
         window = self._window
+        if self._abandoned and self._abandoned.is_on_this_thread and (enable_recording := ENABLE_RECORDING.find()):
+            enable_recording(False)  # or else its events would fill the memory
         if window and not self._interruption:
             if self.graphs.is_capturing():
                 self._interruption = _GRAPH_CAPTURE
@@ -133,7 +137,8 @@ class Recorder:
     def finish(self) -> None:
         """Stops the profiler and exports every trace, as the process ends."""
         if self._window:
-            self._interruption = self._interruption or _EXEC_FAILED  # which only matters if training goes on
+            if threading.main_thread().is_alive():  # as it is before an exec, which may fail, but not at exit
+                self._interruption = self._interruption or _EXEC_FAILED
             self._close(at_exit=True)
         if self._window:
             skip_native_destructors()  # they crash if a profiler is still running
@@ -141,7 +146,7 @@ class Recorder:
             self._export(self._unexported[0])
         if self._unexported:
             self._unexported.clear()
-            print_error(f"rank {self._session.record.rank}: a trace is lost, as {self._session.spool} gives no answer")
+            print_error(f"rank {self._session.record.rank}: a trace is lost, as {self._session.spool} does not respond")
 
     def _open(self, cycle: Cycle, engine_type: type | None) -> None:
         session, record = self._session, self._session.record
@@ -180,8 +185,6 @@ class Recorder:
         window = self._window
         if not window or not window.is_on_this_thread or (self.graphs.is_capturing() and not at_exit):
             return
-        if not at_exit and (graph_task := GRAPH_TASK.find()) and graph_task() != -1:
-            return  # within a backward pass, which would bring the stopped profiler back as it ends
         self._session.guarded("listing the process groups", self._layout.record_groups)
         self._session.guarded("ending the window", window.end)
         if self._session.guarded("waiting for the device", self._may_stop, window, at_exit) is False:
@@ -221,7 +224,7 @@ class Recorder:
         if window.stopping_took_s * _EXPORT_PER_STOP_TIME > timeout_s:
             cause = f"writing the trace now could outlast the process group's timeout of {timeout_s:g} s"
         elif not self._session.save_and_wait():
-            cause = f"the spool gave no answer in {SPOOL_TIMEOUT_S:g} s when the trace was due"
+            cause = f"the spool did not respond in {SPOOL_TIMEOUT_S:g} s when the trace was due"
         else:
             return False
         self._session.warn("export_postponed", f"{cause}, so it is kept in memory and written when the job ends.")
@@ -247,21 +250,23 @@ class Recorder:
             return
         if self._session.record.steps >= self._first_kept:
             self._session.warn(_OWN_PROFILER.code, _OWN_PROFILER.message)
+        if _is_in_backward():  # at whose end torch makes ours the thread's profiler again, stopped or not
+            self._abandoned = self._window
         self._interrupt(_OWN_PROFILER)
         if self._window and self._window.is_on_main_thread and not self._window.is_on_this_thread:
             self._leave_main_thread.request()
             deadline = time.monotonic() + _MAIN_THREAD_TIMEOUT_S
             while self._window and not self._window.has_ended and time.monotonic() < deadline:
                 time.sleep(0.01)
-        with self.exclusive(wait=True):  # which waits for a main thread that is closing it
-            window, self._window = self._window, None
-            if window:  # its trace is given up, since stopping it after another profiler has run would crash
-                window.remove_patches()
-                self._termination.disarm()
-                skip_native_destructors()
+        with self.exclusive(wait=True) as is_free:  # which waits for a main thread that is closing it
+            if is_free and self._window:  # its trace is lost: stopping it after another profiler has run would crash
+                self._abandoned, self._window = self._window, None
+                self._abandoned.remove_patches()
+        if self._abandoned:
+            skip_native_destructors()
 
     def _close_on_this_thread(self) -> None:
-        if self._window and self._window.is_on_this_thread:
+        if self._window and self._window.is_on_this_thread and not _is_in_backward():
             self._interrupt(_THREAD_CHANGED)
 
     def _protect_children(self) -> None:
@@ -269,7 +274,7 @@ class Recorder:
             return
         self._has_protected_children = True
         os.environ.pop(SPOOL_VARIABLE, None)  # a forked child could not use the profiler any more
-        protect_forked_children(lambda: self.is_open)
+        protect_forked_children(lambda: self.is_open or bool(self._abandoned))
         # A child cannot turn off the recording of memory.
         if self._session.settings.profile.profile_memory or not ENABLE_RECORDING.find():
             os.register_at_fork(before=lambda: self._session.guarded("closing the window", self._close_before_fork))
@@ -284,3 +289,8 @@ class Recorder:
 
     def _group_timeout_s(self) -> float:
         return self._session.guarded("reading the groups' timeouts", self._layout.shortest_timeout_s) or float("inf")
+
+
+def _is_in_backward() -> bool:
+    """Tells whether this thread is in a backward pass, at whose end torch restores the profiler's earlier state."""
+    return bool((graph_task := GRAPH_TASK.find()) and graph_task() != -1)

@@ -1,6 +1,6 @@
 """The functions in which frameworks update their weights and declare their layout. To add a framework, add rows here.
 
-A place is `module:name`. It is patched only in a job that imports the module, and skipped in a release that lacks it.
+A target is `module:name`. It is patched only in a job that imports the module, and skipped in a release that lacks it.
 If the framework names its process groups in a new way, also add those names to `analysis/rules.py`.
 """
 
@@ -113,13 +113,13 @@ DECLARED_LAYOUTS: dict[str, Callable[..., DeclaredLayout | None]] = {
 }
 
 
-def watch(patches: Patches, place: str, before: Before, after: After | None = None) -> None:
-    """Patches the place as soon as the job imports its module."""
-    patches.when_imported(place.partition(":")[0], lambda _module: watch_if_imported(patches, place, before, after))
+def watch(patches: Patches, target: str, before: Before, after: After | None = None) -> None:
+    """Patches the target as soon as the job imports its module."""
+    patches.when_imported(target.partition(":")[0], lambda _module: watch_if_imported(patches, target, before, after))
 
 
-def watch_if_imported(patches: Patches, place: str, before: Before, after: After | None = None) -> None:
-    module, _, qualified = place.partition(":")
+def watch_if_imported(patches: Patches, target: str, before: Before, after: After | None = None) -> None:
+    module, _, qualified = target.partition(":")
     owner, name = find_owner(module, qualified)
     if owner is not None:
         patches.around(owner, name, before, after, optional=True)

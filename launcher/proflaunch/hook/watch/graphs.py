@@ -20,10 +20,10 @@ class Graphs:
         self._before_capture = before_capture
         self._capturing: dict[int, list[Event]] = {}  # by thread
         self._captured: weakref.WeakKeyDictionary[Any, list[Event]] = weakref.WeakKeyDictionary()
-        for place in (accelerator.graph_class for accelerator in ACCELERATORS.values()):
-            watch(patches, f"{place}.capture_begin", self._begin_capture, self._end_if_failed)
-            watch(patches, f"{place}.capture_end", lambda args, _: args[0], self._end_capture)
-            watch(patches, f"{place}.replay", lambda args, _: self._captured.get(args[0]), self._replay)
+        for target in filter(None, (accelerator.graph_class for accelerator in ACCELERATORS.values())):
+            watch(patches, f"{target}.capture_begin", self._begin_capture, self._end_if_failed)
+            watch(patches, f"{target}.capture_end", lambda args, _: args[0], self._end_capture)
+            watch(patches, f"{target}.replay", lambda args, _: self._captured.get(args[0]), self._replay)
 
     def run_or_capture(self, event: Event) -> None:
         """Runs `event` now or, within a capture, after each replay of that graph."""

@@ -32,8 +32,8 @@ class Layout:
         self._micro_batch_reader: object = None
         patches.when_imported("torch.distributed.device_mesh", self._watch_meshes)
         patches.when_imported("torch.nn.parallel.distributed", self._watch_ddp)
-        for place, read in DECLARED_LAYOUTS.items():
-            watch(patches, place, functools.partial(self._note_declared, read))
+        for target, read in DECLARED_LAYOUTS.items():
+            watch(patches, target, functools.partial(self._note_declared, read))
 
     def record_groups(self) -> None:
         """Adds the groups that exist now to the record. The script may destroy them before it exits."""

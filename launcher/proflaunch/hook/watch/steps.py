@@ -48,8 +48,8 @@ class StepFinder:
             patches.around(self.engine_type, "run_backward", self._enter_backward, self._leave_backward)
         patches.around(torch.optim.Optimizer, "__init__", after=self._optimizer_built)
         if self._source in ("auto", "optimizer"):
-            for place in UPDATES:
-                watch(patches, place, self._enter_update, self._leave_update)
+            for target in UPDATES:
+                watch(patches, target, self._enter_update, self._leave_update)
         if missed.optimizer:
             self._watch_optimizers()
         if self._config.function:

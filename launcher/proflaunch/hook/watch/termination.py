@@ -38,7 +38,7 @@ class Termination:
 
     def __init__(self, save: Callable[[], object]) -> None:
         self._save = save
-        self._handler = self._on_signal  # one object, so that it can be recognised
+        self._handler = self._on_signal  # one object, so that it can be recognized
         self._postponing = False
         self._received: int | None = None
         self._is_armed = False
@@ -87,7 +87,8 @@ class Termination:
     def _block(self) -> None:
         """Holds signals back across a fork. Until the child has dropped our pipe, its signals would look like ours."""
         if self._is_armed:
-            self._masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+            self._masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+            signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # apart, as a script's handler may raise from this
 
     def _unblock(self) -> None:
         if (mask := self._masks.pop(threading.get_ident(), None)) is not None:

@@ -1,4 +1,4 @@
-"""Aggregates the results into the rows of the page's tables. None is a figure that was not recorded."""
+"""Builds the rows of the HTML report's tables. A value that was not recorded is None."""
 
 from collections import defaultdict
 from collections.abc import Iterator

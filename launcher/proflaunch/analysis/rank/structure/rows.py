@@ -30,21 +30,21 @@ class _Wait(NamedTuple):
 
 
 def summarize_work(
-    work: Work, timeline: Timeline, windows: list[StepMark], attributed: AttributedCalls, loading: Priority
+    work: Work, timeline: Timeline, step_spans: list[StepMark], attributed: AttributedCalls, loading: Priority
 ) -> Structure:
-    operators = work.operators = work.operators.rows(bounds(windows).contains(work.operators.start))
+    operators = work.operators = work.operators.rows(bounds(step_spans).contains(work.operators.start))
     is_fused = matching_names(timeline.texts, _FUSED_MATMUL)[operators.type]
     is_matmul = matching_names(timeline.texts, _MATMUL)[operators.type]
     is_matmul |= matching_names(timeline.names, _GEMM_KERNEL)[operators.name]
-    step = bounds(windows).index_of(operators.start)
+    step = bounds(step_spans).index_of(operators.start)
 
     def by_step(chosen: Mask) -> dict[int, float]:
-        totals = np.bincount(step[chosen], operators.length[chosen], len(windows)) / NS_PER_MS
-        return {window.number: ms for window, ms in zip(windows, totals.tolist(), strict=True)}
+        totals = np.bincount(step[chosen], operators.length[chosen], len(step_spans)) / NS_PER_MS
+        return {window.number: ms for window, ms in zip(step_spans, totals.tolist(), strict=True)}
 
     return Structure(
-        rows=_segment_rows(work, timeline, windows, attributed, loading),
-        operators=_operator_table(work, timeline, np.array([window.number for window in windows])[step]),
+        rows=_segment_rows(work, timeline, step_spans, attributed, loading),
+        operators=_operator_table(work, timeline, np.array([window.number for window in step_spans])[step]),
         inferred=work.inferred,
         matmul_ms=by_step(is_matmul & ~is_fused),
         fused_matmul_ms=by_step(is_fused),
@@ -52,10 +52,10 @@ def summarize_work(
 
 
 def _segment_rows(
-    work: Work, timeline: Timeline, windows: list[StepMark], attributed: AttributedCalls, loading: Priority
+    work: Work, timeline: Timeline, step_spans: list[StepMark], attributed: AttributedCalls, loading: Priority
 ) -> list[SegmentRow]:
     """Returns the rows of every step, in order of start time."""
-    steps = bounds(windows)
+    steps = bounds(step_spans)
     if ELSEWHERE not in work.keys:
         work.keys.append(ELSEWHERE)
     pieces = work.pieces.rows(np.argsort(work.pieces.start, kind="stable"))
@@ -69,7 +69,7 @@ def _segment_rows(
         waits_of_row[wait.row].append(wait)
         extents[wait.row] = union([spans, extents.get(wait.row, spans)])
     cells = steps.index_of(work.operators.start) * len(work.keys) + work.operators.row
-    counts = np.bincount(cells, minlength=len(windows) * len(work.keys)).reshape(len(windows), -1)
+    counts = np.bincount(cells, minlength=len(step_spans) * len(work.keys)).reshape(len(step_spans), -1)
     memory = _memory_by_row(runs, steps, timeline.memory)
     rows = []
     for row, extent in extents.items():
@@ -79,7 +79,7 @@ def _segment_rows(
         begins = extent.start.take(np.searchsorted(extent.end, steps.start, side="right"), mode="clip")
         for step in np.flatnonzero(wall).tolist():
             entry = SegmentRow(
-                windows[step].number,
+                step_spans[step].number,
                 *key,
                 compute_ms=ms[row][step] if row in ms else 0.0,
                 wall_ms=float(wall[step]) / NS_PER_MS,
@@ -122,7 +122,7 @@ def _memory_by_row(runs: Pieces, steps: IntervalSet, memory: Memory | None) -> d
     if not memory or not len(memory.time) or not len(runs.host_time):
         return {}
     runs = runs.rows(np.argsort(runs.host_time, kind="stable"))
-    levels = np.r_[memory.first_level_mib, memory.allocated_mib]
+    levels = np.r_[memory.initial_allocated_mib, memory.allocated_mib]
     edges = np.r_[np.searchsorted(memory.time, runs.host_time), len(memory.time)].tolist()
     found: dict[tuple[int, int], tuple[float, ...]] = {}
     for index, key in enumerate(zip(steps.index_of(runs.start).tolist(), runs.row.tolist(), strict=True)):

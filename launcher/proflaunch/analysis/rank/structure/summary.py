@@ -15,7 +15,7 @@ from proflaunch.traces.timeline import StepMark, Timeline
 def find_structure(
     host: Host,
     passes: Passes,
-    windows: list[StepMark],
+    step_spans: list[StepMark],
     attributed: AttributedCalls,
     compute: Priority,
     loading: Priority,
@@ -28,13 +28,13 @@ def find_structure(
     if len(segments.locations) == 1 and len(timeline.device.type):
         degrees = layout.inferred | layout.stated
         is_last_stage = layout.stage is None or layout.stage == degrees.get("PP", layout.stage + 1) - 1
-        work = infer_work(timeline, bounds(windows), attributed, is_last_stage)
+        work = infer_work(timeline, bounds(step_spans), attributed, is_last_stage)
     if work is None and len(timeline.device):
         work = place_kernels(host, segments, *kernel_passes(host, passes))
     elif work is None:
         waiting = [*communication_priority(attributed).values(), *loading.values()]
         work = place_host_work(host, passes, segments, compute, union(list(compute.values())).without(union(waiting)))
-    structure = summarize_work(work, timeline, windows, attributed, loading)
+    structure = summarize_work(work, timeline, step_spans, attributed, loading)
     _add_memory(structure, timeline)
     if not any(row.segment.startswith(LAYER) for row in structure.rows):
         structure.missing["layers"] = _why_no_layers(timeline)
