@@ -16,8 +16,8 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from proflaunch.errors import UsageError
 from proflaunch.hook.settings import SPOOL_VARIABLE, site_variables
@@ -121,13 +121,14 @@ class WrappedJob:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         ignore_sigchld = (lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)) if restore_sigchld() else None
-        start = partial(subprocess.Popen[bytes], env=self._environment, close_fds=False, preexec_fn=ignore_sigchld)
+        options: dict[str, Any] = {"env": self._environment, "close_fds": False, "preexec_fn": ignore_sigchld}
         try:
-            return start(self._words)
+            return subprocess.Popen(self._words, **options)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-        return start([shutil.which("bash") or "sh", "-c", 'exec "$0" "$@"', *self._words])  # a script with no #! line
+        # A script with no #! line, which a shell runs itself.
+        return subprocess.Popen([shutil.which("bash") or "sh", "-c", 'exec "$0" "$@"', *self._words], **options)
 
 
 def _pass_signals_on(child: "subprocess.Popen[bytes]", probe: SignalProbe, ignored: Collection[int]) -> bool:
