@@ -63,7 +63,14 @@ def main() -> int:
 def _check(args: argparse.Namespace, logs: Path, report: _Report, deadline: float) -> int:
     if args.rehearse:
         report.say(_REHEARSAL)
-    machine = examine(args.ascend, args.rehearse, logs, deadline)
+    try:
+        machine = examine(args.ascend, args.rehearse, logs, deadline)
+    except Failure as failure:
+        try:
+            bundle.require_fitting(args.bundle)
+        except Failure as unfit:  # both at once, since each try may need a new allocation
+            raise Failure(f"{failure}\nAlso, {unfit}") from None
+        raise
     report.say(machine.describe() + "; two ranks share it" * (machine.devices == 1))
     listed = ascend.jobs(machine) if args.ascend else [*examples.jobs(machine), *faults.jobs(machine)]
     for absent in [] if args.ascend else [*examples.unlisted(machine), *faults.unlisted(machine)]:
