@@ -21,6 +21,13 @@ def s3(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(autouse=True)
+def quick_python(request, monkeypatch):
+    """See support/quick_python.pth."""
+    if not request.node.get_closest_marker("plain_python"):
+        monkeypatch.setenv("TESTS_QUICK_PYTHON", "1")
+
+
 def pytest_configure():
     # Under nohup or a script's `&` these are ignored, and the jobs that the tests signal would inherit that.
     # A handler is not inherited, and protects pytest just as well.

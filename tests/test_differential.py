@@ -49,6 +49,7 @@ def test_the_table_has_every_pair_of_values():
 
 
 @pytest.mark.slow
+@pytest.mark.plain_python
 @pytest.mark.parametrize("case", list(table()), ids=str)
 def test_the_job_cannot_tell(tmp_path, case):
     with ThreadPoolExecutor() as pool:

@@ -14,7 +14,7 @@ from gpu_check import faults
 from gpu_check.machine import Machine
 from gpu_check.running import Job, judge, launch
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.plain_python]
 
 ONE_GPU = Machine("2.13", 1, "stand-in", GPU)
 TWO_GPUS = replace(ONE_GPU, devices=2)

@@ -8,7 +8,7 @@ import pytest
 
 from support.commands import PROFLAUNCH, SHORT_WINDOW, Result, profile, run, wrap
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.plain_python]
 
 TRAINING = """
 import os, signal, sys, threading, time, torch
