@@ -111,7 +111,7 @@ def test_c10d_meets_at_the_schedulers_first_node(under):
         ("", {"nnodes": "2", "master_addr": "a"}, "which node this is"),
         ("", {"nnodes": "2", "node_rank": 2}, "Node ranks start at 0"),
         ("", {"nnodes": "1:2"}, "needs launch.rdzv_backend=c10d"),
-        ("", {"nnodes": "3:2"}, "above the most"),
+        ("", {"nnodes": "3:2"}, "above the maximum"),
         ("", {"nnodes": "2", "standalone": True}, "for one node"),
         ("", {"nnodes": "2", "rdzv_backend": "c10d"}, "launch.rdzv_endpoint=HOST:PORT"),
     ],
