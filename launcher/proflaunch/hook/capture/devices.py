@@ -36,12 +36,12 @@ class DeviceWaiter:
                 break
             if time.monotonic() > deadline:
                 break
-        has_given_up = True
+        is_idle, has_given_up = sync.is_done, True  # in this order, since a skipped task is done too
         if sync.error:
             cause = str(sync.error).strip().partition("\n")[0]
             message = f"the device reported an error ({cause}), so the last step may lack kernels."
             self._session.warn("device_error", message)
-        return sync.is_done
+        return is_idle
 
 
 def _synchronize_all_in_use(device: str) -> None:
