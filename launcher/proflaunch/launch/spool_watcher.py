@@ -6,35 +6,24 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from proflaunch.notices import Notice
+from proflaunch.runs.polling import PollingThread
 from proflaunch.runs.spool import Spool
 
 _POLL_INTERVAL_S = 1.0
 _FRESHEN_INTERVAL_S = 3600.0
 
 
-class SpoolWatcher:
+class SpoolWatcher(PollingThread):
     """Shows the ranks' warnings as they come, and touches the spool's files so that cleaners of /tmp keep them."""
 
     def __init__(self, spool: Spool, warn: Callable[[Iterable[Notice]], None]) -> None:
         self._spool = spool
         self._warn = warn
-        self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        super().__init__(self._watch)
 
-    def start(self) -> None:
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._ended.set()
-
-    def finish(self) -> None:
-        """Stops it, and waits until it has."""
-        self.stop()
-        self._thread.join()
-
-    def _watch(self) -> None:
+    def _watch(self, ended: threading.Event) -> None:
         freshened_at = time.monotonic()
-        while not self._ended.wait(_POLL_INTERVAL_S):
+        while not ended.wait(_POLL_INTERVAL_S):
             with suppress(Exception):  # the warnings are all shown again at the end
                 if time.monotonic() - freshened_at > _FRESHEN_INTERVAL_S:
                     freshened_at = time.monotonic()

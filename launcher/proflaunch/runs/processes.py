@@ -11,7 +11,7 @@ def is_rank_of(pid: int, spool: Path) -> bool:
 
 
 def is_alive(pid: int) -> bool:
-    return _stat_fields(pid)[:1] not in ([], [b"Z"], [b"X"])
+    return start_time(pid) is not None
 
 
 def start_time(pid: int) -> int | None:

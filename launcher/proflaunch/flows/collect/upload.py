@@ -13,6 +13,7 @@ from proflaunch.runs.ascend import CAPTURE_SUFFIX, OUTPUT_FOLDER
 from proflaunch.runs.manifest import CONFIG_FILE, RANK_SUMMARY_FILE, StoredFile
 from proflaunch.runs.naming import claim
 from proflaunch.runs.nodes import encode, started_file, stored_folder
+from proflaunch.runs.polling import PollingThread
 from proflaunch.runs.record import RECORD_FILE, open_atomic
 from proflaunch.runs.spool import Spool, SpooledRank
 from proflaunch.storage.drafts import DRAFT_SUFFIX
@@ -43,25 +44,12 @@ def begin_run(spool: Spool) -> Location:
     return folder
 
 
-class Uploader:
+class Uploader(PollingThread):
     """A thread that uploads each finished trace while the job runs, so that the trace survives the loss of its node."""
 
     def __init__(self, spool: Spool, on_look: Callable[[Location], None]) -> None:
         """`on_look` is called with the run folder about once a second, once the nodes have agreed on its name."""
-        self._ended = threading.Event()
-        self._thread = threading.Thread(target=_upload_until, args=(self._ended, spool, on_look), daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._ended.set()
-
-    def finish(self) -> None:
-        """Stops the thread, and waits for the upload that is under way."""
-        self.stop()
-        if self._thread.is_alive():
-            self._thread.join()
+        super().__init__(lambda ended: _upload_until(ended, spool, on_look))
 
 
 def compress_traces(rank: SpooledRank) -> None:
