@@ -22,7 +22,10 @@ NEVER = ["profile.skip_first=1000000"]
 
 def run(command):
     started = time.time()
-    timings = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"the job failed:\n{done.stderr}")
+    timings = json.loads(done.stdout)
     return timings["began"] - started, timings["seconds"]
 
 
@@ -44,7 +47,8 @@ def in_turn(overrides, *arguments, bare_only=()):
         pipes = [f"{folder}/bare", f"{folder}/ours"]
         for pipe in pipes:
             os.mkfifo(pipe)
-        with open(pipes[0], "r+b", buffering=0) as first_turn:
+        # Both are held open: a pipe that no process has open forgets a turn that was passed to a job still starting.
+        with open(pipes[0], "r+b", buffering=0) as first_turn, open(pipes[1], "r+b", buffering=0):
             first_turn.write(b".")
             theirs = pool.submit(bare, *arguments, *bare_only, "--turns", *pipes)
             mine = pool.submit(ours, overrides, *arguments, "--turns", *reversed(pipes))

@@ -24,7 +24,7 @@ args = parser.parse_args()
 
 @contextmanager
 def turn(mine, theirs):
-    if not select.select([mine], [], [], 60)[0]:
+    if not select.select([mine], [], [], 300)[0]:
         sys.exit("the other job has not passed the turn")
     os.read(mine, 1)
     yield
