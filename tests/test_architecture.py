@@ -29,10 +29,11 @@ MAY_IMPORT = {
     "traces.kineto": ("storage", "runs", "traces"),
     "traces.sources": ("storage", "runs", "traces", "traces.ascend", "traces.kineto"),
     "traces.discovery": ("storage", "runs", "traces", "traces.ascend", "traces.sources"),
-    "analysis": ("runs", "traces"),
+    "analysis": ("config", "runs", "traces"),
+    "analysis.run": ("runs", "analysis"),
     "analysis.rank": ("runs", "traces", "analysis"),
-    "analysis.job": ("runs", "traces", "analysis", "analysis.rank"),
-    "reports": ("storage", "runs", "traces", "analysis", "analysis.rank", "analysis.job"),
+    "analysis.job": ("runs", "traces", "analysis", "analysis.rank", "analysis.run"),
+    "reports": ("storage", "runs", "traces", "analysis", "analysis.rank", "analysis.run", "analysis.job"),
 }
 BELOW_FLOWS = tuple(part for part in MAY_IMPORT if part not in ("launch", *HOOK_ENTRIES) and "hook" not in part)
 MAY_IMPORT |= {

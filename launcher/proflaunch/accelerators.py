@@ -18,6 +18,7 @@ class Accelerator(NamedTuple):
     graph_class: str | None  # as module:name
     profiler: str  # the class that records it, as module:name within hook/capture
     profiles_current_device: bool  # whether that records the calling thread's device alone, rather than all in use
+    events_never_wait: bool  # whether reading its timing events is known not to block; if not, the host times steps
     is_parsed_afterwards: bool  # whether the launcher must turn its raw capture into tables
 
 
@@ -31,6 +32,7 @@ ACCELERATORS = {
         graph_class="torch_npu.npu.graphs:NPUGraph",
         profiler="npu:NpuProfiler",
         profiles_current_device=True,
+        events_never_wait=False,
         is_parsed_afterwards=True,
     ),
     "cuda": Accelerator(  # also ROCm
@@ -41,6 +43,7 @@ ACCELERATORS = {
         graph_class="torch.cuda.graphs:CUDAGraph",
         profiler="kineto:TorchProfiler",
         profiles_current_device=False,
+        events_never_wait=True,
         is_parsed_afterwards=False,
     ),
 }

@@ -53,6 +53,8 @@ class Analysis:
         self.warnings: list[Notice] = job.warnings
 
     def __repr__(self) -> str:
+        if not self.mean:
+            return f"<Analysis of a watched run with no profiled step: {len(self.findings)} findings>"
         return f"<Analysis of {len(self._job.ranks)} ranks: {self.mean['time']:.1f} ms a step, dims {self.dims}>"
 
     @property
@@ -64,6 +66,11 @@ class Analysis:
     def detail(self) -> Table:
         """The rows of detail.csv: one for each rank and step."""
         return tables.as_rows(tables.detail(self._job))
+
+    @property
+    def steps(self) -> Table:
+        """The rows of steps.csv: one for each step of the whole run. Empty if the job was not watched."""
+        return tables.as_rows(tables.steps(self._job))
 
     @property
     def communication(self) -> Table:

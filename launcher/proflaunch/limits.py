@@ -11,6 +11,7 @@ JSON_DEPTH = 200  # this depth is always read; deeper JSON is refused once it re
 SPAN_DEPTH = 10_000  # operators, ranges and frames open at once on one thread
 MOST_RANKS = 1_000_000  # also the largest parallel degree
 MOST_STEPS = 10_000  # in one trace
+MOST_WATCHED_STEPS = 10_000_000  # of a job; a rank logs 33 bytes for each
 LARGEST_NUMBER = 10**15  # of bytes, elements, calls or milliseconds; a float64 still counts exactly
 
 TOO_DEEP = f"it is nested far deeper than the limit of {JSON_DEPTH} levels, so the profiler did not write it"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from proflaunch.analysis.rules import SiteRule
+from proflaunch.config.schema import WatchConfig
 from proflaunch.dimension_names import DIMENSIONS, dimension_name
 from proflaunch.errors import UsageError
 
@@ -14,6 +15,8 @@ class Options(msgspec.Struct):
     steps: str | None = None  # the step numbers to average, such as `9,11-13`
     groups: dict[str, str] = {}  # maps a process group's name or label to its purpose (see rules.py)
     site_rules: list[SiteRule] = []
+    stall_s: float = WatchConfig.stall_s
+    slowdown: float = WatchConfig.slowdown
 
 
 def checked_dims(given: str | Mapping[str, int]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import msgspec
 
@@ -136,6 +137,48 @@ class Finding(msgspec.Struct):
     cost_ms: float
     message: str  # what is wrong, and the evidence
     advice: str = ""
+    where: list[str] = []  # lines of the user's code, such as `train.py:41 in build_mask`; the most telling first
+    steps: list[int] = []  # for a slowdown, its first and last
+    period: int | None = None  # of periodic steps
+
+
+class RunSummary(msgspec.Struct):
+    """The whole job, without its start-up and the steps that the profiler touched."""
+
+    steps: int
+    mean_ms: float
+    median_ms: float
+    longest_ms: float
+    longest_step: int
+    total_steps: int  # with those that are left out
+    start_up_s: float
+    clock: str
+    ranks: int  # how many have a record
+    noise_ms: float | None  # how far the mean may be off through the variation within this run
+    samples_per_s: float | None = None
+    tokens_per_s: float | None = None
+
+
+class StuckRanks(msgspec.Struct):
+    """Ranks that stand at the same place in a hang."""
+
+    ranks: list[int]
+    activity: str
+    call: str | None  # the collective, send or receive that they wait in
+    waits_for: list[int]
+    where: list[str]
+    stack: list[str]  # innermost first
+    text: str
+
+
+class AutoWindow(msgspec.Struct):
+    """A window that was opened while the job ran, against the run's first window."""
+
+    name: str
+    steps: list[int]
+    mean: dict[str, float]
+    against: str | None = None
+    changes: dict[str, float] = {}  # in ms a step, of the time and of each part
 
 
 class AxisTransfer(msgspec.Struct):
@@ -195,8 +238,27 @@ class StageFigures(msgspec.Struct):
     missing: dict[str, str]
 
 
+class JobStatus(msgspec.Struct):
+    """What `proflaunch status` shows."""
+
+    state: str  # starting, running, hung, silent, storing, ended or not watched
+    step: int = 0
+    recent_ms: float | None = None
+    age_s: float | None = None  # of the job's last report
+    overdue_s: float | None = None  # how long the current step has lasted, if that is unusual
+    places: list[str] = []  # where the first node's ranks are in that step
+    job_status: int | None = None
+    run: RunSummary | None = None
+    findings: list[Finding] = []
+    hang: list[StuckRanks] = []
+    warnings: list[Notice] = []
+
+
 class JobSummary(msgspec.Struct):
-    """The results for a job. Means are unweighted, over all chosen steps of all ranks."""
+    """The results for a job. Means are unweighted, over all chosen steps of all ranks.
+
+    A job that was only watched has no ranks, and an empty `mean`.
+    """
 
     ranks: list[RankSummary]
     clock: str
@@ -215,6 +277,11 @@ class JobSummary(msgspec.Struct):
     slowdown: float = 1.0
     transfers: list[AxisTransfer] = []
     stage_figures: list[StageFigures] = []
+    run: RunSummary | None = None
+    step_series: Any = None  # the Series of analysis/run, for steps.csv
+    near_window_ms: float | None = None  # the unprofiled steps next to the window
+    hang: list[StuckRanks] = []
+    windows: list[AutoWindow] = []
 
     def averaged(self, rank: RankSummary) -> list[Step]:
         chosen = set(self.averaged_steps)
@@ -227,6 +294,10 @@ class JobSummary(msgspec.Struct):
         """Returns the averaged steps that every rank recorded, ignoring ranks that recorded none of them."""
         of_ranks = ({step.number for step in self.averaged(rank)} for rank in self.ranks)
         return sorted(set.intersection(*filter(None, of_ranks)))
+
+    def step_times(self) -> dict[int, float]:
+        """Returns each averaged step's time, as the mean over the ranks."""
+        return {number: fmean(step.time for step in steps) for number, steps in self.steps_by_number().items()}
 
     def steps_by_number(self) -> dict[int, list[Step]]:
         """Returns the averaged steps of all ranks, grouped by step number."""

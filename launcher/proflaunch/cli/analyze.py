@@ -5,7 +5,7 @@ import sys
 from proflaunch.cli.console import Terminal, progress_bar, show_summary
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser, add_shared_options, read_options
-from proflaunch.errors import STRICT_STATUS, printable
+from proflaunch.errors import STRICT_STATUS, ProflaunchError, printable
 from proflaunch.flows.analyze.outputs import check_results_folder, save_results
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.notices import is_partial
@@ -29,6 +29,8 @@ def main(arguments: list[str]) -> int:
         check_results_folder("--out", Location.of(parsed.out))
     job = analyze_paths(parsed.paths, options, progress_bar, parsed.dask, parsed.from_traces)
     Terminal().warn(job.warnings)
+    if not job.ranks and (needed := [flag for flag in outputs.paths if flag != "--json"]):
+        raise ProflaunchError(f"{' and '.join(needed)}: no step of this run was profiled, so it has no parts to write.")
     for flag in outputs.paths:
         outputs.write(flag, _WRITERS[flag](job))
     written = list(outputs.saved)
@@ -36,7 +38,8 @@ def main(arguments: list[str]) -> int:
         folder = Location.of(parsed.out)
         written.append(f"{folder}/ ({', '.join(save_results(folder, job, parsed.paths))})")
     if not outputs.take_stdout:
-        print(printable("\n".join(nd_report(job))))
+        if job.ranks:
+            print(printable("\n".join(nd_report(job))))
         show_summary(job, ", ".join(written), sys.stdout)
     return STRICT_STATUS if parsed.strict and is_partial(job.warnings) else 0
 

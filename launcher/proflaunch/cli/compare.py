@@ -8,40 +8,42 @@ from proflaunch.analysis.options import Options
 from proflaunch.cli.console import Terminal, progress_bar, say
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser, add_shared_options, read_options
-from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError
+from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, printable
 from proflaunch.flows.analyze.compare import compare_paths, find_runs
 from proflaunch.notices import Notice, is_partial
 from proflaunch.reports.comparison import comparison_json, comparison_text
 from proflaunch.reports.nd_csv import real_rows_csv
+from proflaunch.storage.location import Location
 
 _EXAMPLES = """\
   proflaunch compare profiles/before profiles/after
   proflaunch compare profiles/main profiles/branch --max-slowdown 5%
+  proflaunch compare --before profiles/main-* --after profiles/branch-*
   proflaunch compare profiles/tp1 profiles/tp2 profiles/tp4 --csv real.csv"""
 
 
 def main(arguments: list[str]) -> int:
     parsed = make_parser().read(arguments)
-    paths = find_runs(parsed.runs)
+    paths, before = _paths(parsed)
     limit = _limit(parsed.max_slowdown, paths)
     if (parsed.step_trainer or parsed.recompute) and not parsed.csv:
         raise UsageError("--step-trainer and --recompute add columns to ND's file. Name it with --csv FILE.")
-    outputs = OutputFiles({"--csv": parsed.csv, "--json": parsed.json}, parsed.runs)
-    runs, warnings = compare_paths(paths, _options(parsed, paths), progress_bar, need_all=limit is not None)
+    outputs = OutputFiles({"--csv": parsed.csv, "--json": parsed.json}, paths)
+    runs, warnings = compare_paths(paths, _options(parsed, paths), progress_bar, limit is not None, before)
     too_slow, undecided = ([], []) if limit is None else check_limit(runs, limit)
     warnings += undecided
     if not outputs.take_stdout:
-        print(comparison_text(runs), flush=True)
+        print(printable(comparison_text(runs)), flush=True)
     if parsed.csv:
         outputs.write("--csv", _rows(runs, parsed, warnings))
     if parsed.json:
         outputs.write("--json", comparison_json(runs, too_slow, warnings))
     Terminal().warn(warnings)
     for run in too_slow:
-        before, after = runs[0].job.mean["time"], run.job.mean["time"]
+        old, new = (each.measures[str(run.gated)].ms for each in (runs[0], run))
         say(
             f"{run.name} is over the limit of {parsed.max_slowdown}: "
-            f"a step takes {after:,.3f} ms, against {before:,.3f} ms in {runs[0].name}."
+            f"a step takes {new:,.3f} ms, against {old:,.3f} ms in {runs[0].name}."
         )
     if too_slow:
         return ProflaunchError.status
@@ -51,7 +53,9 @@ def main(arguments: list[str]) -> int:
 def make_parser() -> Parser:
     parser = Parser("compare", "Sets runs side by side, part by part. The first is the baseline.", _EXAMPLES)
     add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="a run, a folder of runs, or one job's traces as a folder or glob")
+    add("runs", nargs="*", metavar="RUN", help="a run, a folder of runs, or one job's traces as a folder or glob")
+    add("--before", nargs="+", action="extend", metavar="RUN", help="repeated runs of the baseline, in place of RUN")
+    add("--after", nargs="+", action="extend", metavar="RUN", help="repeated runs to set against --before")
     add("--max-slowdown", metavar="LIMIT", help="exit with 1 if a step is over this much, such as 5%%, longer")
     add("--csv", metavar="FILE", help="write one row for each run, for ND; - prints it in place of the table")
     add("--step-trainer", action="store_true", help="add the step time without the profiler to the CSV")
@@ -60,6 +64,22 @@ def make_parser() -> Parser:
     add("--dims", action="append", metavar="DP=4,OP=4", help="ND's dimensions: once for all runs, or once for each")
     add_shared_options(parser, "to average in every run")
     return parser
+
+
+def _paths(parsed: Namespace) -> tuple[list[str], int | None]:
+    """Returns the runs, and how many of them are the side `--before`."""
+    if not (parsed.before or parsed.after):
+        if not parsed.runs:
+            make_parser().error("the following arguments are required: RUN")
+        return find_runs(parsed.runs), None
+    if parsed.runs or not (parsed.before and parsed.after):
+        raise UsageError("give every run after --before or after --after, and at least one to each.")
+    if parsed.csv:
+        raise UsageError("--csv writes a row for each run, so give the runs without --before and --after.")
+    before, after = find_runs(parsed.before), find_runs(parsed.after)
+    if len(set(map(Location.of, before + after))) < len(before + after):
+        raise UsageError("a run is given twice, which would hide the noise between runs. Give each once.")
+    return before + after, len(before)
 
 
 def _limit(text: str | None, paths: list[str]) -> float | None:

@@ -16,6 +16,7 @@ from proflaunch.storage.frozen import leave_blocked_work
 COMMANDS = {
     "run": "profile a training script (the default command)",
     "wrap": "profile a command that starts its own ranks, such as a shell script",
+    "status": "show a running job's step, speed and findings so far",
     "trigger": "profile a running job now",
     "analyze": "split the steps of a stored run, or of any profiler trace",
     "collect": "finish an interrupted parse, upload or merge",

@@ -72,7 +72,7 @@ def _check_is_listening(run: Location) -> None:
     if info.window:
         raise UsageError(f"{run} is one window. Trigger its run: {run.parent}")
     if not info.has_windows:
-        raise UsageError(f"{run} keeps a fixed schedule. Only a job started with +profile=on_demand can be triggered.")
+        raise UsageError(f"{run} keeps a fixed schedule. To trigger a job, start it with +profile=on_demand.")
     if (run / MANIFEST_FILE).exists():
         raise ProflaunchError(f"the job of {run} has ended.")
 

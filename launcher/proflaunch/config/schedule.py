@@ -15,7 +15,7 @@ class Cycle:
 
 
 def nth_cycle(profile: ProfileConfig, index: int) -> Cycle | None:
-    if profile.on_demand or (profile.repeat and index >= profile.repeat):
+    if profile.on_demand or not profile.window or (profile.repeat and index >= profile.repeat):
         return None
     return cycle_from(profile, profile.skip_first + index * _period(profile) + profile.wait)
 
@@ -32,6 +32,8 @@ def upcoming_cycle(profile: ProfileConfig, step: int) -> Cycle | None:
 def describe_kept_steps(profile: ProfileConfig) -> str:
     if profile.on_demand:
         return f"{profile.active} steps for each trigger"
+    if not profile.window:
+        return "no profiled step"
     cycles = [cycle for index in range(3) if (cycle := nth_cycle(profile, index))]
     text = ", ".join(
         f"#{cycle.first_kept}" + (f" to #{cycle.end - 1}" if profile.active > 1 else "") for cycle in cycles

@@ -71,8 +71,19 @@ class ProfileConfig:
     layers: str | None = None  # auto, or a pattern for the names of the repeated blocks
     stop_after: bool = False
     on_demand: bool = False
+    window: bool = True  # false keeps no steps by the schedule, and only watches
     step: StepConfig = field(default_factory=StepConfig)
     npu: NpuConfig = field(default_factory=NpuConfig)
+
+
+@dataclass
+class WatchConfig:
+    enabled: bool = True
+    stall_s: float = 0.4  # the least that one step must take beyond the usual, to be a stall
+    slowdown: float = 0.1  # the least share by which steps must grow, to be a slowdown
+    hang_s: float = 60.0  # the least time without a step, after which a running job is said to hang
+    auto_capture: bool = False
+    max_captures: int = 2
 
 
 @dataclass
@@ -117,3 +128,4 @@ class Config:
     output: OutputConfig = field(default_factory=OutputConfig)
     dims: DimsConfig = field(default_factory=DimsConfig)
     analysis: AnalysisConfig = field(default_factory=AnalysisConfig)
+    watch: WatchConfig = field(default_factory=WatchConfig)

@@ -28,6 +28,10 @@ _MINIMUMS = {
     "output.min_spool_mb": 0,
     "output.timeout_s": 1,
     "output.merge_wait_s": 0,
+    "watch.stall_s": 0.01,
+    "watch.slowdown": 0.01,
+    "watch.hang_s": 1,
+    "watch.max_captures": 1,
 }
 CHOICES = {
     "profile.device": ("auto", *_DEVICES),
@@ -76,6 +80,7 @@ def validate(config: Config) -> None:
         raise UsageError(f"launch.master_port={config.launch.master_port}: must be a port, up to 65535.")
     if config.profile.on_demand:
         _check_on_demand(config)
+    _check_watch(config)
     if config.analysis.steps is not None:
         check_ranges("analysis.steps=", config.analysis.steps)
         _check_steps_are_kept(config.analysis.steps, config.profile)
@@ -94,6 +99,23 @@ def _check_on_demand(config: Config) -> None:
     for key in ("profile.wait", "profile.repeat", "profile.stop_after", "analysis.steps"):
         if attrgetter(key)(config) != attrgetter(key)(Config()):
             raise UsageError(f"{key} is for a fixed schedule, but profile.on_demand uses triggers. Drop one of them.")
+
+
+def _check_watch(config: Config) -> None:
+    profile, watch = config.profile, config.watch
+    for key in ("watch.stall_s", "watch.slowdown", "watch.hang_s"):
+        if attrgetter(key)(config) > 1e9:
+            raise UsageError(f"{key}={attrgetter(key)(config)}: must be 1,000,000,000 or less.")
+    if watch.slowdown > 5:
+        raise UsageError(f"watch.slowdown={watch.slowdown:g}: give a share up to 5, such as 0.1 for 10%.")
+    if not watch.enabled and (watch.auto_capture or not profile.window):
+        key = "watch.auto_capture=true" if watch.auto_capture else "profile.window=false, which +profile=watch sets,"
+        raise UsageError(f"{key} needs watch.enabled=true.")
+    if profile.stop_after and not profile.window:
+        raise UsageError("profile.stop_after=true needs a window, and profile.window=false has none. Drop one of them.")
+    if watch.auto_capture and (profile.stop_after or (profile.repeat == 0 and profile.window)):
+        key = "profile.stop_after=true" if profile.stop_after else "profile.repeat=0"
+        raise UsageError(f"watch.auto_capture=true opens windows after the schedule, but with {key} none can follow.")
 
 
 def _check_steps_are_kept(steps: str, profile: ProfileConfig) -> None:

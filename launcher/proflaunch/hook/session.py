@@ -42,12 +42,13 @@ class RankSession:
             raise TimeoutError(f"{spool} did not respond in {_START_TIMEOUT_S:g} s")
         if joining.error:
             raise joining.error
-        self.folder = self._home  # where traces go
+        self.folder = self.home  # where traces go
         self.forked = False
         self.has_traces = False
         self.at_exit: Callable[[], object] = self.save_and_wait
+        self.on_batch: Callable[[int, int], None] = lambda _samples, _tokens: None  # told of the window's inputs
         self.imports = ImportWatcher()
-        self._warnings_before_window: list[Notice] = []
+        self._before_window = self.record  # a copy, while a triggered window is open
         self._last_save = joining
         self._overdue: Task | None = None
         os.register_at_fork(after_in_child=self._note_fork)
@@ -78,11 +79,13 @@ class RankSession:
 
     def save(self) -> Task:
         """Queues the record as it is now, to be written in the background."""
-        if self.folder == self._home:
-            contents = {self._home: to_json(self.record)}
+        if self.folder == self.home:
+            contents = {self.home: to_json(self.record)}
         else:
-            own, of_window = replace(self.record, captures=[]), replace(self.record, attempt=0)
-            contents = {self.folder: to_json(of_window), self._home: to_json(own)}
+            before = self._before_window
+            own = replace(self.record, captures=before.captures, selected=before.selected, device=before.device)
+            of_window = replace(self.record, attempt=0)
+            contents = {self.folder: to_json(of_window), self.home: to_json(own)}
         self._last_save = self.disk.submit(lambda: self._write_records(contents))
         return self._last_save
 
@@ -107,18 +110,18 @@ class RankSession:
         """Sends traces to a triggered window's own spool, which the launcher can store while we go on."""
         self.folder = folder = self.spool / window_folder(number) / "attempt_0" / rank_folder(self.record.rank)
         self.has_traces = True
-        self._warnings_before_window = list(self.record.warnings)
+        self._before_window = replace(self.record, warnings=list(self.record.warnings))
+        # Each window chooses its ranks and device again.
+        self.record.captures, self.record.selected, self.record.device = [], None, None
         self.disk.submit(lambda: folder.mkdir(parents=True, exist_ok=True))
         self.save()
 
     def leave_window(self) -> None:
         self.save()
         self.disk.submit(done_marker(self.folder).touch)
-        self.folder = self._home
-        self.record.captures.clear()
-        # The next window chooses its ranks and device again, and has warnings of its own.
-        self.record.warnings = self._warnings_before_window
-        self.record.selected = self.record.device = None
+        self.folder = self.home
+        for name in ("captures", "warnings", "selected", "device"):
+            setattr(self.record, name, getattr(self._before_window, name))
 
     def note_exit(self, error: BaseException | None) -> None:
         """Saves the script's status at once: torchrun may kill this rank before it has shut down."""
@@ -131,10 +134,10 @@ class RankSession:
         self.record = _identify_rank(self.spool, variables)
         self.restarts = self.record.attempt  # the same on every node
         self.record.attempt = _free_attempt(self.spool, self.record)
-        self._home = self.spool / f"attempt_{self.record.attempt}" / rank_folder(self.record.rank)
-        self._home.mkdir(parents=True, exist_ok=True)
-        self._reserve = self._home.with_suffix(".reserve")
-        self._write_records({self._home: to_json(self.record)})
+        self.home = self.spool / f"attempt_{self.record.attempt}" / rank_folder(self.record.rank)
+        self.home.mkdir(parents=True, exist_ok=True)
+        self._reserve = self.home.with_suffix(".reserve")
+        self._write_records({self.home: to_json(self.record)})
         with suppress(OSError):
             self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # random, as a disk may compress
 

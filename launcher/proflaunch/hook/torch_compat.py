@@ -14,7 +14,7 @@ from proflaunch.hook.session import RankSession
 class Private(NamedTuple):
     names: str  # below `torch`, separated by spaces; the first that exists is used
     lost: str
-    since: str = "2.1"  # older releases are known to lack it, and get no warning
+    since: str | None = "2.1"  # older releases are known to lack it, and get no warning; None if some builds lack it
 
     def find(self) -> Any:
         """Returns the object, or None."""
@@ -52,6 +52,9 @@ DEFAULT_STORE = Private(f"{_C10D}._get_default_store", "ranks cannot agree on a 
 SET_DEFAULT_GROUP = Private(f"{_C10D}._update_default_pg", "under wrap, mp.spawn's ranks are seen from step 1 only")
 ABORT_GROUPS = Private(f"{_C10D}._abort_process_group", "a rank stuck in NCCL saves no trace on SIGTERM", since="2.6")
 WORK = Private("_C._distributed_c10d.Work", "waits for collectives are not marked")
+_NO_CALLS = "a hang is judged by the groups' counters alone"
+FLIGHT_RECORDER = Private("_C._distributed_c10d._dump_fr_trace_json", _NO_CALLS, since="2.13")
+DEVICE_FLIGHT_RECORDER = Private("_C._distributed_c10d._dump_nccl_trace_json", _NO_CALLS, since=None)
 CALL_KERNEL = Private("ops.aten.add.Tensor._op_dk", _FUNCTIONAL)
 HAS_KERNEL = Private("_C._dispatch_has_kernel_for_dispatch_key", _FUNCTIONAL)
 
@@ -60,7 +63,7 @@ def warn_of_missing(session: RankSession) -> None:
     for private in [row for row in globals().values() if isinstance(row, Private)]:
         if "distributed" in private.names and not torch.distributed.is_available():
             continue
-        if private.find() is None and _release(torch.__version__) >= _release(private.since):
+        if private.since and private.find() is None and _release(torch.__version__) >= _release(private.since):
             name = private.names.split()[0]
             session.warn("patch_missing", f"torch {torch.__version__} has no torch.{name}, so {private.lost}.")
 

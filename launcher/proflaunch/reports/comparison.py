@@ -2,29 +2,34 @@
 
 import msgspec
 
-from proflaunch.analysis.job.comparison import Change, ComparedRun, Measure
+from proflaunch.analysis.job.comparison import WHOLE_RUN, Change, ComparedRun, Measure
 from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.reports.run_text import rate_text
 from proflaunch.runs.manifest import FORMAT
 
-_LEGEND = "+- is the standard deviation between steps. (noise): the steps vary too much to call it a change."
-_ROW_LABELS = {"time": "step"} | {part: f"  {name}" for part, name in PART_NAMES.items()}
+_LEGEND = "+- is the standard deviation between {0}. (noise): the {0} vary too much to call it a change."
+_ROW_LABELS = {WHOLE_RUN: "whole run", "time": "step"} | {part: f"  {name}" for part, name in PART_NAMES.items()}
+_RATES = {"samples_per_s": "samples", "tokens_per_s": "tokens"}
 
 
 def comparison_text(runs: list[ComparedRun]) -> str:
-    parts = ["time", *(part for part in PART_NAMES if any(round(run.measures[part].ms, 3) for run in runs))]
-    decimals = 1 if min(run.job.mean["time"] for run in runs) >= 50 else 3
-    columns = [_padded(["ms a step", *(_ROW_LABELS[part] for part in parts)], "<")]
+    measured = [(part, measure) for run in runs for part, measure in run.measures.items()]
+    shown = {part for part, measure in measured if part not in PART_NAMES or round(measure.ms, 3)}
+    parts = [part for part in _ROW_LABELS if part in shown]
+    decimals = 1 if min((each.ms for part, each in measured if part in (WHOLE_RUN, "time")), default=0) >= 50 else 3
+    labels = _ROW_LABELS | ({"time": "profiled step"} if WHOLE_RUN in parts else {})
+    columns = [_padded(["ms a step", *(labels[part] for part in parts)], "<")]
     for number, run in enumerate(runs, 1):
-        columns.append(_measure_column(f"[{number}]", [run.measures[part] for part in parts], decimals))
+        columns.append(_measure_column(f"[{number}]", [run.measures.get(part) for part in parts], decimals))
         if run.changes:
-            changes = [_change_text(run.changes[part], decimals) for part in parts]
+            changes = [_change_text(run.changes[part], decimals) if part in run.changes else "" for part in parts]
             columns.append(_padded(["against [1]", *changes], "<"))
     lines = [*(_run_heading(number, run) for number, run in enumerate(runs, 1)), ""]
     lines += ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    if any(run.measures["time"].spread_ms is not None for run in runs):
-        lines += ["", _LEGEND]
+    if any(measure.spread_ms is not None for _, measure in measured):
+        lines += ["", _LEGEND.format("runs" if any(len(run.jobs) > 1 for run in runs) else "steps")]
     return "\n".join(lines)
 
 
@@ -37,6 +42,9 @@ def comparison_json(runs: list[ComparedRun], too_slow: list[ComparedRun], warnin
                 "dims": run.job.dims,
                 "parts": run.measures,
                 "changes": {part: vars(each) | {"is_noise": each.is_noise} for part, each in run.changes.items()},
+                "runs": len(run.jobs),
+                **{name: run.rate(name) for name in _RATES},
+                "differences": run.differences,
                 "over_limit": any(run is each for each in too_slow),
             }
             for run in runs
@@ -48,16 +56,20 @@ def comparison_json(runs: list[ComparedRun], too_slow: list[ComparedRun], warnin
 
 def _run_heading(number: int, run: ComparedRun) -> str:
     job = run.job
-    ranks = f"{len(job.ranks)} {'ranks' if len(job.ranks) > 1 else 'rank'}"
-    layout = " ".join(f"{name}={degree}" for name, degree in job.dims.items())
-    facts = [f"{name_numbers('step', job.averaged_steps)} on {ranks}", layout]
+    facts = [f"{len(run.jobs)} runs"] if len(run.jobs) > 1 else []
+    if job.ranks:
+        ranks = f"{len(job.ranks)} {'ranks' if len(job.ranks) > 1 else 'rank'}"
+        facts.append(f"{name_numbers('step', job.averaged_steps)} on {ranks}")
+    facts.append(" ".join(f"{name}={degree}" for name, degree in job.dims.items()))
+    facts += [f"{rate_text(rate)} {unit} a second" for name, unit in _RATES.items() if (rate := run.rate(name))]
     facts += [f"first finding: {finding.kind}" for finding in job.findings[:1]]
-    return f"[{number}] {run.name}: {'; '.join(filter(None, facts))}"
+    differences = f"\n    against [1]: {'; '.join(run.differences)}" if run.differences else ""
+    return f"[{number}] {run.name}: {'; '.join(filter(None, facts))}{differences}"
 
 
-def _measure_column(heading: str, measures: list[Measure], decimals: int) -> list[str]:
-    means = _padded([heading, *(f"{each.ms:,.{decimals}f}" for each in measures)], ">")
-    spreads = ["" if each.spread_ms is None else f" +-{each.spread_ms:,.{decimals}f}" for each in measures]
+def _measure_column(heading: str, measures: list[Measure | None], decimals: int) -> list[str]:
+    means = _padded([heading, *(f"{each.ms:,.{decimals}f}" if each else "-" for each in measures)], ">")
+    spreads = [f" +-{each.spread_ms:,.{decimals}f}" if each and each.spread_ms is not None else "" for each in measures]
     return [mean + spread for mean, spread in zip(means, _padded(["", *spreads], "<"), strict=True)]
 
 

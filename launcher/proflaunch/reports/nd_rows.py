@@ -84,6 +84,8 @@ def _dimensions(rows: list[Row]) -> list[str]:
 
 
 def _reason_to_drop(row: Row, varied: list[str]) -> str | None:
+    if not row.job.ranks:
+        return "none of its steps was profiled"
     if round(row.job.mean["time"], 3) == 0:
         return "its step time is zero"
     if unknown := [name for name in varied if row.degree(name) is None]:

@@ -11,12 +11,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from proflaunch.analysis.parts import PARTS, UNCLASSIFIED, WAITS
+from proflaunch.analysis.run.series import Series
 from proflaunch.analysis.summaries import JobSummary, OperatorUse, Step
+from proflaunch.runs.watch_files import KIND_NAMES
 
 Cell = str | int | float | None  # None is a figure that was not recorded
 MIB = 2**20
+_STEPS_AT_ONCE = 50_000
 _FORMULA = re.compile(r"(?!-\d+\.\d+\Z)(\s*[=+@-]|[\t\r])")  # text that a spreadsheet would run as a formula
 
 
@@ -67,6 +71,33 @@ def detail(job: JobSummary) -> list[Column]:
             values = [of_step[source][index] if source in of_step else 0 for of_step in totals]
             table.append(Column(f"{':'.join(source)} {unit}", values, spec))
     return table
+
+
+def steps(job: JobSummary, start: int = 0, stop: int | None = None) -> list[Column]:
+    """Returns a row for each step of the whole run, or for those from `start` to `stop`."""
+    series: Series | None = job.step_series
+    if series is None:
+        return []
+    numbers = np.flatnonzero(series.is_known[start:stop]) + start
+    return [
+        Column("step", numbers.tolist()),
+        Column("ms", series.ms[numbers].tolist(), ".3f"),
+        Column("kind", [KIND_NAMES[kind] for kind in series.kind[numbers].tolist()]),
+        *(
+            Column(f"{name}_ms", getattr(series, name)[numbers].tolist(), ".3f")
+            for name in ("gc", "compile", "starved")
+        ),
+    ]
+
+
+def steps_csv(job: JobSummary) -> bytes:
+    """Works through the steps in pieces, as there may be millions."""
+    pieces = [encode_csv([[column.name for column in steps(job, 0, 0)]])]
+    for start in range(0, len(job.step_series.ms), _STEPS_AT_ONCE):
+        table = steps(job, start, start + _STEPS_AT_ONCE)
+        row = ",".join(f"{{:{column.spec}}}" for column in table) + "\r\n"
+        pieces.append("".join(map(row.format, *(column.values for column in table))).encode())
+    return b"".join(pieces)
 
 
 def structure(job: JobSummary) -> list[Column]:

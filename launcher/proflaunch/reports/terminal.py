@@ -1,6 +1,7 @@
 """Renders the short summary for the terminal: step time, a bar for each part, and the main findings."""
 
 from collections.abc import Iterator
+from statistics import median
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -11,6 +12,7 @@ from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import printable
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.reports.run_text import finding_heading, finding_text, ms_text, whole_run_lines, window_text
 from proflaunch.reports.structure_text import structure_report
 
 _BAR_WIDTH = 20
@@ -20,24 +22,38 @@ _MIN_SHOWN_MS = 0.0005
 
 
 def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> RenderableType:
-    ranks = name_numbers("rank", (rank.rank for rank in job.ranks))
-    steps = name_numbers("step", job.averaged_steps)
-    basis = f" (mean of {steps} on {ranks}; {job.clock} clock)"
-    heading = Text.assemble((f"One step takes {_ms(job.mean['time'])}", "bold"), basis)
-    facts = {"Layout": _layout(job), "Profiler": _overhead(job), "Files": files}
-    lines = [Text.assemble((f"{name:<10}", "bold"), text) for name, text in facts.items() if text]
-    lines = [Text(), *map(Text, structure_report(job)), heading, *_bars(job, ascii_only), *_findings(job), *lines]
+    lines = [Text(), *map(Text, structure_report(job))]
+    if job.run:
+        first, *rest = whole_run_lines(job.run)
+        lines += [Text(first, "bold"), *map(Text, rest)]
+    if job.ranks:
+        lines += [_heading(job), *_bars(job, ascii_only)]
+    facts = [("Layout", _layout(job)), ("Profiler", _overhead(job))]
+    facts += [*(("Captured", window_text(window)) for window in job.windows), ("Files", files)]
+    lines += [*_findings(job), *(Text.assemble((f"{name:<10}", "bold"), text) for name, text in facts if text)]
     for line in lines:
         line.plain = printable(line.plain)
     return Group(*lines)
 
 
+def _heading(job: JobSummary) -> Text:
+    ranks = name_numbers("rank", (rank.rank for rank in job.ranks))
+    basis = f" (mean of {name_numbers('step', job.averaged_steps)} on {ranks}; {job.clock} clock)"
+    return Text.assemble((f"One step takes {ms_text(job.mean['time'])}", "bold"), basis)
+
+
 def _findings(job: JobSummary) -> Iterator[Text]:
-    for number, finding in enumerate(job.findings[:_FINDINGS_SHOWN], 1):
-        cost = (f"{number}. {finding.kind}, {_ms(finding.cost_ms)} a step. ", "bold")
-        yield Text.assemble(cost, finding.message, (f"\n   {finding.advice}", "dim"))
-    if len(job.findings) > _FINDINGS_SHOWN:
-        yield Text(f"   Smaller findings in the report: {len(job.findings) - _FINDINGS_SHOWN}.", "dim")
+    shown = 1 if job.hang else _FINDINGS_SHOWN  # advice on speed is of no use to a job that hangs
+    for number, finding in enumerate(job.findings[:shown], 1):
+        yield Text.assemble(
+            (finding_heading(number, finding), "bold"),
+            finding_text(finding, job.hang),
+            (f"\n   {finding.advice}", "dim"),
+        )
+    if len(job.findings) > shown:
+        yield Text(f"   Smaller findings in the report: {len(job.findings) - shown}.", "dim")
+    if job.run and not job.ranks and not job.findings:
+        yield Text("No stall, slowdown or hang was found.")
 
 
 def _bars(job: JobSummary, ascii_only: bool) -> Iterator[Text]:
@@ -46,7 +62,7 @@ def _bars(job: JobSummary, ascii_only: bool) -> Iterator[Text]:
         ms = job.mean[part]
         if ms >= _MIN_SHOWN_MS:
             colour = "green" if part in COMPUTE else {IDLE: "dim", UNCLASSIFIED: "red"}.get(part, "yellow")
-            figures = f"  {name:<21}{_ms(ms):>11} {ms / job.mean['time']:6.1%}  "
+            figures = f"  {name:<21}{ms_text(ms):>11} {ms / job.mean['time']:6.1%}  "
             line = Text.assemble(figures, (_bar(ms / longest, ascii_only), colour), (f" {_note(job, part)}", "dim"))
             line.rstrip()
             yield line
@@ -60,13 +76,13 @@ def _bar(fraction: float, ascii_only: bool) -> str:
 def _note(job: JobSummary, part: str) -> str:
     if part == IDLE:
         causes = job.idle_causes.items()
-        return ", ".join(f"{cause.replace('_', ' ')} {_ms(ms)}" for cause, ms in causes if ms >= _MIN_SHOWN_MS)
+        return ", ".join(f"{cause.replace('_', ' ')} {ms_text(ms)}" for cause, ms in causes if ms >= _MIN_SHOWN_MS)
     sources = [source for source in job.sources if source.column == part]
     notes = []
     if hidden := sum(source.hidden_ms for source in sources):
-        notes.append(f"+{_ms(hidden)} hidden")
+        notes.append(f"+{ms_text(hidden)} hidden")
     if inferred := sum(source.ms for source in sources if source.evidence == INFERRED):
-        notes.append("inferred" if inferred > 0.999 * job.mean[part] else f"{_ms(inferred)} inferred")
+        notes.append("inferred" if inferred > 0.999 * job.mean[part] else f"{ms_text(inferred)} inferred")
     return ", ".join(notes)
 
 
@@ -76,11 +92,14 @@ def _layout(job: JobSummary) -> str:
 
 
 def _overhead(job: JobSummary) -> str | None:
-    if not job.unprofiled_step_ms:
+    if job.near_window_ms:
+        profiled, unprofiled = median(job.step_times().values()), job.near_window_ms
+        # Unless it is a finding, the difference is within the steps' spread, or has another cause.
+        is_found = any(finding.kind == "profiler_overhead" for finding in job.findings)
+        share = f" ({profiled / unprofiled - 1:+.0%})" if is_found else ""
+        times = f"{ms_text(profiled)} a step with it, {ms_text(unprofiled)} without{share}"
+        return f"{times}; medians of the window and the steps next to it"
+    if not job.unprofiled_step_ms or job.step_series:
         return None
     profiled, unprofiled = job.mean["time"], job.unprofiled_step_ms
-    return f"{_ms(profiled)} a step with it, {_ms(unprofiled)} without ({profiled / unprofiled - 1:+.0%})"
-
-
-def _ms(ms: float) -> str:
-    return f"{ms:,.1f} ms" if ms >= 0.1 else f"{ms:.3f} ms"
+    return f"{ms_text(profiled)} a step with it, {ms_text(unprofiled)} without ({profiled / unprofiled - 1:+.0%})"

@@ -29,3 +29,4 @@ class Manifest:
     files: dict[str, StoredFile] = field(default_factory=dict)
     summaries: list[str] = field(default_factory=list)  # the rank summaries that the results were made from
     unreadable: list[Notice] = field(default_factory=list)  # why the other traces have no summary
+    attempt: int = 0  # of a restarted job: the one that the results are of

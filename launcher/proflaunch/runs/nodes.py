@@ -43,10 +43,22 @@ class RunInfo:
     window: int | None = None  # the window's number, if this is a window of an on-demand run
     wrap_command: str | None = None  # under `run`: the `wrap` command to advise if the script starts its own ranks
     scheduler_job: str | None = None  # the same each time that the scheduler starts this job
+    is_watched: bool = False
+    auto_capture: bool = False
 
     @property
     def has_windows(self) -> bool:
-        return bool(self.profile.get("on_demand")) and not self.window
+        """Tells whether windows may be opened while the job runs, each with a folder of its own."""
+        return bool(self.profile.get("on_demand") or self.auto_capture) and not self.window
+
+    @property
+    def has_schedule(self) -> bool:
+        """Tells whether the ranks' own folders get traces."""
+        return bool(self.profile.get("window", True)) and not self.profile.get("on_demand")
+
+    @property
+    def wants_traces(self) -> bool:
+        return self.has_schedule or bool(self.profile.get("on_demand"))
 
 
 @dataclass

@@ -11,7 +11,7 @@ from pathlib import Path
 
 RENDEZVOUS_FILE = "meeting.json"
 FAILURES_FILE = "failures.json"  # the agent lists the failed ranks here
-TRIGGERS_FOLDER = "triggers"  # in the run folder and in the spool: holds an empty file per window, named by its number
+TRIGGERS_FOLDER = "triggers"  # in the run folder and in the spool: holds a file per window, named by its number
 _WINDOW = re.compile(r"window_([1-9][0-9]*)")
 
 
@@ -24,6 +24,14 @@ class RendezvousInfo:
     node_rank: int = 0
     nodes: int = 1
     attempt: int | None = None  # None until the first rendezvous
+
+
+@dataclass
+class Aim:
+    """The content of a trigger in the spool, if its window is to hold one of the slow steps that recur."""
+
+    step: int
+    period: int
 
 
 def read_rendezvous(spool: Path) -> RendezvousInfo:

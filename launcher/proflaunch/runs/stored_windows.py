@@ -21,8 +21,10 @@ class StoredWindow:
 
 
 def is_on_demand(folder: Location) -> bool:
+    """Tells whether this is a run whose only traces are in its windows' folders."""
     try:
-        return (folder / RUN_FILE).is_plain_file() and read_run_info(folder).has_windows
+        info = read_run_info(folder) if (folder / RUN_FILE).is_plain_file() else None
+        return bool(info and info.has_windows and not info.has_schedule)
     except NewerFormatError:
         raise
     except ProflaunchError:

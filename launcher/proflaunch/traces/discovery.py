@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from proflaunch.errors import ProflaunchError, TraceError, first_few
 from proflaunch.notices import Notice
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
+from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
 from proflaunch.runs.validation import check_links, read_manifest, read_record
@@ -20,6 +21,7 @@ from proflaunch.traces.sources import TraceSource, trace_size
 _TRACE_FILE = re.compile(r"(?i)\.json(\.gz)?(\.tmp)?$|trace\.gz$")
 _MANIFEST_HEAD_BYTES = 1 << 20
 _NAMED_AS_TRACE = re.compile(r"trace|rank|_ascend_pt$")
+_WINDOW = re.compile(rf"(.*/|)window_\d+/(?={RUN_FILE}$)")
 _RANK_RECORD = re.compile(rf"(?:^|(?<=/))rank_\d+/{RECORD_FILE}$")
 
 
@@ -27,8 +29,12 @@ _RANK_RECORD = re.compile(rf"(?:^|(?<=/))rank_\d+/{RECORD_FILE}$")
 class Inputs:
     sources: list[TraceSource] = field(default_factory=list)
     manifest: Manifest | None = None  # if the input is a proflaunch run
-    is_run: bool = False
+    run: Location | None = None
     warnings: list[Notice] = field(default_factory=list)
+
+    @property
+    def is_run(self) -> bool:
+        return self.run is not None
 
 
 def discover(paths: Sequence[str]) -> Inputs:
@@ -52,6 +58,11 @@ def discover(paths: Sequence[str]) -> Inputs:
 
 def _add_folder(inputs: Inputs, folder: Location, manifests: dict[Location, Manifest | None]) -> None:
     files = folder.files()
+    # The windows that watch.auto_capture opened are runs of their own.
+    windows = [found[0] for name in files if (found := _WINDOW.match(name)) and f"{found[1]}{RUN_FILE}" in files]
+    files = (
+        {name: size for name, size in files.items() if not name.startswith(tuple(set(windows)))} if windows else files
+    )
     records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
     is_run_without_records = not records and _has_our_manifest(folder, files)
     for run in [folder] if is_run_without_records else [_run_of(folder / name) for name in records]:
@@ -161,7 +172,7 @@ def _read_record(inputs: Inputs, file: Location) -> RankRecord | None:
 
 
 def _add_manifest(inputs: Inputs, run: Location, manifest: Manifest | None) -> None:
-    inputs.is_run, inputs.manifest = True, manifest
+    inputs.run, inputs.manifest = run, manifest
     if inputs.manifest is None:
         message = f"{run} has no {MANIFEST_FILE}: it is still being written, or was copied in part."
         inputs.warnings.append(Notice.of("run_incomplete", message))

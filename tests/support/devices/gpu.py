@@ -44,6 +44,7 @@ def _on_device(device):
 
 class _Stream:
     def __init__(self, device=None):
+        self.device = _device(device)
         self.query, self.synchronize = _device(device).is_idle, _device(device).synchronize
 
     def wait_stream(self, _other):
@@ -51,6 +52,24 @@ class _Stream:
 
     def is_capturing(self):
         return bool(Graph.capturing)
+
+
+class _Event:
+    """Has no way to wait for it, since the hook must never do that."""
+
+    def __init__(self, enable_timing=False):
+        self._time = None
+
+    def record(self, stream):
+        forbid_in_capture("timing with an event")
+        stream.device.launch(lambda: setattr(self, "_time", time.perf_counter()))
+
+    def query(self):
+        forbid_in_capture("querying an event")
+        return self._time is not None
+
+    def elapsed_time(self, end):
+        return (end._time - self._time) * 1e3
 
 
 def _to(tensor, *args, real=torch.Tensor.to, **kwargs):
@@ -107,6 +126,7 @@ _replace(
     set_device=_set_device,
     device=_on_device,
     Stream=_Stream,
+    Event=_Event,
     stream=nullcontext,
 )
 _replace(

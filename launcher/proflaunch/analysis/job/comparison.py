@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from statistics import stdev
+from dataclasses import dataclass, field, replace
+from statistics import fmean, stdev
 
 from proflaunch.analysis.summaries import JobSummary, mean_parts
+from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
+
+WHOLE_RUN = "run"
+SIDES = ("before", "after")
 
 # Student's t for 95%, two-sided, by degrees of freedom.
 _T_95 = {1: 12.71, 1.5: 6.02, 2: 4.30, 2.5: 3.57, 3: 3.18, 3.5: 2.94, 4: 2.78, 6: 2.45, 10: 2.23, 20: 2.09, 60: 2.0}
@@ -38,32 +42,80 @@ class Change:
 
 @dataclass
 class ComparedRun:
+    """A run, or the repeated runs of one side, whose means are then the samples."""
+
     name: str
-    job: JobSummary
-    measures: dict[str, Measure]  # time, comp and each part
-    changes: dict[str, Change]  # relative to the first run; empty for that run
+    jobs: list[JobSummary]
+    measures: dict[str, Measure]  # WHOLE_RUN, time, comp and each part, as far as they were recorded
+    changes: dict[str, Change] = field(default_factory=dict)  # relative to the first run; empty for that run
+    differences: list[str] = field(default_factory=list)  # in its command and versions, from the first run's
+
+    @property
+    def job(self) -> JobSummary:
+        return self.jobs[0]
+
+    @property
+    def gated(self) -> str | None:
+        """The figure that `--max-slowdown` limits."""
+        return next((part for part in (WHOLE_RUN, "time") if part in self.changes), None)
+
+    def rate(self, name: str) -> float | None:
+        rates = [getattr(job.run, name, None) or 0 for job in self.jobs]
+        return fmean(rates) if all(rates) else None
 
 
 def compare_jobs(names: Sequence[str], jobs: Sequence[JobSummary]) -> list[ComparedRun]:
-    baseline, *others = runs = [
-        ComparedRun(name, job, _measure(job), {}) for name, job in zip(names, jobs, strict=True)
-    ]
+    baseline, *others = runs = [ComparedRun(name, [job], _measure(job)) for name, job in zip(names, jobs, strict=True)]
     for run in others:
-        run.changes = {part: _change(baseline.measures[part], measure) for part, measure in run.measures.items()}
+        parts = [part for part in run.measures if part in baseline.measures]
+        run.changes = {part: _change(baseline.measures[part], run.measures[part]) for part in parts}
+        if baseline.job.run and run.job.run:
+            noises = [baseline.job.run.noise_ms, run.job.run.noise_ms]
+            noise_ms = None if None in noises else math.hypot(*filter(None, noises))
+            run.changes[WHOLE_RUN] = replace(run.changes[WHOLE_RUN], noise_ms=noise_ms, is_apart=False)
     return runs
+
+
+def compare_sides(before: Sequence[JobSummary], after: Sequence[JobSummary]) -> list[ComparedRun]:
+    """Compares repeated runs, so that the noise is that between runs."""
+    if len(before) == len(after) == 1:
+        return compare_jobs(SIDES, [*before, *after])
+    old, new = (
+        ComparedRun(name, list(jobs), _over_runs(jobs)) for name, jobs in zip(SIDES, (before, after), strict=True)
+    )
+    for part in (part for part in new.measures if part in old.measures):
+        one, other = old.measures[part], new.measures[part]
+        # The spread is pooled, as a side may have a single run.
+        freedom = one.steps + other.steps - 2
+        variance = sum((each.spread_ms or 0) ** 2 * (each.steps - 1) for each in (one, other)) / freedom
+        noise_ms = _student(freedom) * math.sqrt(variance * (1 / one.steps + 1 / other.steps))
+        change = _change(one, other)
+        new.changes[part] = replace(
+            change, noise_ms=noise_ms, is_apart=change.is_apart and min(one.steps, other.steps) > 2
+        )
+    return [old, new]
 
 
 def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun], list[Notice]]:
     """Returns the runs slower than the first by more than the fraction `limit`. One within noise gets a warning."""
     too_slow, warnings = [], []
     for run in runs[1:]:
-        change = run.changes["time"]
-        if change.ms <= limit * runs[0].measures["time"].ms:
+        if run.gated is None:
+            cause = "one has only profiled steps, and the other only the whole run"
+            raise ProflaunchError(f"{run.name} cannot be compared with {runs[0].name}: {cause}.")
+        change = run.changes[run.gated]
+        if change.ms <= limit * runs[0].measures[run.gated].ms:
             continue
         if change.is_noise:
+            what, advice = (
+                "steps",
+                "Profile more steps, with profile.active." if run.gated == "time" else "Run more steps.",
+            )
+            if _are_repeated(runs):
+                what, advice = "runs", "Add more runs to each side."
             message = (
-                f"{run.name} is {change.ms:.1f} ms slower, which is over the limit, but steps vary so much that up to "
-                f"{change.noise_ms:.1f} ms could be noise. Profile more steps, with profile.active."
+                f"{run.name} is {change.ms:.1f} ms slower, which is over the limit, but {what} vary so much that up to "
+                f"{change.noise_ms:.1f} ms could be noise. {advice}"
             )
             warnings.append(Notice.of("limit_undecided", message))
         else:
@@ -72,13 +124,29 @@ def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun
 
 
 def comparison_warnings(runs: list[ComparedRun]) -> Iterator[Notice]:
-    if len(runs) > 1 and (single := [run.name for run in runs if run.measures["time"].steps == 1]):
+    single = [run.name for run in runs if "time" in run.measures and run.measures["time"].steps == 1]
+    if len(runs) > 1 and single and not _are_repeated(runs):
         message = f"with one step ({', '.join(single)}) the variance is unknown, so any change may be noise."
         yield Notice.of("spread_unknown", message)
-    if len({run.job.clock for run in runs}) > 1:
+    changed = [
+        run
+        for run in runs
+        if WHOLE_RUN in run.changes and run.changes[WHOLE_RUN].ms and not run.changes[WHOLE_RUN].is_noise
+    ]
+    if changed and not _are_repeated(runs):
+        message = (
+            "each run was made once, so the noise between runs could not be measured, and a change may be only that. "
+            "To measure it, repeat the runs and use: compare --before A1 A2 A3 --after B1 B2 B3"
+        )
+        yield Notice.of("noise_between_runs_unknown", message)
+    if len({job.clock for run in runs for job in run.jobs if job.ranks}) > 1:
         message = "some runs use the host's clock and some a device's, so their parts measure different things."
         yield Notice.of("clocks_differ", message)
     yield from batch_warnings({run.name: run.job for run in runs})
+
+
+def _are_repeated(runs: list[ComparedRun]) -> bool:
+    return any(len(run.jobs) > 1 for run in runs)
 
 
 def batch_warnings(jobs: dict[str, JobSummary]) -> Iterator[Notice]:
@@ -94,10 +162,22 @@ def batch_warnings(jobs: dict[str, JobSummary]) -> Iterator[Notice]:
 def _measure(job: JobSummary) -> dict[str, Measure]:
     steps = [mean_parts(each) for each in job.steps_by_number().values()]
     samples = {part: [step[part] for step in steps] for part in job.mean}
-    return {
-        part: Measure(job.mean[part], stdev(each) if len(each) > 1 else None, len(each), min(each), max(each))
-        for part, each in samples.items()
-    }
+    measures = {part: replace(_of_samples(each), ms=job.mean[part]) for part, each in samples.items()}
+    if job.run:
+        ms = job.step_series.ms[job.step_series.counted]
+        spread = float(ms.std(ddof=1)) if len(ms) > 1 else None
+        measures[WHOLE_RUN] = Measure(job.run.mean_ms, spread, len(ms), float(ms.min()), float(ms.max()))
+    return measures
+
+
+def _over_runs(jobs: Sequence[JobSummary]) -> dict[str, Measure]:
+    of_runs = [_measure(job) for job in jobs]
+    parts = [part for part in of_runs[0] if all(part in each for each in of_runs)]
+    return {part: _of_samples([each[part].ms for each in of_runs]) for part in parts}
+
+
+def _of_samples(ms: list[float]) -> Measure:
+    return Measure(fmean(ms), stdev(ms) if len(ms) > 1 else None, len(ms), min(ms), max(ms))
 
 
 def _change(before: Measure, after: Measure) -> Change:
@@ -115,4 +195,8 @@ def _noise(one: Measure, other: Measure) -> float | None:
     if not (variance := first + second):
         return 0.0
     freedom = 1 / ((first / variance) ** 2 / (one.steps - 1) + (second / variance) ** 2 / (other.steps - 1))
-    return _T_95[max(each for each in _T_95 if each <= freedom + 1e-9)] * math.sqrt(variance)
+    return _student(freedom) * math.sqrt(variance)
+
+
+def _student(freedom: float) -> float:
+    return _T_95[max(each for each in _T_95 if each <= freedom + 1e-9)]

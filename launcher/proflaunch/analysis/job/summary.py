@@ -11,14 +11,71 @@ from proflaunch.analysis.job.matching import match_exchanges
 from proflaunch.analysis.job.stages import stage_figures
 from proflaunch.analysis.job.warnings import job_warnings
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.summaries import CommunicationRow, JobSummary, RankSummary, Step, mean_parts
+from proflaunch.analysis.run.summary import Judged, add_throughput, judge_run
+from proflaunch.analysis.run.watched import Watched
+from proflaunch.analysis.run.window import profiler_cost, untypical_window
+from proflaunch.analysis.summaries import AutoWindow, CommunicationRow, JobSummary, RankSummary, Step, mean_parts
 from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
 
 
 def summarize_job(
-    ranks: Sequence[RankSummary], options: Options, warnings: Iterable[Notice] = (), exact_dims: bool = False
+    ranks: Sequence[RankSummary],
+    options: Options,
+    warnings: Iterable[Notice] = (),
+    exact_dims: bool = False,
+    watched: Watched | None = None,
+) -> JobSummary:
+    """With no `ranks`, the result has the whole run alone."""
+    watched = watched or Watched()
+    judged = judge_run(watched.series, options) if watched.series else None
+    job = _profiled_steps(ranks, options, warnings, exact_dims) if ranks else _no_steps(options, warnings)
+    job.warnings += watched.warnings
+    job.windows = _against_first(watched.windows, job if ranks and watched.lead is not None else None)
+    if judged:
+        _add_whole_run(job, judged, watched.lead)
+    if ranks:
+        matched = match_exchanges(job)
+        job.transfers, job.stage_figures = matched.transfers, stage_figures(job)
+        job.warnings += [*job_warnings(job), *matched.warnings]
+        findings, job.slowdown = diagnose(job, matched, judged)
+        job.findings += findings
+    job.findings.sort(key=lambda finding: -finding.cost_ms)
+    if watched.hang:
+        job.findings.insert(0, watched.hang.finding)
+        job.hang = watched.hang.groups
+    return job
+
+
+def _add_whole_run(job: JobSummary, judged: Judged, lead: int | None) -> None:
+    job.run, job.step_series, job.findings = judged.summary, judged.series, list(judged.findings)
+    if job.run and judged.series.ranks:
+        add_throughput(job.run, judged.series, job.dims, job.inferred_dims)
+    times = job.step_times()
+    if overhead := profiler_cost(judged, times):
+        job.near_window_ms = overhead.unprofiled_ms
+    if lead is not None:
+        job.warnings += untypical_window(judged, times, lead)
+
+
+def _against_first(windows: list[AutoWindow], scheduled: JobSummary | None) -> list[AutoWindow]:
+    if not windows:
+        return []
+    first = AutoWindow(name_numbers("step", scheduled.averaged_steps), [], scheduled.mean) if scheduled else windows[0]
+    for window in windows:
+        if window is not first:
+            window.against = first.name
+            window.changes = {part: window.mean.get(part, 0.0) - ms for part, ms in first.mean.items()}
+    return windows
+
+
+def _no_steps(options: Options, warnings: Iterable[Notice]) -> JobSummary:
+    return JobSummary([], "", None, dict(options.dims), [], {}, [], {}, {}, [], None, False, list(warnings))
+
+
+def _profiled_steps(
+    ranks: Sequence[RankSummary], options: Options, warnings: Iterable[Notice], exact_dims: bool
 ) -> JobSummary:
     ranks = sorted(ranks, key=lambda rank: rank.rank)
     chosen = _choose_steps(ranks, options.steps)
@@ -26,7 +83,7 @@ def summarize_job(
     world_size = next((rank.world_size for rank in ranks if rank.world_size), None)
     layout = job_layout(ranks, world_size, options.dims, exact_dims)
     unprofiled = [rank.unprofiled_step_ms for rank in ranks if rank.unprofiled_step_ms]
-    job = JobSummary(
+    return JobSummary(
         ranks=ranks,
         clock=" and ".join(sorted({rank.clock for rank in ranks})),
         world_size=world_size,
@@ -46,11 +103,6 @@ def summarize_job(
             *_unrecorded_steps(options.steps, chosen),
         ],
     )
-    matched = match_exchanges(job)
-    job.transfers, job.stage_figures = matched.transfers, stage_figures(job)
-    job.warnings += [*job_warnings(job), *matched.warnings]
-    job.findings, job.slowdown = diagnose(job, matched)
-    return job
 
 
 def merge_warnings(by_rank: dict[int, list[Notice]]) -> list[Notice]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from statistics import fmean, median, median_low
+from statistics import median, median_low
 
 from proflaunch.analysis.parts import IDLE, UNCLASSIFIED
 from proflaunch.analysis.summaries import JobSummary, RankSummary
@@ -12,6 +12,7 @@ from proflaunch.ranges import format_ranges, name_numbers
 
 _ODD_STEP_RATIO = 1.5
 _JITTER_MS = 10
+_OF_SINGLE_STEPS = ("stall", "periodic_steps", "gc_pauses", "recompiling")
 _NOTABLE_UNCLASSIFIED_SHARE = 0.02
 
 
@@ -36,19 +37,23 @@ def job_warnings(job: JobSummary) -> Iterable[Notice]:
 
 def _odd_steps(job: JobSummary) -> Iterable[Notice]:
     ranks = job.ranks
-    step_times = {number: fmean(step.time for step in steps) for number, steps in job.steps_by_number().items()}
+    step_times = job.step_times()
     typical = median(step_times.values()) if len(step_times) > 2 else min(step_times.values())
     odd = {
         number
         for number, ms in step_times.items()
         if max(ms, typical) > _ODD_STEP_RATIO * min(ms, typical) and abs(ms - typical) > _JITTER_MS
     }
+    cause = "perhaps because of an evaluation, a checkpoint save or a skipped update"
+    if known := [each for each in job.findings if each.kind in _OF_SINGLE_STEPS and odd & set(each.steps)]:
+        odd &= {step for each in known for step in each.steps}
+        cause = f"as the finding {' and '.join(dict.fromkeys(each.kind for each in known))} explains"
     if odd and len(odd) < len(step_times):
         times = first_few([f"{step_times[number]:.1f} ms" for number in sorted(odd)])
         yield Notice.of(
             "odd_step",
             f"{name_numbers('step', odd)} took {times} against a typical "
-            f"{typical:.1f} ms, perhaps because of an evaluation, a checkpoint save or a skipped update."
+            f"{typical:.1f} ms, {cause}."
             f"{_late_rank_note(ranks, odd)} To average the others, use --steps {format_ranges(set(step_times) - odd)}.",
         )
 

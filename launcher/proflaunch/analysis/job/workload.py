@@ -1,6 +1,6 @@
 """Each rank's time in each step, as the rank-by-step matrices that findings are computed from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,11 @@ Matrix = NDArray[np.float64]
 class Workload:
     """Times in milliseconds. Has only the steps that every rank recorded, since no others can be compared."""
 
-    def __init__(self, job: JobSummary) -> None:
+    def __init__(self, job: JobSummary, left_out: Container[int] = ()) -> None:
+        """The steps in `left_out` are used only if there are no others."""
         by_rank = {rank.rank: {step.number: step for step in job.averaged(rank)} for rank in job.ranks}
         by_rank = {rank: steps for rank, steps in by_rank.items() if steps}
-        numbers = job.common_steps()
+        self.numbers = numbers = [each for each in job.common_steps() if each not in left_out] or job.common_steps()
         self._steps = [[steps[number] for number in numbers] for steps in by_rank.values()]
         self.step_count = len(numbers)
         self.on_device = job.clock == "device"

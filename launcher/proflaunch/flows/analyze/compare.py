@@ -1,17 +1,24 @@
 """Analyzes several runs, one after another, and compares them."""
 
-from collections.abc import Sequence
+import re
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from difflib import SequenceMatcher
 
-from proflaunch.analysis.job.comparison import ComparedRun, compare_jobs, comparison_warnings
+from proflaunch.analysis.job.comparison import ComparedRun, compare_jobs, compare_sides, comparison_warnings
 from proflaunch.analysis.options import Options
 from proflaunch.errors import ProflaunchError, printable
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.console import ProgressBar, no_progress
 from proflaunch.notices import Notice
+from proflaunch.runs.manifest import Manifest
 from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.stored_windows import is_on_demand, stored_windows
+from proflaunch.runs.validation import manifest_or_damage, read_run_info
 from proflaunch.storage.location import Location
+
+_OUTPUT_KEY = re.compile(r"\+*output\.(name|dir)=|--$")
 
 
 def find_runs(paths: Sequence[str]) -> list[str]:
@@ -19,7 +26,7 @@ def find_runs(paths: Sequence[str]) -> list[str]:
     found = []
     for path in paths:
         folder = Location.of(path)
-        if folder.is_folder() and is_on_demand(folder):
+        if folder.is_folder() and is_on_demand(folder) and read_run_info(folder).wants_traces:
             found += [f"{path.rstrip('/')}/{window.folder.name}" for window in stored_windows(folder)] or [path]
             continue
         is_parent = folder.is_folder() and not (folder / RUN_FILE).exists()
@@ -29,25 +36,58 @@ def find_runs(paths: Sequence[str]) -> list[str]:
 
 
 def compare_paths(
-    paths: Sequence[str], options: Sequence[Options], progress: ProgressBar = no_progress, need_all: bool = False
+    paths: Sequence[str],
+    options: Sequence[Options],
+    progress: ProgressBar = no_progress,
+    need_all: bool = False,
+    before: int | None = None,
 ) -> tuple[list[ComparedRun], list[Notice]]:
-    """Compares the runs, each with its own options. An unreadable run gives a warning, or an error with `need_all`."""
-    names, jobs, warnings = [], [], []
+    """Compares the runs, each with its own options. An unreadable run gives a warning, or an error with `need_all`.
+
+    With `before`, that many of the paths are one side's repeated runs, and the rest are the other's.
+    """
+    names, jobs, manifests, warnings = [], [], [], []
     for path, name, run_options in zip(paths, _names(paths), options, strict=True):
         try:
             job = analyze_paths([path], run_options, progress)
         except ProflaunchError as error:
-            if need_all:
+            if need_all or before:
                 raise ProflaunchError(f"{name} cannot be compared: {error}") from error
             warnings.append(Notice.of("run_left_out", f"{name} is left out: {error}"))
             continue
         names.append(name)
         jobs.append(job)
+        manifests.append(_manifest(Location.of(path)))
         warnings += [replace(notice, message=f"{name}: {notice.message}") for notice in job.warnings]
     if not jobs:
         raise ProflaunchError("\n".join(notice.message for notice in warnings))
-    runs = compare_jobs(names, jobs)
+    runs = compare_sides(jobs[:before], jobs[before:]) if before else compare_jobs(names, jobs)
+    for run, manifest in zip(runs[1:], manifests[before or 1 :], strict=False):
+        if manifests[0] and manifest:
+            run.differences = list(_differences(manifests[0], manifest))
     return runs, [*warnings, *comparison_warnings(runs)]
+
+
+def _manifest(run: Location) -> Manifest | None:
+    return manifest_or_damage(run)[0] if run.is_folder() and (run / RUN_FILE).exists() else None
+
+
+def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
+    """Yields what differs in the commands, apart from where the results went, and in the versions."""
+    before, after = ([word for word in each.command if not _OUTPUT_KEY.match(word)] for each in (old, new))
+    changes = [
+        each for each in SequenceMatcher(None, before, after, autojunk=False).get_opcodes() if each[0] != "equal"
+    ]
+    for kind, start, end, new_start, new_end in changes:
+        # A value says little without its flag.
+        flag = before[start - 1 : start] if kind == "replace" and not before[start].startswith("-") else []
+        flag = [word for word in flag if word.startswith("-") and word != "--" and "=" not in word]
+        was, now = shlex.join(flag + before[start:end]), shlex.join(flag + after[new_start:new_end])
+        yield {"insert": f"with {now}", "delete": f"without {was}", "replace": f"{now} in place of {was}"}[kind]
+    versions = [name for name in old.versions if new.versions.get(name, old.versions[name]) != old.versions[name]]
+    yield from (f"{name} {new.versions[name]} in place of {old.versions[name]}" for name in versions)
+    if not changes and not versions:
+        yield "the same command and versions"
 
 
 def _names(paths: Sequence[str]) -> list[str]:

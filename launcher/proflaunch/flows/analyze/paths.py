@@ -9,13 +9,14 @@ from proflaunch.errors import ProflaunchError
 from proflaunch.flows.analyze.stored_options import over_stored
 from proflaunch.flows.analyze.stored_summaries import fill_in, read_summaries, version_warnings
 from proflaunch.flows.analyze.summarize import summarize_sources
+from proflaunch.flows.analyze.watched import watched_of
 from proflaunch.flows.console import ProgressBar, no_progress
 from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
 from proflaunch.runs.manifest import CONFIG_FILE, MANIFEST_FILE, Manifest
 from proflaunch.runs.nodes import RUN_FILE, collect_command
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
-from proflaunch.runs.validation import read_manifest
+from proflaunch.runs.validation import check_links, manifest_or_damage, read_manifest
 from proflaunch.storage.location import Location
 from proflaunch.traces.discovery import discover
 
@@ -30,7 +31,13 @@ def analyze_paths(
     folder = Location.of(paths[0]) if len(paths) == 1 else None
     if folder and not folder.is_local and not from_traces and (job := _from_summaries(folder, given)):
         return job
-    inputs = discover(paths)
+    try:
+        inputs = discover(paths)
+    except ProflaunchError:  # as for an on-demand run with no window
+        if folder and is_on_demand(folder) and (job := _whole_run_alone(folder, given, [])):
+            return job
+        raise
+    run = folder if folder and folder.is_folder() and (folder / RUN_FILE).exists() else inputs.run
     if folder and not inputs.is_run and (folder / RUN_FILE).exists() and (folder / CONFIG_FILE).exists():
         message = f"no rank of {folder} has been stored in full. If the job has ended, run: {collect_command(folder)}"
         inputs.warnings.append(Notice.of("run_incomplete", message))
@@ -41,10 +48,22 @@ def analyze_paths(
     if folder and manifest and (warnings or len(ranks) < len(manifest.summaries)) and _summaries_fit(manifest, given):
         ranks = _with_stored_summaries(ranks, folder, manifest, warnings)
     warnings = inputs.warnings + warnings
+    if not ranks and run and (job := _whole_run_alone(run, given, warnings)):
+        return job
     if not ranks:
         reasons = "\n".join(notice.message for notice in warnings)
         raise ProflaunchError(reasons or f"no profiler trace was found in {', '.join(paths)}.")
-    return summarize_job(ranks, options, warnings, exact_dims=bool(given.dims) and not inputs.is_run)
+    watched = watched_of(run, inputs.manifest if run == inputs.run else manifest_or_damage(run)[0]) if run else None
+    return summarize_job(ranks, options, warnings, bool(given.dims) and not inputs.is_run, watched)
+
+
+def _whole_run_alone(run: Location, given: Options, warnings: list[Notice]) -> JobSummary | None:
+    """Returns the results of a finished job that has no traces, if watching it has given any."""
+    check_links(run)
+    manifest = read_manifest(run)
+    if manifest is None or manifest.summaries or not (watched := watched_of(run, manifest)).stands_alone:
+        return None
+    return summarize_job([], over_stored(given, manifest), dict.fromkeys(warnings + manifest.warnings), watched=watched)
 
 
 def _from_summaries(run: Location, given: Options) -> JobSummary | None:
@@ -59,7 +78,8 @@ def _from_summaries(run: Location, given: Options) -> JobSummary | None:
     ranks = [summary for summary in summaries if summary.version == summary_version()]
     if len(ranks) < len(manifest.summaries):
         return None
-    return summarize_job(ranks, over_stored(given, manifest), manifest.warnings + manifest.unreadable)
+    warnings = manifest.warnings + manifest.unreadable
+    return summarize_job(ranks, over_stored(given, manifest), warnings, watched=watched_of(run, manifest))
 
 
 def _with_stored_summaries(

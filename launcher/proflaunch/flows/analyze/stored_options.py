@@ -22,7 +22,8 @@ def over_stored(given: Options, manifest: Manifest | None) -> Options:
     if manifest is None:
         return given
     base = stored_options(manifest.analysis, f"the run's {MANIFEST_FILE}")
-    return Options(
+    return msgspec.structs.replace(
+        base,
         dims=base.dims | given.dims,
         steps=given.steps or base.steps,
         groups=base.groups | given.groups,
@@ -37,6 +38,7 @@ def stored_options(stored: dict[str, Any], file: object) -> Options:
     except ValueError as error:
         raise DamagedError(file, f"analysis: {error}") from error
     check_numbers(file, options.dims.values(), 1, MOST_RANKS)
+    check_numbers(file, [options.stall_s, options.slowdown])
     purposes = {*options.groups.values(), *(rule.purpose for rule in options.site_rules)}
     if unknown := (options.dims.keys() - set(DIMENSIONS)) | (purposes - PURPOSES.keys()):
         raise DamagedError(file, f"analysis: {min(unknown)[:40]!r} is not a dimension or an axis")

@@ -8,10 +8,12 @@ import msgspec
 
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
+from proflaunch.analysis.run.watched import Watched
 from proflaunch.analysis.summaries import JobSummary, RankSummary, summary_version
 from proflaunch.errors import ProflaunchError, first_few
 from proflaunch.flows.analyze.stored_summaries import fill_in, read_summaries, version_warnings
 from proflaunch.flows.analyze.summarize import summarize_sources
+from proflaunch.flows.analyze.watched import read_watched
 from proflaunch.flows.collect.missing_data import missing_data_warnings
 from proflaunch.flows.collect.restarts import choose_attempt, promote, restart_warnings
 from proflaunch.flows.collect.store_node import trace_sources
@@ -32,10 +34,15 @@ class Merged:
     warnings: list[Notice]
     end: JobEnd  # of the whole job, from the receipts that have arrived
     files: list[str]  # the names of the result files
+    wants_traces: bool = True
+
+    @property
+    def is_empty(self) -> bool:
+        return self.job is None or (self.wants_traces and not self.job.ranks)
 
     @property
     def complete(self) -> bool:
-        return self.job is not None and not is_partial(self.warnings)
+        return not self.is_empty and not is_partial(self.warnings)
 
 
 def merge(run: Location) -> Merged:
@@ -60,19 +67,25 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     promote(run, chosen, files)
 
     names = [f"{stored_folder(record)}/{RANK_SUMMARY_FILE}" for record in chosen]
-    windows = window_results(run) if info.has_windows else None
+    windows = window_results(run, info) if info.has_windows else None
     if windows:
         files |= windows.files
-        names = windows.summaries
+        names = names if info.has_schedule else windows.summaries
     names = [name for name in names if name in files]
     summaries = read_summaries(run, names, files)
     end = first_of_nodes(receipt.end for receipt in receipts if receipt.end)
     of_nodes = _warnings_of_nodes(receipts, chosen)
     unreadable = [notice for notice in of_nodes if notice.code == "unreadable"]
     warnings = [notice for notice in of_nodes if notice.code != "unreadable"]
-    if windows and any(record.steps for record in chosen):
+    attempt = chosen[0].attempt if chosen else None
+    watched = read_watched(run, info, attempt, end.status, files)
+    has_steps = any(record.steps for record in chosen)
+    if windows and has_steps:
         warnings += [notice for notice in windows.warnings if notice not in warnings]
-    else:
+    if not chosen and watched.stands_alone:
+        message = "no node has stored its ranks, so the results are what the nodes had published while the job ran."
+        warnings.append(Notice.of("rank_missing", message))
+    elif not (has_steps and info.has_windows and info.profile.get("on_demand")):
         warnings += missing_data_warnings(run, info, chosen, end.status != 0) + restart_warnings(attempts, chosen)
     warnings += _changed_file_warnings(run, files, set(names) - summaries.keys())
 
@@ -80,14 +93,14 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
     ranks, stored = fill_in(_summarize_outdated(run, summaries, options), summaries.values())
     # The manifest does not get the version warnings: whether they apply depends on the release that reads it.
     shown = [*warnings, *unreadable, *version_warnings(stored)]
-    job = _summarize(ranks, options, shown) if ranks else None
+    job = _summarize(ranks, options, shown, watched) if ranks or watched.stands_alone else None
     results = result_files(job, run.name, info.config_yaml) if job else {}
     for name, content in results.items():
         publish(run, name, content, files)
-    merged = Merged(job, job.warnings if job else shown, end, list(results))
+    merged = Merged(job, job.warnings if job else shown, end, list(results), info.wants_traces)
     manifest = Manifest(
         format=FORMAT,
-        status="complete" if merged.complete else "partial" if job else "empty",
+        status="complete" if merged.complete else "empty" if merged.is_empty else "partial",
         command=info.command,
         job_status=end.status,
         versions=_versions(receipts, chosen),
@@ -96,6 +109,7 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
         files=dict(sorted(files.items())),
         summaries=list(summaries),
         unreadable=unreadable,
+        attempt=attempt or 0,
     )
     (run / MANIFEST_FILE).publish(msgspec.json.format(encode(manifest)))
     return merged
@@ -124,14 +138,16 @@ def _summarize_outdated(run: Location, stored: dict[str, RankSummary], options: 
     return summarize_sources(sources, options)[0]
 
 
-def _summarize(summaries: list[RankSummary], options: Options, warnings: list[Notice]) -> JobSummary:
+def _summarize(summaries: list[RankSummary], options: Options, warnings: list[Notice], watched: Watched) -> JobSummary:
     try:
-        return summarize_job(summaries, options, warnings)
+        return summarize_job(summaries, options, warnings, watched=watched)
     except ProflaunchError as error:
         if options.steps is None:
             raise
         missed = Notice.of("steps_missing", f"analysis.steps: {error} All of those were averaged.")
-        return summarize_job(summaries, msgspec.structs.replace(options, steps=None), [*warnings, missed])
+        return summarize_job(
+            summaries, msgspec.structs.replace(options, steps=None), [*warnings, missed], watched=watched
+        )
 
 
 def _versions(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]) -> dict[str, str]:

@@ -23,6 +23,12 @@ def missing_data_warnings(run: Location, info: RunInfo, records: Sequence[RankRe
         cause = "no rank started: no Python process came from torchrun, joined a group or stepped a torch optimizer"
         return [Notice.of("no_steps", f"{cause}, so nothing was profiled.")]
     missing = _missing_ranks(records, profile, run)
+    if not info.wants_traces:
+        idle = {
+            each.rank: [] if each.steps or failed else [_nothing_recorded(each, profile, info.wrap_command)]
+            for each in records
+        }
+        return missing + merge_warnings(idle)
     if all(record.selected is False for record in records):  # the selected ranks may be among the missing ones
         ranks = name_numbers("rank", (record.rank for record in records))
         return missing or [

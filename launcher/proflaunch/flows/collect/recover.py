@@ -67,6 +67,8 @@ def _recover(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
             # The job may be running on another machine, and a manifest here would mark it as ended.
             if not spools and not receipt_sizes(run):
                 return windows[-1] if windows else _refuse_empty(run)
+        elif read_run_info(run).has_windows:
+            _recover_windows(run, spools, progress)
         elif not spools and read_run_info(run).window and not _has_ranks(run):
             _refuse_empty(run)
         deliveries = [deliver(spool, run, progress) for spool in spools]

@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
 
+import msgspec
+
 from proflaunch.accelerators import is_parsed_afterwards
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.collect.ascend_parse import parse_ascend_captures
+from proflaunch.flows.collect.node_watch import has_logs, node_status, node_watch
 from proflaunch.flows.collect.upload import compress_traces, file_checksum, rank_files, upload, upload_finished
 from proflaunch.flows.console import ProgressBar
 from proflaunch.notices import Notice
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
+from proflaunch.runs.node_status import STATUS_SUFFIX, STEPS_SUFFIX, watch_file
 from proflaunch.runs.nodes import Receipt, encode, publish, stored_folder
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.spool import SpooledRank
@@ -36,6 +40,7 @@ def store_attempt(
     for rank in ranks:
         compress_traces(rank)
     _upload_files(ranks, run, receipt, progress)  # before summarizing, in case SIGKILL comes
+    _store_watch(ranks, run, receipt)
     summaries, unreadable = _summarize(ranks, run, options, progress)
     for rank in ranks:
         if summary := summaries.get(rank.record.rank):
@@ -56,6 +61,15 @@ def _upload_files(ranks: Sequence[SpooledRank], run: Location, receipt: Receipt,
                 receipt.files[name] = file_checksum(path)
                 done += size
             publish(run, f"{stored_folder(rank.record)}/{RECORD_FILE}", encode(rank.record), receipt.files)
+
+
+def _store_watch(ranks: Sequence[SpooledRank], run: Location, receipt: Receipt) -> None:
+    if not has_logs(ranks):
+        return
+    place = ranks[0].record.node_rank, ranks[0].record.attempt
+    publish(run, watch_file(*place, STATUS_SUFFIX), encode(node_status(ranks)), receipt.files)
+    if node := node_watch(ranks):
+        publish(run, watch_file(*place, STEPS_SUFFIX), msgspec.msgpack.encode(node), receipt.files)
 
 
 def _summarize(

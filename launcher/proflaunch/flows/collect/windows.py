@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from proflaunch.notices import Notice
 from proflaunch.runs.manifest import MANIFEST_FILE, StoredFile
-from proflaunch.runs.nodes import checksum
+from proflaunch.runs.nodes import RunInfo, checksum
 from proflaunch.runs.record import write_json
 from proflaunch.runs.spool import DESTINATION_FILE, Spool
 from proflaunch.runs.spool_files import RENDEZVOUS_FILE, TRIGGERS_FOLDER
@@ -21,7 +21,10 @@ def address_window(spool: Spool, number: int, run: Location) -> Spool:
     window, rendezvous, destination = spool.windows()[number], spool.rendezvous(), spool.destination()
     token = f"{rendezvous.token}-{number}"
     parent = f"{destination.output_dir.rstrip('/')}/{run.name}"
-    info = replace(destination.info, token=token, window=number)
+    info = replace(destination.info, token=token, window=number, auto_capture=False)
+    # A window that watch.auto_capture opened has nothing of the job's schedule.
+    info.profile = info.profile | {"on_demand": True, "wait": 0, "repeat": 1}
+    info.analysis = info.analysis | {"steps": None}
     write_json(window.path / RENDEZVOUS_FILE, replace(rendezvous, name=window.path.name, token=token, attempt=0))
     write_json(window.path / DESTINATION_FILE, replace(destination, output_dir=parent, info=info))
     return window
@@ -34,7 +37,7 @@ class WindowResults:
     warnings: list[Notice]
 
 
-def window_results(run: Location) -> WindowResults:
+def window_results(run: Location, info: RunInfo) -> WindowResults:
     triggers = [name for name in (run / TRIGGERS_FOLDER).files() if not name.endswith(DRAFT_SUFFIX)]
     files = {f"{TRIGGERS_FOLDER}/{name}": checksum(b"") for name in triggers}
     windows = stored_windows(run)
@@ -43,7 +46,10 @@ def window_results(run: Location) -> WindowResults:
             own = window.manifest.files | {MANIFEST_FILE: checksum((window.folder / MANIFEST_FILE).read())}
             files |= {f"{window.folder.name}/{name}": stored for name, stored in own.items()}
     latest, warnings = latest_with_results(windows)
-    if not windows:
+    if not info.profile.get("on_demand"):  # nobody asked for these windows, so the run is whole without them
+        warnings = [Notice.of("auto_capture_missed", f"{w.folder.name} {w.problem}") for w in windows if w.problem]
+        latest = None if info.has_schedule else latest
+    elif not windows:
         warnings.append(Notice.of("not_triggered", "the job ended without a trigger, so nothing was profiled."))
     if not (latest and latest.manifest):
         return WindowResults(files, [], warnings)

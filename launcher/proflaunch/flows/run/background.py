@@ -7,15 +7,17 @@ from pathlib import Path
 
 from proflaunch.flows.collect.upload import Uploader
 from proflaunch.flows.console import Console
+from proflaunch.flows.run.live import LiveWatcher
 from proflaunch.flows.run.on_demand import OnDemandCollector
 from proflaunch.flows.run.store import SIGNALS_WHILE_STORING, Storer, unfinished_run
+from proflaunch.hook.settings import read_settings
 from proflaunch.launch.signals import handling
 from proflaunch.launch.spool_watcher import SpoolWatcher
 from proflaunch.launch.wrapped import has_processes, is_still_running
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.spool import Spool
 from proflaunch.storage.frozen import unless_frozen
-from proflaunch.storage.location import DEFAULT_TIMEOUT_S
+from proflaunch.storage.location import DEFAULT_TIMEOUT_S, Location
 
 _POLL_INTERVAL_S = 0.25
 _RESTART_S = 30.0  # how long a launcher with no ranks is given to start new ones
@@ -46,16 +48,25 @@ def store_when_ranks_end(spool: Spool, console: Console) -> int:
     destination = spool.destination()
     storer, collector = Storer(spool, destination, console), OnDemandCollector(spool)
     watcher = SpoolWatcher(spool, console.warn)
-    uploader = Uploader(spool, collector.look if destination.info.has_windows else lambda _folder: None)
+    live = LiveWatcher(spool, read_settings(spool.path).watch, collector, console.say)
+
+    def look_at(folder: Location) -> None:
+        live.run = folder
+        if destination.info.has_windows:
+            collector.look(folder)
+
+    uploader = Uploader(spool, look_at)
 
     def store() -> None:
         watcher.finish()
         uploader.finish()
+        live.finish()
         storer.store_run(collector, spool.end() or JobEnd(0))
 
     with handling(SIGNALS_WHILE_STORING, storer.on_signal), spool.held(wait=True):
         watcher.start()
         uploader.start()
+        live.start()
         _wait_for_ranks(spool, storer)
         watcher.stop()
         uploader.stop()

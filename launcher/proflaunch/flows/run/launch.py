@@ -17,6 +17,7 @@ from proflaunch.config.schema import Config
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError
 from proflaunch.flows.collect.upload import Uploader
 from proflaunch.flows.console import Console
+from proflaunch.flows.run.live import LiveWatcher
 from proflaunch.flows.run.on_demand import STORE_COMMAND, OnDemandCollector, start_storer
 from proflaunch.flows.run.prepare import Preparation
 from proflaunch.flows.run.store import SIGNALS_WHILE_STORING, Stored, Storer, unfinished_run
@@ -97,6 +98,8 @@ class _Launch:
         self._collector = OnDemandCollector(self.spool)
         self._uploader = Uploader(self.spool, self._look_at)
         self._watcher = SpoolWatcher(self.spool, console.warn)
+        self._live = LiveWatcher(self.spool, prepared.config.watch, self._collector, console.say)
+        self._takes_triggers = destination.info.has_windows
         self._storer = Storer(self.spool, destination, console)
         self._failures: list[Notice] = []
         self._announced: str | None = None
@@ -109,34 +112,39 @@ class _Launch:
         self._watcher.start()
         if self._profile.enabled:
             self._uploader.start()
+            self._live.start()
         with handling(SIGNALS_WHILE_STORING, self._storer.on_signal):
             self._end = job.run()
             stored = self._finish(job)
         # A wrapped command's status is its own, whatever happened on other nodes.
         end = stored.end if isinstance(job, TorchrunJob) else self._end
         with suppress(FrozenError):  # a log that nobody reads, or that is on the frozen disk
-            unless_frozen(lambda: self._report(end), "stderr", _LAST_MESSAGE_TIMEOUT_S)
+            unless_frozen(lambda: self._report(end, stored), "stderr", _LAST_MESSAGE_TIMEOUT_S)
         status = end.status or (STRICT_STATUS if self._prepared.config.output.strict and not stored.complete else 0)
         return Launched(status, stored.job, stored.folder, stored.end.signalled)
 
-    def _report(self, end: JobEnd) -> None:
+    def _report(self, end: JobEnd, stored: Stored) -> None:
         self._console.warn(self._failures)
         if end.status:
-            self._console.say(end.reason)
+            # The rank that times out first is seldom the one at fault.
+            self._console.say(end.reason + (", after the hang above" if stored.job and stored.job.hang else ""))
 
     def _announce(self, folder: Location) -> None:
         if self._announced != str(folder):
             self._announced = str(folder)
-            self._console.say(
-                f"will keep {describe_kept_steps(self._profile)} (ranks: {self._profile.ranks}) in {folder}"
-            )
+            if self._profile.window or self._profile.on_demand:
+                kept = f"{describe_kept_steps(self._profile)} (ranks: {self._profile.ranks})"
+                self._console.say(f"will keep {kept} in {folder}")
+            else:
+                self._console.say(f"watching every step. To look: {shlex.join(['proflaunch', 'status', str(folder)])}")
             if self._profile.on_demand:
                 self._console.say(f"to profile now: {shlex.join(['proflaunch', 'trigger', str(folder)])}")
 
     def _look_at(self, folder: Location) -> None:
         self._announce(folder)
+        self._live.run = folder
         try:
-            if self._profile.on_demand:
+            if self._takes_triggers:
                 self._collector.look(folder)
         except (OSError, ProflaunchError) as error:
             message = f"triggers cannot be served for now: {error_text(error)}. The job goes on, and we keep trying."
@@ -149,6 +157,7 @@ class _Launch:
         self._storer.signalled |= self._end.signalled
         self._watcher.stop()
         self._uploader.stop()
+        self._live.stop()
         try:
             return self._storer.unless_frozen(lambda: self._store(job))
         except (Exception, KeyboardInterrupt) as error:
@@ -163,6 +172,7 @@ class _Launch:
             spool.note_end(self._end)
             self._watcher.finish()
             self._uploader.finish()
+            self._live.finish()
             spool.note_warnings(self._prepared.warnings)
             if is_enabled and in_background:
                 # Without our stdout and stderr, so that whoever reads those sees their end.
@@ -189,7 +199,7 @@ def _new_spool(
     config, topology, folder = prepared.config, prepared.topology, prepared.folder
     spool = Spool.create(config.output.spool_dir)
     try:
-        write_json(spool.path / SETTINGS_FILE, HookSettings(config.profile, config.dims.given(), wrap))
+        write_json(spool.path / SETTINGS_FILE, HookSettings(config.profile, config.dims.given(), wrap, config.watch))
         write_json(
             spool.path / RENDEZVOUS_FILE,
             RendezvousInfo(folder.name, prepared.token, topology.node_rank, topology.nodes),
@@ -203,6 +213,8 @@ def _new_spool(
             spool_dir=os.fspath(spool.path.parent),
             wrap_command=wrap,
             scheduler_job=scheduler_job(),
+            is_watched=config.watch.enabled,
+            auto_capture=config.watch.auto_capture,
         )
         output_dir = folder.parent.path if folder.is_local else config.output.dir
         destination = Destination(output_dir, config.output.timeout_s, info, config.output.merge_wait_s)

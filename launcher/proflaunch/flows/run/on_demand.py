@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from proflaunch.flows.collect.upload import begin_run
 from proflaunch.flows.collect.windows import address_window
 from proflaunch.launch.torchrun import python_command
+from proflaunch.runs.record import to_json, write_whole
 from proflaunch.runs.spool import Spool
-from proflaunch.runs.spool_files import TRIGGERS_FOLDER
+from proflaunch.runs.spool_files import TRIGGERS_FOLDER, Aim
 from proflaunch.runs.triggers import acceptance_file, first_unaccepted, request_file
 from proflaunch.storage.location import Location
 
@@ -36,6 +37,12 @@ class OnDemandCollector:
         self._first_done_at: dict[int, float] = {}
         self._next_try: dict[int, float] = {}
         self._storer: subprocess.Popen[bytes] | None = None
+        self._asked: list[Aim | None] = []
+
+    def ask(self, aim: Aim | None) -> None:
+        """Requests a window, as `proflaunch trigger` does, at the next look. Any thread may call this."""
+        self._asked.append(aim)
+        self._next_look = 0.0
 
     def look(self, run: Location) -> None:
         """Accepts a trigger and starts storing finished windows. Called about once a second while the job runs."""
@@ -66,10 +73,14 @@ class OnDemandCollector:
     def _accept_trigger(self, run: Location) -> None:
         number = self._awaited or first_unaccepted(run)
         self._awaited = number
+        aim = None
+        if self._asked and not request_file(run, number).exists():
+            request_file(run, number).publish(b"")
+            aim = self._asked.pop(0)
         if request_file(run, number).exists():
             if not acceptance_file(run, number).exists():  # or else rank 0 was on another node at the time
                 (self._spool.path / TRIGGERS_FOLDER).mkdir(exist_ok=True)
-                (self._spool.path / TRIGGERS_FOLDER / str(number)).touch()
+                write_whole(self._spool.path / TRIGGERS_FOLDER / str(number), to_json(aim) if aim else b"")
                 acceptance_file(run, number).publish(b"")
             self._awaited = None
 

@@ -32,7 +32,12 @@ class Preparation:
         """`name` starts the run's name. With `wraps`, another command starts the ranks, perhaps on another Python."""
         self.config = deepcopy(config)  # gains the scheduler's values, and the name that this node proposes
         self.topology = Topology(self.config.launch)
-        self.options = Options(dims=config.dims.given(), steps=config.analysis.steps)
+        self.options = Options(
+            dims=config.dims.given(),
+            steps=config.analysis.steps,
+            stall_s=config.watch.stall_s,
+            slowdown=config.watch.slowdown,
+        )
         self.token = secrets.token_hex(8)
         self.warnings: list[Notice] = []
         self._name, self._dry_run, self._wraps = name, dry_run, wraps

@@ -9,6 +9,7 @@ from proflaunch.accelerators import ACCELERATORS
 from proflaunch.hook.background import Worker
 from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.abort import abort_groups
+from proflaunch.hook.watch.device_times import devices_in_use
 
 _POLL_INTERVAL_S = 0.05
 _BEFORE_ABORT_S = 3.0
@@ -45,12 +46,8 @@ class DeviceWaiter:
 
 
 def _synchronize_all_in_use(device: str) -> None:
-    """Waits for the devices that the process uses. Asking any other, such as the default GPU 0, would open it."""
-    module = getattr(torch, device)
-    is_in_use = getattr(torch._C, f"_{device}_hasPrimaryContext", module.memory_reserved)
-    for index in range(module.device_count()) if module.is_initialized() else ():
-        if is_in_use(index):
-            module.synchronize(index)
+    for index in devices_in_use(device):
+        getattr(torch, device).synchronize(index)
 
 
 def _synchronizer(device: str) -> Callable[[], None]:

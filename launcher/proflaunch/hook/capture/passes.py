@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from collections.abc import Mapping
 from statistics import mode
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from proflaunch.hook.capture.layers import Blocks
 from proflaunch.hook.patches import Patches, close_range, open_range
 from proflaunch.hook.session import RankSession
+from proflaunch.hook.watch.batches import batch_of, has_parameters
 from proflaunch.hook.watch.frameworks import OPTIMIZER_WORK, UPDATES, watch_if_imported
 from proflaunch.runs import marks
 
@@ -26,6 +26,7 @@ class PassRanges:
         self._marked_a_layer = False
         self._thread = threading.local()
         self._micro_batch_size: int | None = None
+        self._wants_batch = True
         self._backward_ranges: list[Any] = []
         self._optimizer_ranges: list[Any] = []
         self._backward_passes = 0
@@ -43,7 +44,7 @@ class PassRanges:
         while self._optimizer_ranges:
             self._leave_optimizer()
         self._backward_passes_per_step.append(self._backward_passes)
-        self._backward_passes = 0
+        self._backward_passes, self._wants_batch = 0, True
         found = {"MB": mode(self._backward_passes_per_step), "MBS": self._micro_batch_size}
         self._record.inferred_dims = {name: value for name, value in found.items() if value}
         if self._blocks and (self._blocks.in_compiled_model or not self._marked_a_layer):
@@ -62,11 +63,16 @@ class PassRanges:
         self._thread.marks_blocks = torch.is_grad_enabled() and bool(
             self._blocks and (id(module) in self._blocks.numbers or self._blocks.is_trained(module))
         )
-        if self._micro_batch_size is None and torch.is_grad_enabled() and _has_parameters(module):
-            self._micro_batch_size = _leading_size([inputs, kwargs])
+        if self._wants_batch and torch.is_grad_enabled() and has_parameters(module):
+            self._note_batch(batch_of([inputs, kwargs]))
         self._thread.in_module = True
         # In recomputation a block is itself the outermost call.
         return [open_range(marks.FORWARD), *self._open_block(module)], True
+
+    def _note_batch(self, batch: tuple[int, int] | None) -> None:
+        if batch:
+            self._wants_batch, self._micro_batch_size = False, self._micro_batch_size or batch[0]
+            self._session.on_batch(*batch)
 
     def _open_block(self, module: Any) -> list[Any]:
         number = self._blocks.numbers.get(id(module)) if self._blocks and self._thread.marks_blocks else None
@@ -114,17 +120,3 @@ def _may_watch_modules(session: RankSession) -> bool:
         "not found, and forward work that builds no graph counts as other compute.",
     )
     return False
-
-
-def _has_parameters(module: Any) -> bool:
-    return next(module.parameters(), None) is not None
-
-
-def _leading_size(value: Any, depth: int = 4) -> int | None:
-    """Returns the first dimension of the first tensor in nested lists and mappings."""
-    if isinstance(value, torch.Tensor):
-        return int(value.shape[0]) if value.dim() else None
-    if depth and isinstance(value, Mapping | list | tuple):
-        items = value.values() if isinstance(value, Mapping) else value
-        return next(filter(None, (_leading_size(item, depth - 1) for item in items)), None)
-    return None

@@ -3,7 +3,6 @@
 import threading
 import time
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
@@ -17,6 +16,7 @@ from proflaunch.hook.capture.selection import profiled_accelerator
 from proflaunch.hook.patches import CAN_MARK, Patches, close_range, open_range
 from proflaunch.hook.session import RankSession
 from proflaunch.hook.threads import is_main_thread
+from proflaunch.hook.watch.watcher import starved_ns
 from proflaunch.runs import marks
 from proflaunch.runs.record import Capture
 
@@ -56,7 +56,7 @@ class Window:
             self._passes = self._session.guarded("marking passes", PassRanges, self._patches, self._engine_type)
         if step >= self._cycle.first_kept:
             # A mark of our own, since a script's idle profiler also emits ProfilerStep ranges.
-            self._starved_before_ns = _starved_ns()
+            self._starved_before_ns = starved_ns()
             self._step_range = open_range(f"{marks.STEP}{step}") if CAN_MARK else None
 
     def end_step(self) -> None:
@@ -65,7 +65,7 @@ class Window:
         self._close_step_range()
         if self.step >= self._cycle.first_kept:
             self.capture.whole_steps += 1
-            self.capture.starved_ms.append((_starved_ns() - self._starved_before_ns) / 1e6)
+            self.capture.starved_ms.append((starved_ns() - self._starved_before_ns) / 1e6)
 
     def end(self) -> None:
         """Removes the patches and ends the ranges, so that the wait for the device is in no step."""
@@ -100,11 +100,3 @@ def start_profiler(session: RankSession, cycle: Cycle) -> Profiler:
     module, _, name = (ACCELERATORS[device].profiler if device else "kineto:TorchProfiler").partition(":")
     profiler: Profiler = getattr(import_module(f".{module}", __package__), name)(session, cycle)
     return profiler
-
-
-def _starved_ns() -> int:
-    """Returns how long this thread has waited for a core. That separates a crowded machine from a slow rank."""
-    try:
-        return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
-    except OSError:
-        return 0

@@ -32,6 +32,11 @@ class Graphs:
         else:
             event()
 
+    @property
+    def has_open_capture(self) -> bool:
+        """Tells whether any thread is capturing through torch. Unlike `is_capturing`, it does not ask the device."""
+        return bool(self._capturing)
+
     def is_capturing(self) -> bool:
         """Tells whether a graph is being captured. Also asks the device, since another library may be capturing."""
         if self._capturing:

@@ -1,6 +1,7 @@
 """Records the rank's process groups, their names, and the parallel dimensions that the job declares."""
 
 import functools
+import math
 import re
 import traceback
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from proflaunch.hook.watch.frameworks import DECLARED_LAYOUTS, DeclaredLayout, w
 from proflaunch.runs.record import PIPELINE_LABEL, Group
 
 _MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
+_DATA_LABELS = ("DATA_PARALLEL_GROUP", "deepspeed_data", "mesh_dp", "mesh_data", "mesh_batch", "ddp")
 _is_pipeline_label = re.compile(PIPELINE_LABEL).fullmatch
 
 
@@ -58,6 +60,21 @@ class Layout:
         """Returns the ranks of this rank's pipeline, one for each stage."""
         named = (group.ranks for group in self._record.groups if any(map(_is_pipeline_label, group.labels)))
         return self._pipeline_ranks or next(named, None)
+
+    def stated_micro_batches(self, step: int) -> int | None:
+        return self._micro_batches.get(step)
+
+    def replicas(self) -> int | None:
+        """Returns the data-parallel degree, if DDP, a device mesh or a framework's label states it."""
+        if not is_distributed() or dist.get_world_size() == 1:
+            return 1
+        sizes: dict[str, int] = {}
+        for group, name in process_groups().items():
+            labels = self._labels.get(name, set()) | {getattr(group, "group_desc", "")}
+            sizes |= dict.fromkeys(labels | ({"ddp"} if name in self._record.ddp_groups else set()), group.size())
+        whole = next((sizes[label] for label in _DATA_LABELS if label in sizes), None)
+        parts = [sizes[label] for label in ("mesh_dp_replicate", "mesh_dp_shard") if label in sizes]
+        return whole or (math.prod(parts) if parts else None)
 
     def shortest_timeout_s(self) -> float:
         """Returns the shortest timeout of this rank's process groups."""

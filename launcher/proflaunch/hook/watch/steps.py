@@ -13,6 +13,7 @@ from proflaunch.hook.settings import Missed
 from proflaunch.hook.torch_compat import ENGINE, TRACING_CONTEXT
 from proflaunch.hook.watch.frameworks import UPDATES, find_owner, watch
 from proflaunch.hook.watch.graphs import Graphs
+from proflaunch.hook.watch.step_log import StepLog
 
 _tracing_context = TRACING_CONTEXT.find() or (lambda: None)
 
@@ -25,7 +26,10 @@ class StepFinder:
     its own around torch's, that counts instead. What a graph captures counts at each replay.
     """
 
-    def __init__(self, patches: Patches, graphs: Graphs, missed: Missed, on_step: Callable[[int], None]) -> None:
+    def __init__(
+        self, patches: Patches, graphs: Graphs, missed: Missed, on_step: Callable[[int], None], log: StepLog | None
+    ) -> None:
+        self._log = log
         self._patches = patches
         self._session = patches.session
         self._record = self._session.record
@@ -79,6 +83,8 @@ class StepFinder:
     def _optimizer_built(self, _args: Any, _result: Any) -> None:
         self._find_function()
         if self._has_optimizer:
+            if self._log:
+                self._log.note_new_optimizer()
             return
         self._watch_optimizers()
         if self.counted_backward_passes and not self._record.captures:
@@ -129,14 +135,18 @@ class StepFinder:
             self._has_new_gradients, self._last_update = False, update
             self._count()
 
-    def _enter_backward(self, _args: Any, _kwargs: Any) -> bool | None:
+    def _enter_backward(self, _args: Any, kwargs: dict[str, Any]) -> bool | None:
         if _tracing_context():
             return None  # torch.compile is tracing a backward graph, not running one
         self._backward_depth += 1
+        if self._log and self._backward_depth == 1:
+            self._log.begin_backward(is_micro_batch=bool(kwargs.get("accumulate_grad", True)))
         return True
 
     def _leave_backward(self, _state: Any, result: Any) -> None:
         self._backward_depth -= 1
+        if self._log and not self._backward_depth:
+            self._log.end_backward()
         if not self._backward_depth and result is not FAILED:
             stepped, self._stepped_in_backward = self._stepped_in_backward, False
             self._run_or_capture(lambda: self._count_backward(stepped))

@@ -15,7 +15,7 @@ from proflaunch.hook.background import start_thread
 from proflaunch.hook.session import RankSession
 from proflaunch.hook.watch.job_store import job_store
 from proflaunch.hook.watch.layout import is_distributed
-from proflaunch.runs.spool_files import TRIGGERS_FOLDER
+from proflaunch.runs.spool_files import TRIGGERS_FOLDER, Aim
 
 _LOOKS_PER_SECOND = 1000  # by all ranks together; NCCL's watchdog asks the same store once a second from every rank
 _LOOKS_OF_NOTICE = 3
@@ -31,7 +31,7 @@ class Triggers:
         self.store_has_failed = False
         self._last_number = 0
         self.interval_s = max(1.0, session.record.world_size / _LOOKS_PER_SECOND)
-        self._requested: list[int] = []
+        self._requested: dict[int, str] = {}  # each request's content
         start_thread(self._list_requests)
 
     def look(self, step: int, step_times_s: Sequence[float]) -> Cycle | None:
@@ -56,7 +56,10 @@ class Triggers:
         """Reads the spool on a thread of its own, so that a frozen disk does not stall training."""
         while True:
             with suppress(OSError, ValueError):
-                self._requested = [int(name) for name in os.listdir(self._session.spool / TRIGGERS_FOLDER)]
+                folder = self._session.spool / TRIGGERS_FOLDER
+                self._requested = {
+                    int(name): (folder / name).read_text() for name in os.listdir(folder) if name.isdigit()
+                }
             time.sleep(_LIST_INTERVAL_S)
 
     @property
@@ -72,13 +75,22 @@ class Triggers:
         return number, start
 
     def _choose(self, step: int, step_times_s: Sequence[float]) -> tuple[int, int] | None:
-        number = min((each for each in self._requested if each > self._last_number), default=None)
+        requested = self._requested
+        number = min((each for each in requested if each > self._last_number), default=None)
         if number is None or not step_times_s:
             return None
         has_peers = is_distributed() and dist.get_world_size() > 1
         # A peer looks only as a step begins, and may be a step ahead.
         notice = math.ceil(_LOOKS_OF_NOTICE * self.interval_s / median(step_times_s)) + 2 if has_peers else 0
-        window = number, max(step + notice, self._session.settings.profile.skip_first)
+        profile = self._session.settings.profile
+        start = max(step + notice, profile.skip_first)
+        if requested[number]:
+            aim = Aim(**json.loads(requested[number]))
+            start += (aim.step - profile.warmup - (profile.active - 1) // 2 - start) % aim.period
+            # Until the slow step is near, the job is left free for other triggers, and to end.
+            if start - step > 2 * notice + _LOOKS_OF_NOTICE * self.interval_s / median(step_times_s) + 2:
+                return None
+        window = number, start
         if has_peers:
             store = job_store()
             store.set(self._key, json.dumps(window))

@@ -20,6 +20,9 @@ _SCRIPTS = ("charts.js", "report.js")
 
 
 def report_html(job: JobSummary, name: str = "", config_yaml: str = "") -> bytes:
+    if not job.ranks:
+        facts = {"name": name or "Whole run", "is_partial": is_partial(job.warnings), "script": "", "script_hash": ""}
+        return _template().render(job=job, config_yaml=config_yaml, **facts).encode(errors="replace")
     script = "".join((_TEMPLATES / file).read_text("utf-8") for file in _SCRIPTS)
     grid = rank_grid(job)
     page = _template().render(

@@ -1,0 +1,1 @@
+"""The record of every step becomes the whole run's figures and findings. No input or output."""

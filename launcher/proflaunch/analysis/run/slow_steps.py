@@ -1,0 +1,173 @@
+"""The findings about single slow steps: `periodic_steps`, which recur at a fixed period, and `stall`."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from proflaunch.analysis.run.blame import Blame, blame_steps
+from proflaunch.analysis.run.rolling import long_steps, rolling_quantile
+from proflaunch.analysis.run.series import Series
+from proflaunch.analysis.run.stored import Floats, Mask, Steps
+from proflaunch.analysis.run.wording import MOST_STEPS_LISTED, duration, some_steps, upper_first, who_and_where
+from proflaunch.analysis.summaries import Finding
+
+_FEWEST_TURNS, _SHARE_OF_TURNS, _MOST_PERIODS = 3, 0.8, 5
+_MIN_SHARE = 0.02  # of the mean step, for periodic steps that are each too short to be a stall
+_FEWEST_STEPS, _STALL_SHARE, _STALL_DEVIATIONS = 5, 0.5, 4.5
+_STALLS_EXAMINED, _MOST_STALL_FINDINGS = 32, 4
+
+# The first whose pattern is in the code that was running.
+_ADVICE = {
+    r"save|checkpoint|ckpt|dump": "Save less often, or in the background with torch.distributed.checkpoint.async_save.",
+    r"generat|rollout": "Generate in larger batches or on an inference engine, or update more often for each batch.",
+    r"eval|valid|estimate_loss|test": "Evaluate less often or on fewer batches, or in a job of its own.",
+    r"dataloader": "Set persistent_workers=True if an epoch starts there. If not, check the disk that it reads.",
+    r"\blog|wandb|tensorboard|print": "Log less often, or from a background thread.",
+}
+
+
+class Period(NamedTuple):
+    period: int
+    turns: Steps  # the slow steps that were seen
+    extra_ms: float  # of each
+    unseen_turns: int  # those that fell in start-up's shadow or on a step that the profiler disturbed
+
+
+def find_periods(steps: Steps, ms: Floats, stall_ms: float) -> Iterator[Period]:
+    """Yields the periods, and takes the time that each explains out of `ms`."""
+    for _ in range(_MOST_PERIODS):
+        is_long, excess = long_steps(ms)
+        found = _strongest_period(steps, is_long, excess)
+        if found is None:
+            return
+        period, is_turn = found
+        parts = [is_turn]
+        # The slow part may run on into the next steps.
+        while len(parts) < min(period - 1, 4):
+            following = np.isin(steps, steps[parts[-1]] + 1)
+            if following.sum() < _FEWEST_TURNS - 1 or is_long[following].mean() < _SHARE_OF_TURNS:
+                break
+            parts.append(following)
+        excess -= np.median(excess[~np.logical_or.reduce(parts)])
+        total = 0.0
+        for part in parts:
+            usual = float(np.median(excess[part]))
+            # A turn may coincide with a stall, or with a turn of another period.
+            explained = np.where(excess[part] > 1.25 * usual + stall_ms / 2, usual, excess[part])
+            ms[part] -= explained
+            total += float(explained.mean())
+        turns = steps[is_turn]
+        reach = np.arange(turns[0] % period, steps[-1] + 1, period)
+        reach = reach[(reach >= max(steps[0], turns[0] - 2 * period)) & (reach <= turns[-1] + 2 * period)]
+        yield Period(period, turns, total, int((~np.isin(reach, steps)).sum()))
+
+
+def _strongest_period(steps: Steps, is_long: Mask, excess: Floats) -> tuple[int, Mask] | None:
+    """Looks among the very longest steps first, and then among ever shorter ones."""
+    size = float(excess[is_long].max(initial=0))
+    while is_long.any() and size >= excess[is_long].min():
+        size /= 2
+        chosen = steps[is_long & (excess > size)]
+        starts = chosen[np.diff(chosen, prepend=-2) > 1]
+        gaps = Counter(np.diff(starts).tolist()) + Counter((starts[2:] - starts[:-2]).tolist())
+        is_hit = is_long & (excess > size / 2)
+        for period in sorted(gap for gap, _ in gaps.most_common(4)):
+            phases, counts = np.unique(starts % period, return_counts=True)
+            phase = phases[counts.argmax()]
+            hits = steps[is_hit & (steps % period == phase)]
+            is_turn = (steps % period == phase) & (steps >= hits[0]) & (steps <= hits[-1])
+            if _is_regular(
+                len(hits), int(is_turn.sum()), int(counts.max()), len(starts), float(is_hit[~is_turn].mean())
+            ):
+                return period, is_turn
+    return None
+
+
+def _is_regular(hits: int, turns: int, starts_in_phase: int, starts: int, chance: float) -> bool:
+    """`chance` is the share of the other steps that are as long."""
+    if hits < _FEWEST_TURNS or hits < _SHARE_OF_TURNS * turns:
+        return False
+    if starts_in_phase >= max(_FEWEST_TURNS - 1, 0.6 * starts) and chance < 0.05:
+        return True
+    ways = math.lgamma(turns + 1) - math.lgamma(hits + 1) - math.lgamma(turns - hits + 1) + 2 * math.log(starts)
+    return ways + (hits - 2) * math.log(max(chance, 1e-3)) < math.log(1e-3)
+
+
+def periodic_steps(series: Series, found: Period, stall_ms: float) -> Iterator[Finding]:
+    cost = series.per_step(found.extra_ms * (len(found.turns) + found.unseen_turns))
+    if found.extra_ms < stall_ms and cost < _MIN_SHARE * series.ms[series.counted].mean():
+        return
+    turns = found.turns.tolist()
+    blame = blame_steps(series, turns)
+    message = f"Every {found.period:,} steps, one takes {duration(found.extra_ms)} longer ({some_steps(turns)})."
+    yield Finding(
+        "periodic_steps",
+        blame.ranks,
+        cost,
+        message + who_and_where(blame, series),
+        _advice(blame, "Do that work less often, or off the training thread."),
+        blame.where,
+        turns[:MOST_STEPS_LISTED],
+        found.period,
+    )
+
+
+def find_stalls(series: Series, steps: Steps, ms: Floats, stall_ms: float) -> dict[int, float]:
+    """Returns each stalled step's extra time, and takes that out of `ms`."""
+    if len(steps) < _FEWEST_STEPS:
+        return {}
+    typical = rolling_quantile(ms, 0.5).clip(min=1e-6)
+    # Batches of varying length spread the times by a factor, so the spread is measured in logarithms.
+    ratios = np.log(ms.clip(min=1e-6) / typical)
+    low, high = np.quantile(ratios, [0.25, 0.75])
+    excess = ms - typical
+    is_stall = excess - series.starved[steps] > np.maximum(stall_ms, _STALL_SHARE * typical)
+    is_stall &= ratios > _STALL_DEVIATIONS * (high - low) / 1.35
+    ms[is_stall] = typical[is_stall]
+    return dict(zip(steps[is_stall].tolist(), excess[is_stall].tolist(), strict=True))
+
+
+def stalls(series: Series, extra: dict[int, float]) -> Iterator[Finding]:
+    """Gives one finding for the stalls that have the same ranks and place."""
+    episodes: list[list[int]] = []
+    for step in sorted(extra):
+        episodes[-1].append(step) if episodes and step == episodes[-1][-1] + 1 else episodes.append([step])
+    episodes.sort(key=lambda steps: -sum(map(extra.__getitem__, steps)))
+    by_cause: dict[object, list[int]] = defaultdict(list)
+    blames: dict[object, Blame] = {}
+    for number, steps in enumerate(episodes):
+        blame = blame_steps(series, steps) if number < _STALLS_EXAMINED else Blame()
+        cause = (*blame.ranks, *blame.where[:1]) or None
+        if cause not in by_cause and len(by_cause) >= _MOST_STALL_FINDINGS:
+            cause, blame = None, Blame()
+        by_cause[cause] += steps
+        blames.setdefault(cause, blame)
+    for key, steps in by_cause.items():
+        steps, blame = sorted(steps), blames[key]
+        total, longest = sum(map(extra.__getitem__, steps)), max(steps, key=extra.__getitem__)
+        message = f"{upper_first(some_steps(steps))} took {duration(total)} longer than usual"
+        message += f" in all, and step {longest} most, with {duration(extra[longest])}." if len(steps) > 1 else "."
+        otherwise = "Look at what that code waits for, such as a disk, a lock or a remote service."
+        if not blame.ranks:
+            otherwise = "Check the network, the shared storage and the machines' logs at that time."
+        yield Finding(
+            "stall",
+            blame.ranks,
+            series.per_step(total),
+            message + who_and_where(blame, series),
+            _advice(blame, otherwise),
+            blame.where,
+            steps[:MOST_STEPS_LISTED],
+        )
+
+
+def _advice(blame: Blame, otherwise: str) -> str:
+    for frame in reversed(blame.frames if blame.ranks else []):
+        for pattern, advice in _ADVICE.items():
+            if re.search(pattern, frame.function.lower()) and "torch.utils.checkpoint" not in frame.function:
+                return advice
+    return otherwise

@@ -1,0 +1,41 @@
+"""Phrases that the whole run's findings share."""
+
+from collections.abc import Sequence
+
+from proflaunch.analysis.run.blame import Blame
+from proflaunch.analysis.run.series import Series
+from proflaunch.ranges import name_numbers
+
+MOST_STEPS_LISTED = 1000  # in a finding's `steps`
+
+
+def duration(ms: float) -> str:
+    if ms < 1000:
+        return f"{ms:.0f} ms" if ms >= 10 else f"{ms:.2g} ms"
+    return f"{ms / 1e3:.1f} s" if ms < 100_000 else f"{ms / 60_000:,.1f} min"
+
+
+def some_steps(steps: Sequence[int]) -> str:
+    return name_numbers("step", steps) if len(steps) <= 5 else f"{len(steps):,} steps from {steps[0]} to {steps[-1]}"
+
+
+def some_ranks(ranks: Sequence[int]) -> str:
+    text = name_numbers("rank", ranks)
+    return text if len(text) < 60 else f"{len(ranks):,} ranks ({text[6:50].rpartition(',')[0]}, ...)"
+
+
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def who_and_where(blame: Blame, series: Series) -> str:
+    """Returns a sentence, with a space before it, on whose time it is."""
+    place = f" {blame.place}" if blame.place else ""
+    if len(series.ranks) == 1:
+        return f" The time passes{place}." if place else ""
+    if not blame.ranks:
+        return " No rank could be singled out" + (f"; the time passes{place}." if place else ".")
+    if len(blame.ranks) == len(series.ranks):
+        return f" Every rank spends the time{place or ' in its own work'}."
+    verb = "spends" if len(blame.ranks) == 1 else "spend"
+    return f" {upper_first(some_ranks(blame.ranks))} {verb} the time{place or ' in own work'}, and the others wait."

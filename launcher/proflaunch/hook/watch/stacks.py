@@ -1,0 +1,176 @@
+"""Reads another thread's Python stack, and reduces it to a numbered Place."""
+
+import gc
+import linecache
+import operator
+import os
+import re
+import sys
+import sysconfig
+from itertools import chain
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from proflaunch import hook
+from proflaunch.runs import watch_files as files
+from proflaunch.runs.watch_files import LIBRARY, TORCH, USER, Frame, Place
+
+_OURS = "ours"
+_HOOK_FOLDER = f"{hook.__path__[0]}/"
+_TORCH_FOLDER = f"{os.path.dirname(torch.__file__)}/"
+_STANDARD_FOLDER = f"{sysconfig.get_path('stdlib')}/"
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
+_MOST_PLACES, _MOST_CACHED, _DEEPEST = 8192, 4096, 400
+_NEAR = 12  # frames from the innermost, within which a frame of torch's means that a model is running
+
+_COMPILER = re.compile(
+    r"torch/(_dynamo/convert_frame|_inductor/compile_fx|utils/cpp_extension)\.py|triton/(compiler/|runtime/autotuner)"
+)
+_COMMUNICATION = re.compile(
+    r"torch/(distributed/(distributed_c10d|_functional_collectives)|nn/parallel/distributed|futures/__init__)\.py"
+)
+_WAIT, _SYNC = re.compile(r"\.wait\(\)"), re.compile(r"(\.(item|tolist|cpu)|_?synchronize)\(")
+_PYTORCH_MODULES = ("torch", "torch.distributed", "torch.utils.data")  # where users know torch's functions from
+
+
+class _Code(NamedTuple):
+    code: CodeType  # kept, so that its id stays its own
+    file: str
+    owner: str
+    name: str
+    activity: str | None  # what the thread is doing if this is anywhere on its stack
+
+
+class Stacks:
+    """Keeps code objects and line numbers, never frames, which would keep tensors alive."""
+
+    def __init__(self) -> None:
+        self.places: list[Place] = [Place(())]  # the first stands for any stack past the limit
+        self._numbers: dict[Place, int] = {self.places[0]: 0}
+        self._codes: dict[int, _Code] = {}
+        self._seen: dict[tuple[int, ...], int] = {}
+        self._script_folder = f"{os.path.abspath(sys.path[0] if sys.path else '')}/"
+        self.signature: tuple[int, ...] = ()  # of the last sample; it changes when torch's code makes progress
+
+    def sample(self, thread: int, is_in_backward: bool) -> int:
+        """Returns the number of the thread's place. If the thread has ended, that is 0."""
+        by_thread = _current_frames()
+        frames = _outermost_first(by_thread.pop(thread, None))
+        if is_in_backward and frames and frames[-1].f_code.co_filename.startswith(_HOOK_FOLDER):
+            frames += _autograd_frames(by_thread)
+        key = (is_in_backward, *(value for frame in frames for value in (id(frame.f_code), frame.f_lasti)))
+        if (number := self._seen.get(key)) is None:
+            if len(self._seen) > _MOST_CACHED:
+                self._seen.clear()
+                self._codes.clear()
+            number = self._seen[key] = self._number(self._place(frames, is_in_backward))
+        # A loop in the user's own code may be a wait, and so is no sign of progress.
+        self.signature = key if any(self._codes[each].file.startswith("torch/") for each in key[1::2][-_NEAR:]) else ()
+        return number
+
+    def _number(self, place: Place) -> int:
+        if place not in self._numbers and len(self.places) < _MOST_PLACES:
+            self._numbers[place] = len(self.places)
+            self.places.append(place)
+        return self._numbers.get(place, 0)
+
+    def _place(self, frames: list[FrameType], is_in_backward: bool) -> Place:
+        stack = [(self._describe(frame), frame.f_lineno or 0) for frame in frames]
+        kept: list[Frame] = []
+        for code, line in stack:
+            if code.owner in (USER, LIBRARY):
+                kept.append(Frame(code.file, line, code.name, code.owner))
+            elif code.owner == TORCH and kept and kept[-1].owner != TORCH and not _is_decorator(code):
+                kept.append(Frame(code.file, 0, code.name, TORCH))
+        return Place(tuple(kept), _activity(stack, is_in_backward), is_in_backward)
+
+    def _describe(self, frame: FrameType) -> _Code:
+        code = frame.f_code
+        if id(code) not in self._codes:
+            path = code.co_filename
+            owner, file = self._locate(path)
+            name = _public_name(code, frame.f_globals) if owner == TORCH else code.co_name
+            is_export = owner == _OURS and path.endswith("/capture/recorder.py")
+            activity = files.PROFILING if is_export else files.COMPILING if _COMPILER.search(path) else None
+            self._codes[id(code)] = _Code(code, file, owner, name, activity)
+        return self._codes[id(code)]
+
+    def _locate(self, path: str) -> tuple[str, str]:
+        """Returns whose file it is, and its name without the folders that differ between machines."""
+        if path.startswith(_HOOK_FOLDER):
+            return _OURS, path
+        if path.startswith(_TORCH_FOLDER):
+            return TORCH, f"torch/{path.removeprefix(_TORCH_FOLDER)}"
+        if installed := _INSTALLED.match(path):
+            file = path[installed.end() :]
+            return TORCH if file.startswith("torch_npu/") else LIBRARY, file
+        if path.startswith((_STANDARD_FOLDER, "<frozen", "<eval_with_key")) or "/torchinductor_" in path:
+            return TORCH, os.path.basename(path)
+        if os.path.isabs(path) and not path.startswith(self._script_folder):
+            return USER, "/".join(path.split("/")[-2:])
+        return USER, os.path.basename(path) if not os.path.isabs(path) else path.removeprefix(self._script_folder)
+
+
+def _activity(stack: list[tuple[_Code, int]], is_in_backward: bool) -> str:
+    if anywhere := next((code.activity for code, _ in stack if code.activity), None):
+        return anywhere
+    if not stack:
+        return files.RUNNING
+    code, line = stack[-1]
+    if code.owner == _OURS and code.name == "wrapper":  # around the autograd engine, or a process group's method
+        if is_in_backward:
+            return files.IN_BACKWARD
+        code, line = next((each for each in reversed(stack) if each[0].owner != _OURS), stack[-1])
+    source = linecache.getline(code.code.co_filename, line)
+    is_functional = code.file == "torch/_ops.py" and any(_COMMUNICATION.search(each.file) for each, _ in stack[-4:])
+    if _COMMUNICATION.search(code.file) or is_functional or _WAIT.search(source):
+        return files.COMMUNICATING
+    return files.SYNCHRONIZING if _SYNC.search(source) else files.RUNNING
+
+
+def _is_decorator(code: _Code) -> bool:
+    return code.code.co_name in ("wrapper", "decorate_context", "_fn", "inner", "_wrapped_call_impl", "_call_impl")
+
+
+def _public_name(code: CodeType, variables: dict[str, Any]) -> str:
+    """Returns a name such as `torch.save`, by which a user would know a function of torch or the standard library."""
+    name, module = getattr(code, "co_qualname", code.co_name), str(variables.get("__name__"))
+    for short in _PYTORCH_MODULES:
+        # vars(), since getattr would make torch import a submodule.
+        found = vars(sys.modules[short]).get(name.partition(".")[0]) if short in sys.modules else None
+        if getattr(found, "__module__", None) == module:
+            return f"{short}.{name}"
+    return f"{module}.{name}"
+
+
+def _outermost_first(frame: FrameType | None) -> list[FrameType]:
+    frames: list[FrameType] = []
+    while frame is not None and len(frames) < _DEEPEST:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def _autograd_frames(by_thread: dict[int, FrameType]) -> list[FrameType]:
+    """Returns the frames of a thread that Python did not start. On a device, backward runs on one."""
+    for innermost in by_thread.values():
+        frames = _outermost_first(innermost)
+        path = frames[0].f_code.co_filename
+        is_pythons = path.startswith((_HOOK_FOLDER, _STANDARD_FOLDER)) and not _INSTALLED.match(path)
+        if not is_pythons and frames[0].f_code.co_name != "<module>":
+            return frames
+    return []
+
+
+def _current_frames() -> dict[int, FrameType]:
+    if sys.version_info[:2] != (3, 11):
+        return sys._current_frames()
+    # Python 3.11 can deadlock if it collects garbage within this call. The collector is turned off around it by
+    # C code alone, so that the script's own gc.disable() cannot come in between.
+    calls = {True: (gc.disable, sys._current_frames, gc.enable), False: (bool, sys._current_frames)}
+    call: Any = vars(operator)["call"]  # new in 3.11
+    chosen = map(calls.__getitem__, map(call, [gc.isenabled]))
+    frames: dict[int, FrameType] = list(map(call, chain.from_iterable(chosen)))[1]
+    return frames

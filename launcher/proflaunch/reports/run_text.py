@@ -1,0 +1,45 @@
+"""The lines on the whole run, which the summary and `status` share."""
+
+from proflaunch.analysis.run.wording import duration
+from proflaunch.analysis.summaries import AutoWindow, Finding, RunSummary, StuckRanks
+from proflaunch.ranges import name_numbers
+from proflaunch.reports.part_names import PART_NAMES
+
+_CHANGES_SHOWN = 3
+
+
+def whole_run_lines(run: RunSummary) -> list[str]:
+    figures = f"median {ms_text(run.median_ms)}, longest {ms_text(run.longest_ms)} in step {run.longest_step:,}"
+    rates = {"samples": run.samples_per_s, "tokens": run.tokens_per_s}
+    facts = [f"{rate_text(rate)} {unit} a second" for unit, rate in rates.items() if rate]
+    facts += [f"start-up {duration(run.start_up_s * 1e3)}", f"{run.steps:,} of {run.total_steps:,} steps counted"]
+    return [f"The whole run takes {ms_text(run.mean_ms)} a step ({figures})", f"  {'; '.join(facts)}"]
+
+
+def finding_heading(number: int, finding: Finding) -> str:
+    return f"{number}. {finding.kind}" + (". " if finding.kind == "hang" else f", {ms_text(finding.cost_ms)} a step. ")
+
+
+def finding_text(finding: Finding, hang: list[StuckRanks]) -> str:
+    """Returns the message, with a line for each place at which ranks hang."""
+    text = finding.message
+    for group in hang:
+        text = text.replace(f" {group.text}", f"\n   {group.text}")
+    return text
+
+
+def window_text(window: AutoWindow) -> str:
+    text = f"{window.name} ({name_numbers('step', window.steps)}) takes {ms_text(window.mean['time'])} a step"
+    if not window.against:
+        return text
+    parts = sorted((part for part in window.changes if part in PART_NAMES), key=lambda part: -abs(window.changes[part]))
+    changes = ", ".join(f"{PART_NAMES[part]} {window.changes[part]:+,.1f}" for part in parts[:_CHANGES_SHOWN])
+    return f"{text}, {window.changes['time']:+,.1f} ms against {window.against}: {changes}"
+
+
+def ms_text(ms: float) -> str:
+    return f"{ms:,.1f} ms" if ms >= 0.1 else f"{ms:.3f} ms"
+
+
+def rate_text(per_s: float) -> str:
+    return f"{per_s:,.0f}" if per_s >= 100 else f"{per_s:.3g}"
