@@ -21,7 +21,7 @@ def count_figures(script, *arguments):
 
 
 def test_every_script_has_a_test():
-    used_by_the_others = {"big_traces", "measure", "timed_loop"}
+    used_by_the_others = {"big_traces", "measure", "timed_loop", "watched_loop"}
     scripts = {path.stem for path in BENCHMARKS.glob("*.py")} - used_by_the_others
 
     assert {name for name in scripts if f"test_{name}" not in globals()} == set()
@@ -50,4 +50,10 @@ def test_cluster_scale(tmp_path):
 
 def test_overhead():
     """Runs only one of the four measurements, since each pair of jobs takes 20 s of CPU or more."""
-    assert count_figures("overhead.py", "--rounds=1", "--steps=200", "--only=outside") == 1
+    assert count_figures("overhead.py", "--rounds=1", "--steps=200", "--only=outside") == 2
+
+
+def test_watching():
+    sizes = ["--steps=200", "--day=200", "--ranks=16"]
+
+    assert count_figures("watching.py", *sizes, "--only", "memory", "merge") == 3

@@ -110,7 +110,7 @@ SECTIONS = {
         Kind("ranks_absent", ALWAYS, "No trace was read for a rank given in `--ranks`.", "Choose among the ranks in the message, or profile that rank with `profile.ranks`."),
         Kind("no_timeline", ALWAYS, "An Ascend rank has only step totals, so there are no events to draw.", "Copy that rank's `kernel_details.csv` too."),
         Kind("run_left_out", ALWAYS, "A run could not be read, and was left out of the comparison.", "Fix the error in the message, then compare again."),
-        Kind("limit_undecided", ALWAYS, "A run is slower than `--max-slowdown` allows, but its steps vary so much that this could be noise.", "Profile more steps with `profile.active`. To fail in this case, add `--strict`, which exits with 3."),
+        Kind("limit_undecided", ALWAYS, "A run is slower than `--max-slowdown` allows, but its steps vary so much that this could be noise.", "Let the jobs run longer, give more runs a side, or profile more steps with `profile.active`. To fail in this case, add `--strict`, which exits with 3."),
         Kind("spread_unknown", NEVER, "A run has only one step, so noise cannot be told from a real change.", "Profile more steps with `profile.active`."),
         Kind("noise_between_runs_unknown", NEVER, "Runs differ by more than their own steps vary, but each was made only once, so the noise from one run to the next is unknown.", "Repeat the runs, and give them as `compare --before A1 A2 A3 --after B1 B2 B3`."),
         Kind("clocks_differ", NEVER, "Some runs are measured on the host's clock and others on a device's, so their parts are [defined differently](numbers.md#two-clocks).", "Compare only the step times, or record device activity in every run."),

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 from measure import PROFLAUNCH, report
 
@@ -56,9 +56,9 @@ def in_turn(overrides, *arguments, bare_only=()):
 
 
 def tiny_steps(overrides, steps, size=STEPS_PER_TURN):
-    """Returns the two jobs' median step times in each turn."""
+    """Returns the two jobs' step times in each turn."""
     jobs = in_turn(overrides, "--tiny", f"--steps={steps}", f"--steps-per-turn={size}")
-    return [[median(seconds[start : start + size]) for seconds in jobs] for start in range(0, len(jobs[0]), size)]
+    return [[seconds[start : start + size] for seconds in jobs] for start in range(0, len(jobs[0]), size)]
 
 
 def window_steps():
@@ -75,9 +75,11 @@ def report_start(args):
 
 
 def report_unprofiled_step(when, overrides, args):
-    steps = [pair for _ in range(args.rounds) for pair in tiny_steps(overrides, args.steps)]
+    turns = [pair for _ in range(args.rounds) for pair in tiny_steps(overrides, args.steps)]
+    steps = [list(map(median, pair)) for pair in turns]
     step_s, added_s = median(theirs for theirs, _ in steps), median(mine - theirs for theirs, mine in steps)
     report(f"added to a step {when} (of {step_s * 1e6:.0f} us)", added_s * 1e6, "us", at_most=20)
+    report("  by the mean", fmean(fmean(mine) - fmean(theirs) for theirs, mine in turns) * 1e6, "us", at_most=30)
 
 
 def report_window(args):

@@ -1,4 +1,4 @@
-"""`hanging.py FAULT [TIMEOUT_S]` hangs in step 6. It has tensor x data parallel groups on four ranks, or a pipeline."""
+"""`hanging.py FAULT[,FAULT] [TIMEOUT_S]` hangs in step 6, and then 12. It has tensor and data parallel groups."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-FAULT, TIMEOUT = sys.argv[1], timedelta(seconds=int(sys.argv[2]) if sys.argv[2:] else 1800)
+FAULTS, TIMEOUT = sys.argv[1].split(","), timedelta(seconds=int(sys.argv[2]) if sys.argv[2:] else 1800)
 dist.init_process_group("gloo", timeout=timedelta(seconds=1800))
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 
@@ -48,14 +48,14 @@ def pass_on(sends):
 
 
 for step in range(20):
-    fault = FAULT if step == 6 else None
+    fault = dict(zip((6, 12), FAULTS, strict=False)).get(step)
     is_last = RANK == SIZE - 1
     time.sleep(0.02)
     if fault == "stuck" and is_last:
         load_batch()
     if fault == "unsent" and is_last:
         dist.recv(torch.ones(4), SIZE - 2)
-    if FAULT == "missing_send":
+    if "missing_send" in FAULTS:
         pass_on(sends=not fault)
     elif fault == "order" and RANK in (0, SIZE - 1):
         reduce_gradients()

@@ -25,7 +25,11 @@ _EXAMPLES = """\
 
 
 def make_parser() -> Parser:
-    parser = Parser("trigger", "Profiles the next steps of a job that was started with +profile=on_demand.", _EXAMPLES)
+    parser = Parser(
+        "trigger",
+        "Profiles the next steps of a job that was started with +profile=on_demand or watch.auto_capture.",
+        _EXAMPLES,
+    )
     parser.add_argument("run", metavar="RUN", help="the run folder, which the job names when it starts")
     parser.add_argument("--wait", action="store_true", help="wait for the window's results, and show them")
     parser.add_argument(

@@ -101,5 +101,5 @@ def _overhead(job: JobSummary) -> str | None:
         return f"{times}; medians of the window and the steps next to it"
     if not job.unprofiled_step_ms or job.step_series:
         return None
-    profiled, unprofiled = job.mean["time"], job.unprofiled_step_ms
+    profiled, unprofiled = median(job.step_times().values()), job.unprofiled_step_ms
     return f"{ms_text(profiled)} a step with it, {ms_text(unprofiled)} without ({profiled / unprofiled - 1:+.0%})"

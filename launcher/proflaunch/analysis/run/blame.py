@@ -68,16 +68,17 @@ def place_text(frames: Sequence[Frame]) -> str:
     return text + (f", which calls {frames[last + 1]}" if last + 1 < len(frames) else "")
 
 
-def blame_steps(series: Series, steps: Collection[int]) -> Blame:
-    """For steps that are longer than those around them."""
+def blame_steps(series: Series, steps: Collection[int], alike: Collection[int] = ()) -> Blame:
+    """For steps that are longer than those around them, or than the slow steps `alike`."""
     wanted = {step + later for step in steps for later in (range(3) if series.on_device else (0,))}
     kept = {rank.watch.rank: [each for each in rank.watch.slow_steps if each.step in wanted] for rank in series.ranks}
     around = range(min(steps) - 32, max(steps) + 33)
     pairs = {}
     ahead = _ranks_ahead(kept)
     for rank in series.ranks:
-        usual = _usual(rank, around, whole_blocks=False)
-        slow = [each for each in kept[rank.watch.rank] if each.ms > 1.25 * usual.ms]
+        others = [each for each in rank.watch.slow_steps if each.step in alike]
+        usual = _mean_of(others, rank.lines) if others else _usual(rank, around, whole_blocks=False)
+        slow = [each for each in kept[rank.watch.rank] if each.ms > (1 if others else 1.25) * usual.ms]
         if slow:
             use = _mean_of(slow, rank.lines)
             pairs[rank.watch.rank] = usual, use._replace(own=0.0) if rank.watch.rank in ahead else use
@@ -183,7 +184,7 @@ def _mean_of(steps: Iterable[SlowStep], lines: list[Line]) -> _Use:
             by_line[lines[index]] += line_ms / sampled_ms * ms
     # Without a sample, a wait outside backward would pass for the rank's own time.
     own_share = sum(step.own_ms for step in sampled) / sampled_ms if sampled_ms else 0.0
-    return _Use(ms, own_share * ms, lines=by_line)
+    return _Use(ms, own_share * ms, samples=len(sampled), lines=by_line)
 
 
 def _usual(rank: Rank, steps: range, whole_blocks: bool = True) -> _Use:

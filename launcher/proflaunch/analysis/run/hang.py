@@ -71,9 +71,8 @@ def _is_only_slow(verdict: Verdict, graph: WaitGraph) -> bool:
     reports = [graph.reports[rank] for rank in verdict.ranks if rank in graph.reports]
     if any(report.place.activity in _BUSY for report in reports):
         return True
-    return not graph.waiting and all(
-        report.typical_s is None and report.place.activity == files.RUNNING for report in reports
-    )
+    is_loading = [report.typical_s is None and report.place.activity == files.RUNNING for report in reports]
+    return not graph.waiting and bool(is_loading) and all(is_loading)
 
 
 def _verdict(graph: WaitGraph, exits: Sequence[Exit]) -> Verdict | None:

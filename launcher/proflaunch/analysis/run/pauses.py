@@ -14,6 +14,7 @@ from proflaunch.analysis.summaries import Finding
 
 _MIN_GC_SHARE, _MIN_COMPILE_SHARE, _MIN_STARVED_SHARE = 0.03, 0.01, 0.25  # of the mean step
 _FEWEST_STEPS = 8
+_SAMPLED_PAUSE_MS = 200
 
 
 def paid_for(series: Series, ms: Floats, pause: Floats, is_compiling: bool = False) -> Floats:
@@ -61,7 +62,8 @@ def gc_pauses(series: Series, lost: Floats, stall_ms: float) -> Iterator[Finding
     ranks = _worst({rank.watch.rank: rank.watch.gc_ms for rank in series.ranks})
     steps = np.flatnonzero(lost > lost.max() / 4).tolist()
     blame = blame_steps(series, steps)
-    where = blame.where if set(blame.ranks) & set(ranks) else []
+    # No sample can be taken during a collection, and only after a long one is the next sure to be waiting.
+    where = blame.where if set(blame.ranks) & set(ranks) and lost[steps].mean() > _SAMPLED_PAUSE_MS else []
     message = (
         f"Python's garbage collector takes {duration(lost.sum())} in all{_on(ranks, series)}, with pauses of about "
         f"{duration(float(lost[steps].mean()))} in {some_steps(steps)}{f', at {where[0]}' if where else ''}."

@@ -18,6 +18,7 @@ from proflaunch.analysis.summaries import Finding
 _FEWEST_TURNS, _SHARE_OF_TURNS, _MOST_PERIODS = 3, 0.8, 5
 _MIN_SHARE = 0.02  # of the mean step, for periodic steps that are each too short to be a stall
 _FEWEST_STEPS, _STALL_SHARE, _STALL_DEVIATIONS = 5, 0.5, 4.5
+_RARE_STEPS, _RARE_SHARE = 16, 0.1
 _STALLS_EXAMINED, _MOST_STALL_FINDINGS = 32, 4
 
 # The first whose pattern is in the code that was running.
@@ -35,39 +36,57 @@ class Period(NamedTuple):
     turns: Steps  # the slow steps that were seen
     extra_ms: float  # of each
     unseen_turns: int  # those that fell in start-up's shadow or on a step that the profiler disturbed
+    own_turns: Steps  # those that no longer period shares
+    alike: Steps  # if the turns coincide with those of a shorter period, its other turns
 
 
 def find_periods(steps: Steps, ms: Floats, stall_ms: float) -> Iterator[Period]:
     """Yields the periods, and takes the time that each explains out of `ms`."""
-    for _ in range(_MOST_PERIODS):
-        is_long, excess = long_steps(ms)
-        found = _strongest_period(steps, is_long, excess)
-        if found is None:
-            return
-        period, is_turn = found
-        parts = [is_turn]
+    is_explained = np.zeros(len(steps), bool)
+    yield from _periods(steps, ms, stall_ms, is_explained)
+    if is_explained.any():  # some of a period's turns may be longer still, at a period of their own
+        yield from _periods(steps, ms, stall_ms, is_explained)
+
+
+def _periods(steps: Steps, ms: Floats, stall_ms: float, is_explained: Mask) -> Iterator[Period]:
+    is_long, excess = long_steps(ms)
+    is_free = np.ones(len(steps), bool)  # no period has it yet
+    found: list[tuple[int, list[Mask], Mask]] = []
+    while len(found) < _MOST_PERIODS and (best := _strongest_period(steps[is_free], is_long[is_free], excess[is_free])):
+        period, first, last = best
+        is_near = np.where(
+            is_free, (steps >= first) & (steps <= last), (steps >= first - period) & (steps <= last + period)
+        )
+        parts = [is_near & ((steps - first) % period == 0)]
         # The slow part may run on into the next steps.
         while len(parts) < min(period - 1, 4):
-            following = np.isin(steps, steps[parts[-1]] + 1)
+            following = np.isin(steps, steps[parts[-1]] + 1) & is_free
             if following.sum() < _FEWEST_TURNS - 1 or is_long[following].mean() < _SHARE_OF_TURNS:
                 break
             parts.append(following)
-        excess -= np.median(excess[~np.logical_or.reduce(parts)])
+        found.append((period, parts, is_free))
+        is_free = is_free & ~np.logical_or.reduce(parts)
+    excess -= np.median(excess[is_free]) if is_free.any() else 0
+    # The shortest first, so that a checkpoint on an evaluation's step gets only its own time.
+    for period, parts, is_own in reversed(found):
         total = 0.0
         for part in parts:
-            usual = float(np.median(excess[part]))
-            # A turn may coincide with a stall, or with a turn of another period.
-            explained = np.where(excess[part] > 1.25 * usual + stall_ms / 2, usual, excess[part])
+            usual = float(np.median(excess[part & is_own]))
+            is_shared = ~is_own[part] | (excess[part] > 1.25 * usual + stall_ms / 2)  # the latter with a stall
+            explained = np.where(is_shared, excess[part].clip(max=usual), excess[part])
             ms[part] -= explained
+            excess[part] -= explained
             total += float(explained.mean())
-        turns = steps[is_turn]
+        turns = steps[parts[0]]
         reach = np.arange(turns[0] % period, steps[-1] + 1, period)
         reach = reach[(reach >= max(steps[0], turns[0] - 2 * period)) & (reach <= turns[-1] + 2 * period)]
-        yield Period(period, turns, total, int((~np.isin(reach, steps)).sum()))
+        alike = steps[is_explained & ~parts[0]] if is_explained[parts[0]].mean() > 0.75 else steps[:0]
+        is_explained |= parts[0]
+        yield Period(period, turns, total, int((~np.isin(reach, steps)).sum()), steps[parts[0] & is_own], alike)
 
 
-def _strongest_period(steps: Steps, is_long: Mask, excess: Floats) -> tuple[int, Mask] | None:
-    """Looks among the very longest steps first, and then among ever shorter ones."""
+def _strongest_period(steps: Steps, is_long: Mask, excess: Floats) -> tuple[int, int, int] | None:
+    """Returns a period with its first and last turn. It looks among the longest steps, then among ever shorter ones."""
     size = float(excess[is_long].max(initial=0))
     while is_long.any() and size >= excess[is_long].min():
         size /= 2
@@ -75,15 +94,17 @@ def _strongest_period(steps: Steps, is_long: Mask, excess: Floats) -> tuple[int,
         starts = chosen[np.diff(chosen, prepend=-2) > 1]
         gaps = Counter(np.diff(starts).tolist()) + Counter((starts[2:] - starts[:-2]).tolist())
         is_hit = is_long & (excess > size / 2)
-        for period in sorted(gap for gap, _ in gaps.most_common(4)):
+        # Every second turn may be missing, as that of a period that was found before.
+        for period in sorted({gap // by for gap, _ in gaps.most_common(4) for by in (1, 2) if gap % by == 0} - {1}):
             phases, counts = np.unique(starts % period, return_counts=True)
             phase = phases[counts.argmax()]
             hits = steps[is_hit & (steps % period == phase)]
-            is_turn = (steps % period == phase) & (steps >= hits[0]) & (steps <= hits[-1])
-            if _is_regular(
-                len(hits), int(is_turn.sum()), int(counts.max()), len(starts), float(is_hit[~is_turn].mean())
-            ):
-                return period, is_turn
+            is_within = (steps >= hits[0]) & (steps <= hits[-1])
+            is_turn = (steps % period == phase) & is_within
+            # Where the job has just slowed down, every step is long for a while.
+            chance = max(is_hit[others].sum() / max(1, others.sum()) for others in (~is_turn, is_within & ~is_turn))
+            if _is_regular(len(hits), int(is_turn.sum()), int(counts.max()), len(starts), float(chance)):
+                return period, int(hits[0]), int(hits[-1])
     return None
 
 
@@ -102,7 +123,7 @@ def periodic_steps(series: Series, found: Period, stall_ms: float) -> Iterator[F
     if found.extra_ms < stall_ms and cost < _MIN_SHARE * series.ms[series.counted].mean():
         return
     turns = found.turns.tolist()
-    blame = blame_steps(series, turns)
+    blame = blame_steps(series, found.own_turns.tolist(), set(found.alike.tolist()))
     message = f"Every {found.period:,} steps, one takes {duration(found.extra_ms)} longer ({some_steps(turns)})."
     yield Finding(
         "periodic_steps",
@@ -127,6 +148,11 @@ def find_stalls(series: Series, steps: Steps, ms: Floats, stall_ms: float) -> di
     excess = ms - typical
     is_stall = excess - series.starved[steps] > np.maximum(stall_ms, _STALL_SHARE * typical)
     is_stall &= ratios > _STALL_DEVIATIONS * (high - low) / 1.35
+    # Steps that are often that long, in the same code as the others, have larger batches.
+    usual_stall_ms = np.median(ms[is_stall]) if is_stall.any() else np.inf
+    is_common = (ms > 0.8 * usual_stall_ms).sum() > max(_RARE_STEPS, _RARE_SHARE * len(ms))
+    if is_common and not blame_steps(series, steps[is_stall].tolist()).is_new_code:
+        is_stall &= ms > 2 * usual_stall_ms
     ms[is_stall] = typical[is_stall]
     return dict(zip(steps[is_stall].tolist(), excess[is_stall].tolist(), strict=True))
 

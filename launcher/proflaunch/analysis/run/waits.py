@@ -122,7 +122,7 @@ class WaitGraph:
         ranks = [rank for part in parse_ranges(group[1]) for rank in range(part.start, min(part.stop, self.world_size))]
         reports = [self.reports[rank] for rank in ranks if rank in self.reports]
         has_recorders = all(report.calls is not None for report in reports if report.groups)
-        return reports, frozenset(ranks) - self.reports.keys(), has_recorders
+        return reports, frozenset(ranks).difference(self.reports), has_recorders
 
     def _ranks_behind(self, group: _Group, number: int) -> frozenset[int]:
         reports, _, has_recorders = self._members(group)

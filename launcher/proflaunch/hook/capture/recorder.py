@@ -28,6 +28,7 @@ from proflaunch.notices import Notice
 # Exporting takes about as long as stopping did; the rest is a margin for a slow disk.
 _EXPORT_PER_STOP_TIME = 10
 _DEVICE_WAIT_S, _DEVICE_WAIT_STEPS, _DEVICE_WAIT_AT_EXIT_S = 20.0, 3, 5.0
+_TORCH_TIMEOUT_S = 1800.0  # of a group that may yet be made
 _SHARE_OF_GROUP_TIMEOUT = 0.25  # the most of it that a wait for the device may take
 _LOCK_TIMEOUT_S, _MAIN_THREAD_TIMEOUT_S = 30.0, 5.0
 
@@ -288,7 +289,9 @@ class Recorder:
         return min(wanted_s, _SHARE_OF_GROUP_TIMEOUT * self._group_timeout_s())
 
     def _group_timeout_s(self) -> float:
-        return self._session.guarded("reading the groups' timeouts", self._layout.shortest_timeout_s) or float("inf")
+        return (
+            self._session.guarded("reading the groups' timeouts", self._layout.shortest_timeout_s) or _TORCH_TIMEOUT_S
+        )
 
 
 def _is_in_backward() -> bool:

@@ -76,15 +76,15 @@ class Layout:
         parts = [sizes[label] for label in ("mesh_dp_replicate", "mesh_dp_shard") if label in sizes]
         return whole or (math.prod(parts) if parts else None)
 
-    def shortest_timeout_s(self) -> float:
-        """Returns the shortest timeout of this rank's process groups."""
-        timeouts = [1800.0]
+    def shortest_timeout_s(self) -> float | None:
+        """Returns the shortest timeout of this rank's process groups, if it has any."""
+        timeouts = []
         for group in process_groups():
             for device in group._device_types:
                 options = getattr(group._get_backend(device), "options", None)
                 if hasattr(options, "_timeout"):
                     timeouts.append(options._timeout.total_seconds())  # type: ignore[union-attr]
-        return min(timeouts)
+        return min(timeouts, default=None)
 
     def _watch_meshes(self, module: Any) -> None:
         # A dimension that spans the world reuses the default group, so its name is only on the mesh.

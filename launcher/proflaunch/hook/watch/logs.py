@@ -7,7 +7,7 @@ from pathlib import Path
 
 from proflaunch.runs.watch_files import DEVICE_STEPS, EVENTS_FILE, SAMPLES, STEPS, Event
 
-_MOST_ROWS_HELD = 100_000  # while the disk does not answer; older ones are then dropped
+_MOST_ROWS_HELD = 100_000  # while the disk does not answer; any more are dropped
 
 
 class AppendedFile:
