@@ -7,6 +7,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
 
@@ -30,7 +31,7 @@ RANKS_PER_NODE = 8
 def run_loop(key, *arguments):
     with tempfile.TemporaryDirectory() as folder:
         command = [PROFLAUNCH, LOOP, f"output.dir={folder}", key, "--", *arguments]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
 def python_bound(args, _):
@@ -54,12 +55,19 @@ def plan(rank, step):
     return work + [Work("save", 20_000, "sleep")] * (step % 500 == 0)
 
 
-def merging(args, scratch):
-    spool = made_up_spool(scratch / "spool", scratch / "seed")
-    for logs in made_up_logs(plan, args.day, RANKS_PER_NODE, on_device=True, sample_ms=500):
+def write_logs(spool, steps):
+    for logs in made_up_logs(plan, steps, RANKS_PER_NODE, on_device=True, sample_ms=500):
         add_rank(spool, logs.rank, RANKS_PER_NODE, step_ms=None)
         for name, content in zip((STEPS.file, DEVICE_STEPS.file, SAMPLES.file, EVENTS_FILE), logs[1:], strict=True):
             (spool.path / "attempt_0" / f"rank_{logs.rank}" / name).write_bytes(content)
+
+
+def merging(args, scratch):
+    spool = made_up_spool(scratch / "spool", scratch / "seed")
+    # In a process of its own, since a child's peak memory starts at its parent's.
+    writer = get_context("fork").Process(target=write_logs, args=(spool, args.day))
+    writer.start()
+    writer.join()
     cost = cost_of([PROFLAUNCH, "collect", spool.path], repeats=1)
     print(f"a node stores {args.day:,} steps of its ranks in {cost.seconds:.1f} s and {cost.peak_mb:.0f} MB")
     run = copy_node(Location.of(scratch / "seed" / "run"), Location.of(scratch / "run"), args.ranks)

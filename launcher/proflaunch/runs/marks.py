@@ -6,6 +6,7 @@ from typing import NamedTuple
 PREFIX = "proflaunch::"
 STEP = PREFIX + "step#"
 FORWARD = PREFIX + "forward"
+FORWARD_WITHOUT_GRADIENTS = FORWARD + " no_grad"
 BACKWARD = PREFIX + "backward"
 GRAPH_BUILDING_BACKWARD = BACKWARD + " create_graph"
 OPTIMIZER = PREFIX + "optimizer"

@@ -54,6 +54,7 @@ class RankRecord:
     groups: list[Group] = field(default_factory=list)
     ddp_groups: list[str] = field(default_factory=list)
     call_sites: list[list[str]] = field(default_factory=list)  # Python frames, innermost first
+    callers: list[tuple[str, str]] = field(default_factory=list)  # of each call site; see window_samples.Line
     stated_dims: dict[str, int] = field(default_factory=dict)  # read from a schedule or a framework
     inferred_dims: dict[str, int] = field(default_factory=dict)
     marks_layers: bool = False

@@ -45,7 +45,7 @@ def store_attempt(
     for rank in ranks:
         if summary := summaries.get(rank.record.rank):
             publish(run, f"{stored_folder(rank.record)}/{RANK_SUMMARY_FILE}", encode(summary), receipt.files)
-        receipt.records.append(replace(rank.record, groups=[], call_sites=[], unprofiled_step_ms=[]))
+        receipt.records.append(replace(rank.record, groups=[], call_sites=[], callers=[], unprofiled_step_ms=[]))
     receipt.warnings[ranks[0].record.attempt] = parse_warnings + unreadable
     return parse_warnings
 

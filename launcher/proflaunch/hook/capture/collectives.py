@@ -15,7 +15,9 @@ from proflaunch.accelerators import ACCELERATORS
 from proflaunch.hook.patches import FAILED, Patches, close_range, open_range
 from proflaunch.hook.torch_compat import CALL_KERNEL, HAS_KERNEL, WORK
 from proflaunch.hook.watch.layout import group_name
+from proflaunch.hook.watch.stacks import Stacks
 from proflaunch.runs import marks
+from proflaunch.runs.window_samples import line_of
 
 # Classes are patched, not torch.distributed's functions, which frameworks bind to their own names at import.
 # Releases differ in which of these methods exist.
@@ -73,7 +75,8 @@ class CollectiveRanges:
     def __init__(self, patches: Patches) -> None:
         self._patches = patches
         self._call_sites = patches.session.record.call_sites
-        self._site_numbers: dict[tuple[CodeType, ...], int] = {}
+        self._callers, self._stacks = patches.session.record.callers, Stacks()
+        self._site_numbers: dict[tuple[tuple[CodeType, int], ...], int] = {}
         self._calls: Counter[str] = Counter()
         self._last_call: dict[str, str] = {}
         # Weak, because a Work keeps its tensors alive.
@@ -173,22 +176,25 @@ class CollectiveRanges:
         return open_range(marks.CALL + text), text
 
     def _call_site(self) -> int:
-        codes = []
-        frame: FrameType | None = sys._getframe()
+        frames = []
+        frame: FrameType | None = sys._getframe(
+            1
+        )  # this frame in its own list would be a cycle that keeps tensors alive
         while frame:
-            codes.append(frame.f_code)
+            frames.append(frame)
             frame = frame.f_back
-        key = tuple(codes)
+        key = tuple((frame.f_code, frame.f_lasti) for frame in frames)
         if key not in self._site_numbers:
             # In the profiler's format for frames, so that one table of rules matches both.
-            frames = [
-                f"{code.co_filename}({code.co_firstlineno}): {code.co_name}"
-                for code in codes
-                if not code.co_filename.startswith(_HOOK_FOLDER)
+            site = [
+                f"{frame.f_code.co_filename}({frame.f_lineno}): {frame.f_code.co_name}"
+                for frame in frames
+                if not frame.f_code.co_filename.startswith(_HOOK_FOLDER)
             ]
-            if frames not in self._call_sites:
-                self._call_sites.append(frames)
-            self._site_numbers[key] = self._call_sites.index(frames)
+            if site not in self._call_sites:
+                self._callers.append(line_of(self._stacks.frames_from(frames[0])))
+                self._call_sites.append(site)
+            self._site_numbers[key] = self._call_sites.index(site)
         return self._site_numbers[key]
 
 

@@ -1,5 +1,6 @@
 """Drives torch.profiler through one cycle."""
 
+import json
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from proflaunch.hook.capture.profilers import recording_options
 from proflaunch.hook.capture.selection import profiled_accelerator
 from proflaunch.hook.patches import CAN_MARK, Patches, close_range, open_range
 from proflaunch.hook.session import RankSession
+from proflaunch.runs.window_samples import SAMPLES_KEY, WindowSamples
 
 
 class TorchProfiler:
@@ -52,6 +54,9 @@ class TorchProfiler:
         # A range that began under this profiler and ends under the next writes to freed memory in many releases.
         self._patches.run("ending the step's ranges", self._ranges.end_all, None)
         self._patches.remove()
+
+    def add_samples(self, samples: WindowSamples) -> None:
+        self._profiler.add_metadata_json(SAMPLES_KEY, json.dumps(vars(samples), ensure_ascii=False))
 
     def stop(self) -> None:
         # Otherwise torch would synchronize the current GPU with no time limit, and not stop if that raised.

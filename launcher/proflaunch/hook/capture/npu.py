@@ -24,6 +24,7 @@ from proflaunch.runs.ascend import (
     torch_npu_accepts,
 )
 from proflaunch.runs.record import Group, write_json
+from proflaunch.runs.window_samples import SAMPLES_FILE, WindowSamples
 
 _OTHER_PROFILERS = {
     "PROF_CONFIG_PATH": "torch_npu's dynamic profiler is on, and must not record at the same time as ours",
@@ -43,6 +44,7 @@ class NpuProfiler:
         self._cycle = cycle
         self._step = cycle.start
         self._capture: Path | None = None
+        self._samples = WindowSamples()
         for variable, effect in _OTHER_PROFILERS.items():
             if os.environ.get(variable, "0") not in ("", "0"):
                 session.warn("npu_other_profiler", f"{variable} is set, so {effect}. Unset it.")
@@ -67,6 +69,9 @@ class NpuProfiler:
         if step_range := getattr(self._profiler, "step_rec_fn", None):
             step_range.__exit__(None, None, None)
 
+    def add_samples(self, samples: WindowSamples) -> None:
+        self._samples = samples
+
     def stop(self) -> None:
         if self._step == self._cycle.end - 1:
             self._profiler.step()  # ends its schedule; stop() alone would print a warning
@@ -74,6 +79,7 @@ class NpuProfiler:
         self._capture = max(self._captures() - self._existing_captures, default=None)
         if self._capture:
             self._session.guarded("listing the HCCL communicators", self._write_communicators, self._capture)
+            self._session.guarded("saving the stack samples", write_json, self._capture / SAMPLES_FILE, self._samples)
         if self._folder != self._session.folder:
             self._capture = self._capture and Path(shutil.move(self._capture, self._session.folder))
             with suppress(OSError):

@@ -67,7 +67,8 @@ class PassRanges:
             self._note_batch(batch_of([inputs, kwargs]))
         self._thread.in_module = True
         # In recomputation a block is itself the outermost call.
-        return [open_range(marks.FORWARD), *self._open_block(module)], True
+        name = marks.FORWARD if torch.is_grad_enabled() else marks.FORWARD_WITHOUT_GRADIENTS
+        return [open_range(name), *self._open_block(module)], True
 
     def _note_batch(self, batch: tuple[int, int] | None) -> None:
         if batch:

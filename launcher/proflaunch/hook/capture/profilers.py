@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Protocol
 
 from proflaunch.config.schema import ProfileConfig
+from proflaunch.runs.window_samples import WindowSamples
 
 _RECORDING_OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
@@ -18,6 +19,9 @@ class Profiler(Protocol):
 
     def end_steps(self) -> None:
         """Ends the last step, early or on time."""
+
+    def add_samples(self, samples: WindowSamples) -> None:
+        """Has them stored with the trace."""
 
     def stop(self) -> None:
         """Stops recording."""

@@ -262,7 +262,7 @@ class Recorder:
         with self.exclusive(wait=True) as is_free:  # which waits for a main thread that is closing it
             if is_free and self._window:  # its trace is lost: stopping it after another profiler has run would crash
                 self._abandoned, self._window = self._window, None
-                self._abandoned.remove_patches()
+                self._abandoned.abandon()
         if self._abandoned:
             skip_native_destructors()
 

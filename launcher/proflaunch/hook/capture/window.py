@@ -12,6 +12,7 @@ from proflaunch.config.schedule import Cycle
 from proflaunch.hook.capture.collectives import CollectiveRanges
 from proflaunch.hook.capture.passes import PassRanges
 from proflaunch.hook.capture.profilers import Profiler
+from proflaunch.hook.capture.samples import Sampler
 from proflaunch.hook.capture.selection import profiled_accelerator
 from proflaunch.hook.patches import CAN_MARK, Patches, close_range, open_range
 from proflaunch.hook.session import RankSession
@@ -37,9 +38,9 @@ class Window:
         self.capture = Capture(cycle.first_kept)
         session.record.captures.append(self.capture)
         self._patches = Patches(session)
-        self.remove_patches = self._patches.remove
         self._engine_type = engine_type
         self._passes: PassRanges | None = None
+        self._sampler: Sampler | None = None
         if dist.is_available() and CAN_MARK:
             session.guarded("marking collectives", CollectiveRanges, self._patches)
 
@@ -54,6 +55,8 @@ class Window:
             # Not before recording starts: the stack tracer remembers Module.__call__'s code at that moment,
             # and crashes the process if that is a wrapper of ours.
             self._passes = self._session.guarded("marking passes", PassRanges, self._patches, self._engine_type)
+        if step == self._cycle.first_kept:
+            self._sampler = self._session.guarded("sampling the stack", Sampler, self._session)
         if step >= self._cycle.first_kept:
             # A mark of our own, since a script's idle profiler also emits ProfilerStep ranges.
             self._starved_before_ns = starved_ns()
@@ -73,7 +76,15 @@ class Window:
             self.has_ended = True
             self._patches.remove()
             self._close_step_range()
+            samples = self._sampler and self._session.guarded("sampling the stack", self._sampler.stop)
             self._profiler.end_steps()
+            if samples:
+                self._session.guarded("saving the stack samples", self._profiler.add_samples, samples)
+
+    def abandon(self) -> None:
+        self._patches.remove()
+        if self._sampler:
+            self._sampler.stop()
 
     def stop(self) -> None:
         started = time.monotonic()

@@ -70,6 +70,10 @@ class Stacks:
         self.signature = key if any(self._codes[each].file.startswith("torch/") for each in key[1::2][-_NEAR:]) else ()
         return number
 
+    def frames_from(self, innermost: FrameType) -> tuple[Frame, ...]:
+        """Returns this thread's own stack, as a Place has it."""
+        return _kept_frames([(self._describe(frame), frame.f_lineno or 0) for frame in _outermost_first(innermost)])
+
     def _number(self, place: Place) -> int:
         if place not in self._numbers and len(self.places) < _MOST_PLACES:
             self._numbers[place] = len(self.places)
@@ -78,13 +82,7 @@ class Stacks:
 
     def _place(self, frames: list[FrameType], is_in_backward: bool) -> Place:
         stack = [(self._describe(frame), frame.f_lineno or 0) for frame in frames]
-        kept: list[Frame] = []
-        for code, line in stack:
-            if code.owner in (USER, LIBRARY):
-                kept.append(Frame(code.file, line, code.name, code.owner))
-            elif code.owner == TORCH and kept and kept[-1].owner != TORCH and not _is_decorator(code):
-                kept.append(Frame(code.file, 0, code.name, TORCH))
-        return Place(tuple(kept), _activity(stack, is_in_backward), is_in_backward)
+        return Place(_kept_frames(stack), _activity(stack, is_in_backward), is_in_backward)
 
     def _describe(self, frame: FrameType) -> _Code:
         code = frame.f_code
@@ -111,6 +109,16 @@ class Stacks:
         if os.path.isabs(path) and not path.startswith(self._script_folder):
             return USER, "/".join(path.split("/")[-2:])
         return USER, os.path.basename(path) if not os.path.isabs(path) else path.removeprefix(self._script_folder)
+
+
+def _kept_frames(stack: list[tuple[_Code, int]]) -> tuple[Frame, ...]:
+    kept: list[Frame] = []
+    for code, line in stack:
+        if code.owner in (USER, LIBRARY):
+            kept.append(Frame(code.file, line, code.name, code.owner))
+        elif code.owner == TORCH and kept and kept[-1].owner != TORCH and not _is_decorator(code):
+            kept.append(Frame(code.file, 0, code.name, TORCH))
+    return tuple(kept)
 
 
 def _activity(stack: list[tuple[_Code, int]], is_in_backward: bool) -> str:
