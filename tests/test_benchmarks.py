@@ -49,8 +49,8 @@ def test_cluster_scale(tmp_path):
 
 
 def test_overhead():
-    """Runs only one of the four measurements, since each pair of jobs takes 20 s of CPU or more."""
-    assert count_figures("overhead.py", "--rounds=1", "--steps=200", "--only=outside") == 2
+    """Runs only one of the measurements, since each pair of jobs takes 20 s of CPU or more."""
+    assert count_figures("overhead.py", "--rounds=1", "--steps=200", "--only=outside") == 1
 
 
 def test_watching():

@@ -41,7 +41,7 @@ def ours(overrides, *arguments):
         return run([PROFLAUNCH, LOOP, f"output.dir={folder}", *overrides, "--", *arguments])
 
 
-def in_turn(overrides, *arguments, bare_only=()):
+def in_turn(overrides, *arguments, bare_only=(), baseline=bare):
     """Returns the step times of a bare job and of ours. They take turns, since a shared machine's speed drifts."""
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         pipes = [f"{folder}/bare", f"{folder}/ours"]
@@ -50,14 +50,14 @@ def in_turn(overrides, *arguments, bare_only=()):
         # Both are held open: a pipe that no process has open forgets a turn that was passed to a job still starting.
         with open(pipes[0], "r+b", buffering=0) as first_turn, open(pipes[1], "r+b", buffering=0):
             first_turn.write(b".")
-            theirs = pool.submit(bare, *arguments, *bare_only, "--turns", *pipes)
+            theirs = pool.submit(baseline, *arguments, *bare_only, "--turns", *pipes)
             mine = pool.submit(ours, overrides, *arguments, "--turns", *reversed(pipes))
             return theirs.result()[1], mine.result()[1]
 
 
-def tiny_steps(overrides, steps, size=STEPS_PER_TURN):
+def tiny_steps(overrides, steps, baseline=bare, size=STEPS_PER_TURN):
     """Returns the two jobs' step times in each turn."""
-    jobs = in_turn(overrides, "--tiny", f"--steps={steps}", f"--steps-per-turn={size}")
+    jobs = in_turn(overrides, "--tiny", f"--steps={steps}", f"--steps-per-turn={size}", baseline=baseline)
     return [[seconds[start : start + size] for seconds in jobs] for start in range(0, len(jobs[0]), size)]
 
 
@@ -79,7 +79,14 @@ def report_unprofiled_step(when, overrides, args):
     steps = [list(map(median, pair)) for pair in turns]
     step_s, added_s = median(theirs for theirs, _ in steps), median(mine - theirs for theirs, mine in steps)
     report(f"added to a step {when} (of {step_s * 1e6:.0f} us)", added_s * 1e6, "us", at_most=20)
-    report("  by the mean", fmean(fmean(mine) - fmean(theirs) for theirs, mine in turns) * 1e6, "us", at_most=30)
+
+
+def report_watching(args):
+    """By the mean, so that the rare steps in which the watcher's thread takes the GIL count too."""
+    unwatched = partial(ours, [*NEVER, "watch.enabled=false"])
+    turns = [pair for _ in range(args.rounds) for pair in tiny_steps(NEVER, args.steps, unwatched)]
+    added_s = fmean(fmean(mine) - fmean(theirs) for theirs, mine in turns)
+    report("added to a step by watching alone, by the mean", added_s * 1e6, "us", at_most=30)
 
 
 def report_window(args):
@@ -91,6 +98,7 @@ def report_window(args):
 MEASUREMENTS = {
     "start": report_start,
     "outside": partial(report_unprofiled_step, "outside the window", NEVER),
+    "watching": report_watching,
     "trigger": partial(report_unprofiled_step, "awaiting a trigger", ["+profile=on_demand"]),
     "window": report_window,
 }
