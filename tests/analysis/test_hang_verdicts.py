@@ -46,7 +46,12 @@ def test_a_host_that_ran_ahead_waits_in_its_oldest_open_call():
         ([], [], [3], "There is no report from rank 3."),
         ([], [Exit(3, 0, 1)], [3], "whose script has ended"),
         ([stuck(3, 8)], [], [], "Every rank has made the same calls"),
-        ([stuck(3, 7, "spin", files.RUNNING, still_s=0, groups={})], [], [3], "The others wait for rank 3."),
+        (
+            [stuck(3, 7, "spin", files.RUNNING, still_s=0, groups={}, waited_s=400)],
+            [],
+            [3],
+            "The others wait for rank 3.",
+        ),
     ],
 )
 def test_whom_the_others_wait_for(last, exits, ranks, text):
@@ -60,6 +65,7 @@ def test_whom_the_others_wait_for(last, exits, ranks, text):
     [
         [*waiting(), stuck(3, 7, "f", files.COMPILING)],
         [*waiting(), stuck(3, 7, "f", files.PROFILING)],
+        [*waiting(), stuck(3, 7, "evaluate", files.RUNNING, still_s=0.1, groups={})],
         waiting(range(4), still_s=0.1),  # a long evaluation
         waiting(range(4), typical_s=None, activity=files.RUNNING),  # loading before the first step
     ],

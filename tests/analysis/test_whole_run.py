@@ -139,6 +139,53 @@ def test_steps_that_grow(start):
     assert job.findings[0].cost_ms == pytest.approx((300 - start) ** 2 / 4 / 300, rel=0.1)
 
 
+@pytest.mark.parametrize(("last", "later"), [(69, 140), (259, 120)])
+def test_two_slowdowns(last, later):
+    def extra(rank, step):
+        yield from [Work("read_shard", 20, "sleep")] * (rank == 0 and 40 <= step <= last)
+        yield from [Work("augment", 50, "sleep")] * (rank == 1 and step >= later)
+
+    job = job_with(extra, steps=260)
+
+    assert dict(zip(map(str, told(job)), (each.steps for each in job.findings), strict=True)) == {
+        "('slowdown_over_time', [0], 'read_shard')": [40, last],
+        "('slowdown_over_time', [1], 'augment')": [later, 259],
+    }
+
+
+def test_an_outage_of_many_steps_in_a_long_run():
+    job = job_with(lambda _, step: 5000 <= step < 5030 and [Work("fetch", 600, "sleep")], 10_000, 3, ranks=1)
+
+    assert (told(job), job.findings[0].steps) == ([("stall", [0], "fetch")], list(range(5000, 5030)))
+    assert job.findings[0].cost_ms == pytest.approx(1.8, rel=0.05)
+
+
+def test_many_short_delays():
+    delayed = set(random.Random(0).sample(range(5, 300), 20))
+
+    job = job_with(lambda rank, step: rank and step in delayed and [Work("fetch", 300, "sleep")], steps=300)
+
+    assert (told(job), job.findings[0].cost_ms) == ([("stall", [1], "fetch")], pytest.approx(20, rel=0.1))
+
+
+def test_ranks_that_take_turns_to_save():
+    job = job_with(
+        lambda rank, step: step % 20 == 0 and rank == step // 20 % 4 and [Work("save", 900, "sleep")], ranks=4
+    )
+
+    assert told(job) == [("periodic_steps", [0, 1, 2, 3], "save")]
+
+
+def test_only_an_optimizer_that_replaces_the_others_begins_a_training():
+    probes = [Event(step, **{kind: True}) for step in (30, 60, 90) for kind in ("new_optimizer", "old_optimizer")]
+
+    probed = job_with(lambda _, step: step in (30, 60, 90) and [Work("probe", 1000)], 102, events=probes)
+    replaced = job_with(lambda _, step: [Work("f", 3000 * (step == 60) + 90 * (step >= 60))], events=probes[2:3])
+
+    assert (told(probed), probed.run.mean_ms) == ([("periodic_steps", [0, 1], "probe")], pytest.approx(62, rel=0.05))
+    assert ("new optimizer" in replaced.findings[0].message, replaced.run.start_up_s > 3) == (True, True)
+
+
 CALM = {
     "steady": lambda chance, _: 30 * chance.uniform(0.9, 1.1),
     "uniform lengths": lambda chance, _: chance.uniform(20, 900),
@@ -242,6 +289,7 @@ def test_compare_gates_on_the_whole_run():
     evaluating = job_with(lambda _, step: step % 20 == 0 and [Work("evaluate", 1000)], 61, **window(31, 31, 31))
 
     assert gate(compare_jobs("ab", [plain, evaluating])) == (True, {"noise_between_runs_unknown"})
+    assert gate(compare_jobs("ab", [plain, job_with(lambda _, step: [Work("f", 90 * (step < 20))], 61)]))[0]
     assert not gate(compare_jobs("ab", [generating(1), generating(4)]))[0]
     assert not gate(compare_jobs("ab", [generating(4), generating(1)]))[0]
 
@@ -252,4 +300,5 @@ def test_repeated_runs_measure_the_noise_between_runs():
 
     assert gate(compare_sides(runs(65, 100, 80), runs(99, 70, 95))) == (False, {"limit_undecided"})
     assert gate(compare_sides(runs(65, 66, 64), runs(72, 73, 71))) == (True, set())
+    assert gate(compare_sides(runs(21, 22), runs(42, 60))) == (True, set())
     assert gate(compare_sides(runs(65, 66, 64), runs(90))) == (True, set())

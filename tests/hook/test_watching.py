@@ -118,6 +118,8 @@ def test_a_job_that_dies_of_a_timeout_names_the_rank_at_fault(tmp_path, fault, r
     hang = result.summary["findings"][0]
     assert (result.status, hang["kind"], hang["ranks"], hang["steps"]) == (1, "hang", [rank], [6])
     assert text in hang["message"] and text in result.stderr
+    gated = proflaunch("compare", result.folder, result.folder, "--max-slowdown=5%")
+    assert (gated.status, "hung, so it is over any limit" in gated.stderr) == (1, True)
 
 
 @pytest.mark.slow
@@ -147,3 +149,31 @@ except KeyboardInterrupt:
     print("interrupted", collections.total_ns() > 5e6)
 """
     assert run([sys.executable, "-c", code]).stdout == "interrupted True\n"
+
+
+def test_sampling_a_thread_whose_finalizers_let_go_of_the_gil():
+    """Reading the frames one by one crashes this on Python 3.11."""
+    code = """
+import gc, random, threading, time
+from proflaunch.hook.watch.stacks import Stacks
+
+def descend(depth):
+    return descend(depth - 1) if depth else time.sleep(0)
+
+def sample(thread):
+    gc.callbacks.append(lambda *_: threading.get_ident() != thread and time.sleep(0.0002))  # as a tensor's finalizer
+    for _ in range(500):
+        stacks.sample(thread, True)
+        time.sleep(0)
+
+stacks = Stacks()
+gc.freeze()
+gc.set_threshold(5)
+sampler = threading.Thread(target=sample, args=[threading.get_ident()])
+sampler.start()
+while sampler.is_alive():
+    descend(random.randrange(300))
+    [iter((each,)) for each in range(20)]
+print(gc.isenabled(), "descend" in {frame.function for place in stacks.places for frame in place.frames})
+"""
+    assert run([sys.executable, "-c", code]).stdout == "True True\n"

@@ -19,5 +19,9 @@ IDLE = "idle"
 PARTS = (*COMPUTE, *WAITS, UNCLASSIFIED, IDLE)
 
 AXES = tuple(column.removesuffix("_wait") for column in WAITS)
-DATA_LOADING = "data_loading"
-COPIES = "copies"
+
+# The causes of idle. On a device the first four add up to it, and the others are parts of those.
+LATE, QUEUED, TAIL, COPIES = "late", "queued", "tail", "copies"
+LATE_IN_LAUNCH = "late_in_launch"
+QUEUED_SHORT, QUEUED_GRAPH, QUEUED_UNKNOWN = "queued_short", "queued_graph", "queued_unknown"
+DATA_LOADING, COMPILING, GARBAGE_COLLECTION = PAUSES = "data_loading", "compiling", "garbage_collection"

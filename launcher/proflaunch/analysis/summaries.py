@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
+from proflaunch.analysis.causes import Causes, Explanation
 from proflaunch.analysis.parts import COMPUTE, PARTS
 from proflaunch.notices import Notice
 
 # The versions of `RankSummary`, each with what it added ("" if nothing), which a warning names as missing from older
 # ones. Add a row whenever the same trace would give another summary, and a default to each new field.
-SUMMARY_VERSIONS = {1: ""}
+SUMMARY_VERSIONS = {1: "", 2: "the causes of idle, the kernels and operators, FLOP/s, callers and bandwidths"}
 
 
 def summary_version() -> int:
@@ -41,7 +42,8 @@ class Exchanges(msgspec.Struct):
     columns: list[str] = []
     ms: list[float] = []  # the kernel's length, or the time blocked
     elapsed_ms: list[float] = []  # from the call to the end of its last wait
-    nbytes: list[int] = []
+    nbytes: list[int] = []  # of the larger buffer; 0 if unknown
+    kinds: list[str] = []
 
 
 class Step(msgspec.Struct):
@@ -53,6 +55,7 @@ class Step(msgspec.Struct):
     sources: list[CommunicationRow] = []
     exchanges: list[Exchanges] = []
     starved_ms: float = 0.0  # time spent waiting for a CPU core
+    other_exchanges: list[Exchanges] = []  # those that cannot tell waiting from transfer, such as sends
 
     @property
     def compute(self) -> float:
@@ -129,6 +132,15 @@ class RankSummary(msgspec.Struct):
     no_structure: str | None = None  # why `structure` is None, if it was expected
     coordinates: dict[str, int] = {}  # the rank's position along each parallel axis that has communication
     version: int = msgspec.field(default_factory=summary_version)
+    causes: Causes = msgspec.field(default_factory=Causes)
+
+
+class Fix(msgspec.Struct):
+    """A change that the evidence suggests."""
+
+    rule: str
+    text: str
+    saves_at_most_ms: float
 
 
 class Finding(msgspec.Struct):
@@ -140,6 +152,7 @@ class Finding(msgspec.Struct):
     where: list[str] = []  # lines of the user's code, such as `train.py:41 in build_mask`; the most telling first
     steps: list[int] = []  # for a slowdown, its first and last
     period: int | None = None  # of periodic steps
+    fixes: list[Fix] = []  # what `advice` says, one by one; their savings do not add up
 
 
 class RunSummary(msgspec.Struct):
@@ -282,6 +295,7 @@ class JobSummary(msgspec.Struct):
     near_window_ms: float | None = None  # the unprofiled steps next to the window
     hang: list[StuckRanks] = []
     windows: list[AutoWindow] = []
+    explanation: Explanation = msgspec.field(default_factory=Explanation)
 
     def averaged(self, rank: RankSummary) -> list[Step]:
         chosen = set(self.averaged_steps)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from proflaunch.analysis.intervals import IntervalSet, overlaps, union
-from proflaunch.analysis.parts import COMPUTE, DATA_LOADING
+from proflaunch.analysis.parts import COMPUTE, PAUSES
 from proflaunch.analysis.rank.step_parts import Priority, cover_of
 from proflaunch.analysis.rank.summary import RankAnalysis
 from proflaunch.reports.part_names import PART_NAMES
 from proflaunch.traces.timeline import Columns, DeviceKind, Timeline
 
-_WORK_NAMES = {part: PART_NAMES[part] for part in COMPUTE} | {DATA_LOADING: "data loading"}
+_WORK_NAMES = {part: PART_NAMES[part] for part in COMPUTE} | {cause: cause.replace("_", " ") for cause in PAUSES}
 _DEVICE_TRACKS = {
     DeviceKind.COMPUTE: "device: kernels",
     DeviceKind.COMMUNICATION: "device: collectives",
@@ -50,7 +50,7 @@ def rank_tracks(timeline: Timeline, analysis: RankAnalysis) -> Iterator[Track]:
 
 
 def _work(priorities: list[Priority]) -> Iterator[Slice]:
-    """Yields the slices of compute and data loading, without the time that a higher priority covers."""
+    """Yields the slices of compute and of the host's pauses, without the time that a higher priority covers."""
     covered = union([])
     for level in priorities:
         for label in (label for label in _WORK_NAMES if label in level):

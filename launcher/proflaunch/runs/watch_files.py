@@ -69,6 +69,7 @@ class Event:
     place: Place | None = None  # these are numbered from 0, in order
     compiled: str | None = None  # the function that torch.compile compiled
     new_optimizer: bool = False
+    old_optimizer: bool = False  # one from before the newest has stepped again
     batch: tuple[int, int, int] | None = None  # a micro-batch's samples and tokens (or 0), and the step's micro-batches
     replicas: int | None = None  # the data-parallel degree
     issued: dict[str, int | None] | None = None  # by group: the collectives called while the step stood still

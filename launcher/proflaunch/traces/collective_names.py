@@ -40,3 +40,10 @@ def kind_of(name: str) -> str | None:
     """Returns a collective's kind: `all_reduce` for `c10d::allreduce_`, `nccl:all_reduce` or `hcom_allReduce`."""
     plain = _KERNEL_ARGUMENTS.sub("", name).lower().replace("_", "")
     return next((kind for spelling, kind in _SPELLINGS if spelling in plain), None)
+
+
+def bus_factor(kind: str, size: int) -> float:
+    """Returns how many times each of `size` ranks sends the buffer, which turns algorithm into bus bandwidth."""
+    if kind in ("broadcast", "reduce", "send", "recv", "send_recv"):
+        return 1.0
+    return (2 if kind == "all_reduce" else 1) * (size - 1) / size

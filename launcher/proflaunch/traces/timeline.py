@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from proflaunch.notices import Notice
 from proflaunch.runs.record import Group, RankRecord
+from proflaunch.runs.window_samples import WindowSamples
 
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
@@ -19,6 +20,7 @@ ColumnsT = TypeVar("ColumnsT", bound="Columns")
 
 KERNEL_LAUNCH = re.compile(r"^(cu|hip)\w*(Launch(Cooperative)?Kernel|GraphLaunch)")  # matches host calls
 NO_THREAD = -1
+MOST_FLOPS = 1e20  # of one operator; more would take a day
 BEFORE_THE_TRACE = -(2**62)
 WHOLE_TRACE = "whole trace"  # the label of the only step of a trace that has no step numbers
 
@@ -85,6 +87,7 @@ class HostSpans(Columns):
     collective: Ints = column()
     sequence: Ints = column()  # autograd's sequence number
     shapes: Ints = column()  # indexes `Timeline.texts`
+    product: Ints = column()  # indexes `Timeline.products`
 
 
 @dataclass
@@ -98,6 +101,34 @@ class DeviceRecords(Columns):
     collective: Ints = column()
     type: Ints = column()  # these two index `Timeline.texts`
     shapes: Ints = column()
+    product: Ints = column()  # on Ascend, where the kernels have the shapes
+    submit_time: Ints = column()  # on Ascend, where a second thread passes each launch on to the driver
+
+
+@dataclass
+class Syncs(Columns):
+    """Host calls that wait for the device."""
+
+    thread: Ints = column()
+
+
+class Product(NamedTuple):
+    """An operator whose floating-point operations can be counted. Index 0 of a list of these means none."""
+
+    family: str = ""
+    flops: float = 0.0
+    dtype: str = ""  # such as bf16
+
+
+class Link(NamedTuple):
+    """What one rank of a group sent to another."""
+
+    step: int | None
+    group: str
+    pair: str  # the ranks within the group, such as 0-1
+    transport: str
+    nbytes: float
+    ms: float
 
 
 @dataclass
@@ -120,6 +151,7 @@ class Collective:
     kind: str | None = None
     group: str | None = None
     nbytes: int | None = None
+    elapsed_ns: int | None = None  # set only where the records were laid out from totals
 
 
 @dataclass(frozen=True)
@@ -155,6 +187,13 @@ class Timeline:
     steps_are_device_spans: bool = False  # the steps' times come from the device, not from ranges on the host
     apportioned: bool = False  # the device records were synthesized from totals, so only their sums are meaningful
     axes_by_kind: bool = False  # axes are inferred from collective kinds: an Ascend capture with no group table
+    products: list[Product] = field(default_factory=lambda: [Product()])
+    syncs: Syncs = field(default_factory=Syncs)
+    samples: WindowSamples | None = None
+    links: list[Link] = field(default_factory=list)
+    device_name: str | None = None
+    peak_tflops: float | None = None  # in 16 bits, where the trace itself shows it
+    is_ascend: bool = False  # its sizes are the bytes that the rank sent, and copies are not in its list of kernels
 
     def attach(self, record: RankRecord, kept_steps: range) -> None:
         """Adds what the hook recorded, and drops a step that the job did not finish."""

@@ -14,6 +14,7 @@ SIDES = ("before", "after")
 
 # Student's t for 95%, two-sided, by degrees of freedom.
 _T_95 = {1: 12.71, 1.5: 6.02, 2: 4.30, 2.5: 3.57, 3: 3.18, 3.5: 2.94, 4: 2.78, 6: 2.45, 10: 2.23, 20: 2.09, 60: 2.0}
+_FAR_APART_RATIO = 1.5
 _APART_RATIO = 1.1  # two runs are apart if every step of one is this many times longer than every step of the other
 
 
@@ -49,6 +50,7 @@ class ComparedRun:
     measures: dict[str, Measure]  # WHOLE_RUN, time, comp and each part, as far as they were recorded
     changes: dict[str, Change] = field(default_factory=dict)  # relative to the first run; empty for that run
     differences: list[str] = field(default_factory=list)  # in its command and versions, from the first run's
+    failed_status: int | None = None  # of its job, or of one of its jobs
 
     @property
     def job(self) -> JobSummary:
@@ -90,16 +92,27 @@ def compare_sides(before: Sequence[JobSummary], after: Sequence[JobSummary]) -> 
         variance = sum((each.spread_ms or 0) ** 2 * (each.steps - 1) for each in (one, other)) / freedom
         noise_ms = _student(freedom) * math.sqrt(variance * (1 / one.steps + 1 / other.steps))
         change = _change(one, other)
-        new.changes[part] = replace(
-            change, noise_ms=noise_ms, is_apart=change.is_apart and min(one.steps, other.steps) > 2
-        )
+        new.changes[part] = replace(change, noise_ms=noise_ms, is_apart=change.is_apart and _are_enough(one, other))
     return [old, new]
+
+
+def _are_enough(one: Measure, other: Measure) -> bool:
+    """Tells whether so few runs being apart means anything. With two a side, that often happens by chance."""
+    is_far = max(one.least_ms, other.least_ms) > _FAR_APART_RATIO * min(one.most_ms, other.most_ms)
+    return min(one.steps, other.steps) > (1 if is_far else 2)
 
 
 def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun], list[Notice]]:
     """Returns the runs slower than the first by more than the fraction `limit`. One within noise gets a warning."""
     too_slow, warnings = [], []
     for run in runs[1:]:
+        if hangs := [job.findings[0] for job in run.jobs if job.hang]:
+            raise ProflaunchError(f"{run.name} hung, so it is over any limit. {hangs[0].message}")
+        if run.failed_status:
+            message = (
+                f"the job of {run.name} ended with status {run.failed_status}, so only its steps until then count."
+            )
+            warnings.append(Notice.of("limit_undecided", f"{message} To fail in this case, add --strict."))
         if run.gated is None:
             cause = "one has only profiled steps, and the other only the whole run"
             raise ProflaunchError(f"{run.name} cannot be compared with {runs[0].name}: {cause}.")
@@ -115,7 +128,7 @@ def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun
                 what, advice = "runs", "Add more runs to each side."
             message = (
                 f"{run.name} is {change.ms:.1f} ms slower, which is over the limit, but {what} vary so much that up to "
-                f"{change.noise_ms:.1f} ms could be noise. {advice}"
+                f"{change.noise_ms:.1f} ms could be noise. {advice} To fail in this case, add --strict."
             )
             warnings.append(Notice.of("limit_undecided", message))
         else:

@@ -14,6 +14,7 @@ from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.passes import BACKWARD_NODE, Passes
 from proflaunch.analysis.rules import DDP_REDUCER
 from proflaunch.runs import marks
+from proflaunch.runs.window_samples import Line
 from proflaunch.traces.collective_names import C10D_OPERATOR, kind_of
 from proflaunch.traces.timeline import DeviceKind, SpanKind
 
@@ -31,6 +32,8 @@ class Call:
     nbytes: int | None = None
     peer: int | None = None  # the other end of a send or receive, as a rank within the group
     frames: tuple[str, ...] = ()  # the names that enclose the call, innermost first
+    caller: Line | None = None  # as the hook recorded it
+    elapsed_ns: int | None = None  # set only where `spans` were laid out from totals
     within: Pass = Pass.OTHER  # the pass whose own code made the call
     around: Pass = Pass.OTHER  # the same, or forward for a call between two pieces of the model
     spans: list[tuple[int, int]] = field(default_factory=list)  # blocked on the host, or running on the device
@@ -65,7 +68,7 @@ def find_device_calls(host: Host, passes: Passes) -> list[Call]:
     for row, stack in enumerate(host.stacks_at(places)):
         name, recorded, span = timeline.names[names[row]], timeline.collectives[collectives[row]], spans[row]
         call = Call(recorded.kind, span[0], recorded.group, recorded.nbytes, frames=(name,), spans=[span])
-        call.within, call.around = Pass(within[row]), Pass(around[row])
+        call.within, call.around, call.elapsed_ns = Pass(within[row]), Pass(around[row]), recorded.elapsed_ns
         sites.fill_in(call, stack)
         call.kind = call.kind or kind_of(name)
         calls.append(call)
@@ -93,6 +96,8 @@ class CallSites:
             call.peer = None if mark.peer == marks.NO_PEER else mark.peer
             if self._record and mark.site < len(self._record.call_sites):
                 frames = (*self._record.call_sites[mark.site], *frames)
+            if self._record and len(self._record.callers) == len(self._record.call_sites) > mark.site:
+                call.caller = self._record.callers[mark.site]
         for number in filter(None, spans.collective[stack].tolist()):
             recorded = timeline.collectives[number]
             call.kind, call.group = call.kind or recorded.kind, call.group or recorded.group

@@ -5,6 +5,7 @@ from proflaunch.analysis.rank.calls import Call
 from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls, calls_by_step
 from proflaunch.analysis.rules import SHARDING
 from proflaunch.analysis.summaries import Exchanges, Step
+from proflaunch.traces.collective_names import bus_factor
 from proflaunch.traces.timeline import StepMark, Timeline
 
 # No rank can finish these before every rank has started them. That is not true of a broadcast or a send.
@@ -14,18 +15,29 @@ _SYNCHRONISING = ("all_reduce", "all_to_all", "barrier", *SHARDING)
 def add_exchanges(
     steps: list[Step], step_spans: list[StepMark], attributed: AttributedCalls, timeline: Timeline
 ) -> None:
-    if timeline.apportioned:
-        return  # its collectives were laid out from totals, so their order and lengths are not real
     for step, calls in zip(steps, calls_by_step(step_spans, attributed), strict=True):
-        by_group: dict[str | None, Exchanges] = {}
+        by_group: dict[tuple[str | None, bool], Exchanges] = {}
         for call, attribution in calls:
-            if shared_group(call, timeline):
-                exchanges = by_group.get(call.group) or by_group.setdefault(call.group, _empty(call.group, timeline))
+            if call.kind and call.issued and (call.group is not None or len(timeline.groups) <= 1):
+                # Collectives that were laid out from totals are not in their real order.
+                key = call.group, call.kind in _SYNCHRONISING and not timeline.apportioned
+                exchanges = by_group.get(key) or by_group.setdefault(key, _empty(call.group, timeline))
                 exchanges.columns.append(attribution.column)
+                exchanges.kinds.append(call.kind)
                 exchanges.ms.append(call.length / NS_PER_MS)
-                exchanges.elapsed_ms.append((call.done - call.time) / NS_PER_MS)
-                exchanges.nbytes.append(call.nbytes or 0)
-        step.exchanges = [each for each in by_group.values() if each.size != 1]
+                exchanges.elapsed_ms.append((call.elapsed_ns or call.done - call.time) / NS_PER_MS)
+                exchanges.nbytes.append(_buffer_bytes(call, exchanges.size) if timeline.is_ascend else call.nbytes or 0)
+        for (_, is_matched), exchanges in by_group.items():
+            if exchanges.size != 1:
+                (step.exchanges if is_matched else step.other_exchanges).append(exchanges)
+
+
+def _buffer_bytes(call: Call, size: int | None) -> int:
+    """Ascend records what the rank sent. In a broadcast that depends on the rank's position, and says nothing."""
+    if call.kind in ("send", "recv"):
+        return call.nbytes or 0
+    is_known = call.nbytes and size and size > 1 and call.kind in _SYNCHRONISING
+    return round((call.nbytes or 0) / bus_factor(str(call.kind), size or 0)) if is_known else 0
 
 
 def shared_group(call: Call, timeline: Timeline) -> str | None:

@@ -21,7 +21,9 @@ class Host:
         self.spans = spans = timeline.host
         self._origin = int(spans.start.min()) if len(spans) else 0
         self._length = int(spans.end.max()) - self._origin + 2 if len(spans) else 1
-        threads = max(int(spans.thread.max(initial=0)), int(timeline.device.launch_thread.max(initial=0))) + 1
+        threads = 1 + max(
+            int(each.max(initial=0)) for each in (spans.thread, timeline.device.launch_thread, timeline.syncs.thread)
+        )
         if self._length * threads >= 2**62:
             raise TraceError("its events are years apart, so some timestamps are wrong")
         self.start = self.place(spans.start, spans.thread)
@@ -36,6 +38,23 @@ class Host:
 
     def time(self, place: Ints) -> Ints:
         return place % self._length + self._origin
+
+    def thread(self, place: Ints) -> Ints:
+        return place // self._length
+
+    @property
+    def recorded(self) -> IntervalSet:
+        """The time from the first span to the last."""
+        return cover(np.array([self._origin]), np.array([self._origin + self._length - 1]))
+
+    def on_threads(self, times: IntervalSet, thread: Ints | int) -> IntervalSet:
+        """Returns the places of disjoint intervals, each on its thread, as far as they were recorded."""
+        start, end = (each.clip(self._origin, self._origin + self._length - 1) for each in times)
+        threads = np.broadcast_to(thread, len(start))
+        kept = np.flatnonzero((end > start) & (threads >= 0))
+        places = self.place(start[kept], threads[kept])
+        order = np.argsort(places, kind="stable")
+        return IntervalSet(places[order], (places + (end - start)[kept])[order])
 
     def times(self, places: IntervalSet) -> IntervalSet:
         """Returns the times at which any thread is within these places."""
@@ -55,6 +74,10 @@ class Host:
 
     def name_of(self, row: int) -> str:
         return self.timeline.names[int(self.spans.name[row])]
+
+    def names_at(self, rows: Ints) -> Ints:
+        """Returns each row's name, and -1 for row -1."""
+        return np.where(rows >= 0, self.spans.name[rows], -1) if len(self.spans) else rows
 
     def stacks_at(self, places: Ints) -> list[list[int]]:
         """Returns, for each place, the rows of the spans that enclose it, innermost first."""

@@ -8,7 +8,7 @@ import numpy as np
 from proflaunch.analysis.intervals import cover
 from proflaunch.errors import NotATraceError
 from proflaunch.notices import Notice
-from proflaunch.traces.timeline import WHOLE_TRACE, HostSpans, SpanKind, StepMark, Timeline
+from proflaunch.traces.timeline import WHOLE_TRACE, DeviceRecords, HostSpans, Ints, SpanKind, StepMark, Timeline
 
 _STUB_SHARE = 0.02  # a last step shorter than this share of the step before it may be a stub
 
@@ -20,14 +20,18 @@ def device_step_spans(timeline: Timeline) -> list[StepMark]:
         return [_whole_trace(timeline, int(device.start.min()), int(device.end.max()))]
     if timeline.steps_are_device_spans:
         return steps
-    order = np.argsort(device.launch_time, kind="stable")
-    launched = device.launch_time[order]
-    finished = np.r_[np.iinfo(np.int64).min, np.maximum.accumulate(device.end[order])]
     host_edges = np.array([*(step.start for step in steps), steps[-1].end])
-    launched_before = np.searchsorted(launched, host_edges)
-    edges = np.maximum(host_edges, finished[launched_before]).tolist()
+    edges = on_device_clock(device, host_edges).tolist()
     step_spans = [replace(step, start=edges[index], end=edges[index + 1]) for index, step in enumerate(steps)]
-    return _without_stub(timeline, step_spans, last_is_empty=launched_before[-1] == launched_before[-2])
+    in_last = (device.launch_time >= host_edges[-2]) & (device.launch_time < host_edges[-1])
+    return _without_stub(timeline, step_spans, last_is_empty=not in_last.any())
+
+
+def on_device_clock(device: DeviceRecords, host_times: Ints) -> Ints:
+    """Returns when the host had reached each time, and the device had finished all that was launched before it."""
+    order = np.argsort(device.launch_time, kind="stable")
+    finished = np.r_[np.iinfo(np.int64).min, np.maximum.accumulate(device.end[order])]
+    return np.asarray(np.maximum(host_times, finished[np.searchsorted(device.launch_time[order], host_times)]))
 
 
 def host_step_spans(timeline: Timeline) -> list[StepMark]:

@@ -8,10 +8,11 @@ import numpy as np
 
 from proflaunch.analysis.intervals import cover, union
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.parts import COMPUTE, COPIES, DATA_LOADING, UNCLASSIFIED, Pass
+from proflaunch.analysis.parts import COMPUTE, COPIES, IDLE, UNCLASSIFIED, Pass
 from proflaunch.analysis.rank import coverage
 from proflaunch.analysis.rank.axes import classify
 from proflaunch.analysis.rank.calls import Call, find_device_calls
+from proflaunch.analysis.rank.causes.summary import Explainer, host_pauses
 from proflaunch.analysis.rank.dimensions import rank_layout
 from proflaunch.analysis.rank.exchanges import add_exchanges, coordinates
 from proflaunch.analysis.rank.host import Host
@@ -23,9 +24,8 @@ from proflaunch.analysis.rank.structure.summary import find_structure
 from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.notices import is_partial
 from proflaunch.runs.record import RankRecord
-from proflaunch.traces.timeline import Autograd, DeviceKind, SpanKind, StepMark, Timeline
+from proflaunch.traces.timeline import Autograd, DeviceKind, Mask, SpanKind, StepMark, Timeline
 
-_DATA_LOADER = r"^enumerate\(DataLoader\)#"
 _COMPILED_CODE = "^## Call CompiledFxGraph"  # Inductor's CPU kernels have no events of their own
 # Annotations, which traces from before 2022 record as operators.
 _ANNOTATIONS = r"^(ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|gloo:|nccl:)"
@@ -49,13 +49,13 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
     host = Host(timeline)
     passes = Passes(host)
     on_device = len(timeline.device) > 0
-    loading: Priority = {DATA_LOADING: host.times(host.cover(host.named(_DATA_LOADER)))}
+    *_, loading = pauses = list(host_pauses(host))
     if on_device:
         step_spans = device_step_spans(timeline)
         calls, compute = find_device_calls(host, passes), _device_compute(host, passes)
     else:
         step_spans = host_step_spans(timeline)
-        calls, compute = _host_work(host, passes, step_spans)
+        calls, compute, is_operator = _host_work(host, passes, step_spans)
     attributed = _attribute(calls, timeline, options, passes, step_spans)
     coverage.warn_of_unused_rules(timeline, options, attributed)
     warnings = list(
@@ -64,13 +64,18 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
     timeline.warnings += warnings
     if host.has_hook_ranges and not on_device and not warnings:
         coverage.warn_of_unseen_waits(timeline, attributed, step_spans)
-    communication = communication_priority(attributed)
+    communication, computing = communication_priority(attributed), union(list(compute.values()))
+    explainer = Explainer(host, passes, step_spans, attributed, pauses)
     if on_device:
         copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
-        priorities: list[Priority] = [compute, communication, {COPIES: cover(copies.start, copies.end)}, loading]
+        copying = cover(copies.start, copies.end)
+        priorities: list[Priority] = [compute, communication, {COPIES: copying}, loading]
+        steps = split_steps(step_spans, priorities, attributed, communication)
+        causes = explainer.on_device(steps, computing, copying)
     else:
-        priorities = [communication, loading, compute]
-    steps = split_steps(step_spans, priorities, attributed, communication if on_device else {})
+        priorities = [communication, *pauses, compute]
+        steps = split_steps(step_spans, priorities, attributed, {})
+        causes = explainer.on_host(is_operator, computing, union(list(communication.values())), step_spans[0].thread)
     add_exchanges(steps, step_spans, attributed, timeline)
     record = timeline.record
     _add_starvation(steps, record)
@@ -85,9 +90,13 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
         warnings=timeline.warnings,
         coordinates=coordinates(timeline, attributed),
+        causes=causes,
     )
     if timeline.detailed:
-        summary.structure = find_structure(host, passes, step_spans, attributed, compute, loading, summary.layout)
+        paused: Priority = (
+            loading if on_device else {IDLE: union([times for each in pauses for times in each.values()])}
+        )
+        summary.structure = find_structure(host, passes, step_spans, attributed, compute, paused, summary.layout)
     elif timeline.apportioned:
         summary.no_structure = "it has no kernel list"
     return RankAnalysis(summary, step_spans, attributed, priorities)
@@ -114,7 +123,8 @@ def _add_starvation(steps: list[Step], record: RankRecord | None) -> None:
                 step.starved_ms = capture.starved_ms[index]
 
 
-def _host_work(host: Host, passes: Passes, step_spans: list[StepMark]) -> tuple[list[Call], Priority]:
+def _host_work(host: Host, passes: Passes, step_spans: list[StepMark]) -> tuple[list[Call], Priority, Mask]:
+    """Returns the collectives, the compute, and which spans are its operators."""
     spans = host.spans
     threads = np.unique(
         [*{step.thread for step in step_spans}, *np.unique(spans.thread[spans.autograd == Autograd.BACKWARD])]
@@ -125,7 +135,7 @@ def _host_work(host: Host, passes: Passes, step_spans: list[StepMark]) -> tuple[
     places = {which: operators.intersection(where) for which, where in passes.places.items()}
     places[Pass.OTHER] = operators.without(union(list(passes.places.values())))
     compute: Priority = {COMPUTE[which]: host.times(where) for which, where in places.items()}
-    return find_host_calls(host, passes, operators, on_thread), compute
+    return find_host_calls(host, passes, operators, on_thread), compute, is_operator & on_thread
 
 
 def _device_compute(host: Host, passes: Passes) -> Priority:

@@ -14,7 +14,7 @@ from proflaunch.runs.watch_files import LIBRARY, TORCH, USER, Frame
 
 _ENOUGH_SHARE = 0.5  # of the extra time, for a rank or a function to be blamed
 _LINE_SHARE = 0.35
-_PLACES_SHOWN = 3
+_PLACES_SHOWN, _TURNS_EXAMINED = 3, 16
 _MODEL_FUNCTIONS = ("forward", "__call__")
 
 
@@ -81,10 +81,28 @@ def blame_steps(series: Series, steps: Collection[int], alike: Collection[int] =
         slow = [each for each in kept[rank.watch.rank] if each.ms > (1 if others else 1.25) * usual.ms]
         if slow:
             use = _mean_of(slow, rank.lines)
+            if ahead and any(each.issued for each in slow):  # the counts are surer than what a line looks like
+                use = use._replace(own=use.ms)
             pairs[rank.watch.rank] = usual, use._replace(own=0.0) if rank.watch.rank in ahead else use
     extra_ms = max((after.ms - before.ms for before, after in pairs.values()), default=0.0)
     growth = {rank: after.own - before.own for rank, (before, after) in pairs.items()}
-    return _blame(series, pairs, growth, extra_ms)
+    return _blame(series, pairs, growth, extra_ms, least_ratio=2)
+
+
+def blame_turns(series: Series, steps: Sequence[int], alike: Collection[int]) -> Blame:
+    """For recurring steps, in which the ranks may take turns."""
+    kept = {each.step for rank in series.ranks for each in rank.watch.slow_steps}
+    blame = blame_steps(series, steps, alike)
+    if not (chosen := [step for step in steps if step in kept][:_TURNS_EXAMINED]):
+        return blame
+    by_place = defaultdict(list)
+    for each in (blame_steps(series, [step], alike) for step in chosen):
+        by_place[tuple(each.where[:1]) if each.ranks else None].append(each)
+    commonest = max(by_place.values(), key=len)
+    agreeing = sum(bool(set(each.ranks) & set(blame.ranks)) for each in commonest)
+    if not commonest[0].ranks or 2 * len(commonest) <= len(chosen) or agreeing > 0.7 * len(commonest):
+        return blame
+    return Blame(sorted({rank for each in commonest for rank in each.ranks}), commonest[0].frames)
 
 
 def blame_change(series: Series, before: range, after: range) -> Blame:
@@ -103,7 +121,14 @@ def blame_change(series: Series, before: range, after: range) -> Blame:
     return Blame(slow_devices) if slow_devices and extra_ms > 0 and slow_devices != blame.ranks else blame
 
 
-def _blame(series: Series, pairs: dict[int, tuple[_Use, _Use]], growth: dict[int, float], extra_ms: float) -> Blame:
+def _blame(
+    series: Series,
+    pairs: dict[int, tuple[_Use, _Use]],
+    growth: dict[int, float],
+    extra_ms: float,
+    least_ratio: float = 1,
+) -> Blame:
+    """`least_ratio` is by how much a line's share of the step must grow, to count as new code."""
     if extra_ms <= 0:
         return Blame()
     least = max(_ENOUGH_SHARE * extra_ms, 0.6 * max(growth.values()))
@@ -116,7 +141,8 @@ def _blame(series: Series, pairs: dict[int, tuple[_Use, _Use]], growth: dict[int
         return Blame(sorted(ranks))
     before, after = pairs[shown]
     frames, ms = _grown_code(before, after, extra_ms)
-    return Blame(sorted(ranks), frames, bool(ranks and frames) and _is_beyond_chance(before, after, ms))
+    has_grown = bool(ranks and frames) and ms[1] * before.ms >= least_ratio * ms[0] * after.ms
+    return Blame(sorted(ranks), frames, has_grown and _is_beyond_chance(before, after, ms))
 
 
 def _odd_ones_out(ranks: list[int], pairs: dict[int, tuple[_Use, _Use]], extra_ms: float) -> list[int]:

@@ -14,6 +14,7 @@ from proflaunch.runs.watch_files import Stuck
 
 _STILL_SHARE = 0.5  # of the time since the last step, for a rank to count as standing still
 _ENDED_STUCK_S, _ENDED_STUCK_STEPS = 5.0, 10
+_WORKING_FACTOR = 5
 _GROUPS_TOLD = 4
 _BUSY = (files.COMPILING, files.PROFILING)
 
@@ -70,6 +71,10 @@ def _is_only_slow(verdict: Verdict, graph: WaitGraph) -> bool:
     """Compiling ends by itself. So, most likely, does the loading that precedes training, or what follows it."""
     reports = [graph.reports[rank] for rank in verdict.ranks if rank in graph.reports]
     if any(report.place.activity in _BUSY for report in reports):
+        return True
+    # An awaited rank that goes on running the model is evaluating, unless it never stops.
+    is_working = [report.still_s < 1 and report.waited_s < _WORKING_FACTOR * report.limit_s for report in reports]
+    if is_working and all(is_working):
         return True
     is_loading = [report.typical_s is None and report.place.activity == files.RUNNING for report in reports]
     return not graph.waiting and bool(is_loading) and all(is_loading)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from proflaunch.analysis.run.rank_log import RankLog, RawLogs
 from proflaunch.analysis.run.rolling import long_steps
 from proflaunch.analysis.run.stored import SERIES, Floats, Line, Mask, NodeWatch, RankWatch, SlowStep, Steps
-from proflaunch.runs.watch_files import ORDINARY, PROFILED, START_UP_STEPS
+from proflaunch.runs.watch_files import ORDINARY, PROFILED, START_UP_STEPS, Event
 
 _MOST_BLOCKS, _FEWEST_BLOCK_STEPS = 64, 4
 _BLOCK_LINES, _SLOW_STEP_LINES = 48, 20
@@ -78,10 +78,21 @@ def _reduce_rank(log: RankLog, is_usual: Mask, slow: Steps, lines: dict[Line, in
         gc_ms=float(log.gc[START_UP_STEPS:].sum()),
         compile_ms=float(log.compile[START_UP_STEPS:].sum()),
         compiled=log.compiled(START_UP_STEPS),
-        new_optimizers=sorted({event.step for event in events if event.new_optimizer})[:_MOST_EVENTS],
+        new_optimizers=_replaced_optimizers(events)[:_MOST_EVENTS],
         batches=[(event.step, *event.batch) for event in events if event.batch][-_MOST_EVENTS:],
         replicas=next((event.replicas for event in events if event.replicas), None),
     )
+
+
+def _replaced_optimizers(events: list[Event]) -> list[int]:
+    """Leaves out an optimizer after which an older one goes on, as with a linear probe during an evaluation."""
+    steps: list[int] = []
+    for event in events:
+        if event.new_optimizer and event.step not in steps[-1:]:
+            steps.append(event.step)
+        elif event.old_optimizer:
+            del steps[-1:]
+    return steps
 
 
 def _slow_steps(log: RankLog, steps: Steps, lines: dict[Line, int]) -> list[SlowStep]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from proflaunch.analysis.run.blame import Blame, blame_steps
+from proflaunch.analysis.run.blame import Blame, blame_steps, blame_turns
+from proflaunch.analysis.run.levels import FEWEST_SLOW_BLOCKS, block_medians
 from proflaunch.analysis.run.rolling import long_steps, rolling_quantile
 from proflaunch.analysis.run.series import Series
 from proflaunch.analysis.run.stored import Floats, Mask, Steps
@@ -19,6 +20,7 @@ _FEWEST_TURNS, _SHARE_OF_TURNS, _MOST_PERIODS = 3, 0.8, 5
 _MIN_SHARE = 0.02  # of the mean step, for periodic steps that are each too short to be a stall
 _FEWEST_STEPS, _STALL_SHARE, _STALL_DEVIATIONS = 5, 0.5, 4.5
 _RARE_STEPS, _RARE_SHARE = 16, 0.1
+_DELAY_MS, _DELAYS_SHARE, _OUTAGE_RATIO = 50.0, 0.1, 3
 _STALLS_EXAMINED, _MOST_STALL_FINDINGS = 32, 4
 
 # The first whose pattern is in the code that was running.
@@ -123,7 +125,7 @@ def periodic_steps(series: Series, found: Period, stall_ms: float) -> Iterator[F
     if found.extra_ms < stall_ms and cost < _MIN_SHARE * series.ms[series.counted].mean():
         return
     turns = found.turns.tolist()
-    blame = blame_steps(series, found.own_turns.tolist(), set(found.alike.tolist()))
+    blame = blame_turns(series, found.own_turns.tolist(), set(found.alike.tolist()))
     message = f"Every {found.period:,} steps, one takes {duration(found.extra_ms)} longer ({some_steps(turns)})."
     yield Finding(
         "periodic_steps",
@@ -153,8 +155,30 @@ def find_stalls(series: Series, steps: Steps, ms: Floats, stall_ms: float) -> di
     is_common = (ms > 0.8 * usual_stall_ms).sum() > max(_RARE_STEPS, _RARE_SHARE * len(ms))
     if is_common and not blame_steps(series, steps[is_stall].tolist()).is_new_code:
         is_stall &= ms > 2 * usual_stall_ms
+    # Shorter delays count if together they are much, and are in code that the other steps hardly run.
+    is_delay = ~is_stall & (excess > np.maximum(_STALL_SHARE * typical, _DELAY_MS))
+    is_much = (excess - series.starved[steps])[is_delay].sum() > _DELAYS_SHARE * ms.sum()
+    if is_much and is_delay.sum() >= _FEWEST_STEPS and blame_steps(series, steps[is_delay].tolist()).is_new_code:
+        is_stall |= is_delay
+    for episode, usual_ms in _outages(ms - series.starved[steps], typical, stall_ms):
+        is_stall[episode], typical[episode] = ms[episode] > _OUTAGE_RATIO * usual_ms, usual_ms
+    extra = dict(zip(steps[is_stall].tolist(), (ms - typical)[is_stall].tolist(), strict=True))
     ms[is_stall] = typical[is_stall]
-    return dict(zip(steps[is_stall].tolist(), excess[is_stall].tolist(), strict=True))
+    return extra
+
+
+def _outages(ms: Floats, typical: Floats, stall_ms: float) -> Iterator[tuple[slice, float]]:
+    """Yields stretches of slow steps that are too long to stand out from their neighbours, but no slowdown."""
+    edges, medians = block_medians(ms)
+    usual = np.pad(rolling_quantile(medians, 0.5), 1, "edge")
+    usual = np.repeat(np.maximum(usual[:-2], usual[2:]), np.diff(edges))
+    total_ms = float(ms.sum())
+    changes = np.flatnonzero(np.diff(typical > _OUTAGE_RATIO * usual, prepend=False, append=False)).tolist()
+    for start, end in zip(changes[::2], changes[1::2], strict=True):
+        lost = float((ms[start:end] - usual[start:end]).sum()) if end - start > _RARE_STEPS else 0.0
+        is_much = lost > max(stall_ms, min(stall_ms * (end - start), _MIN_SHARE * total_ms))
+        if is_much and end - start < FEWEST_SLOW_BLOCKS * edges[1]:
+            yield slice(start, end), float(usual[start])
 
 
 def stalls(series: Series, extra: dict[int, float]) -> Iterator[Finding]:
@@ -163,10 +187,12 @@ def stalls(series: Series, extra: dict[int, float]) -> Iterator[Finding]:
     for step in sorted(extra):
         episodes[-1].append(step) if episodes and step == episodes[-1][-1] + 1 else episodes.append([step])
     episodes.sort(key=lambda steps: -sum(map(extra.__getitem__, steps)))
+    of_all = blame_steps(series, extra) if extra else Blame()  # for those that were not sampled
     by_cause: dict[object, list[int]] = defaultdict(list)
     blames: dict[object, Blame] = {}
     for number, steps in enumerate(episodes):
         blame = blame_steps(series, steps) if number < _STALLS_EXAMINED else Blame()
+        blame = blame if blame.frames or not of_all.is_new_code else of_all
         cause = (*blame.ranks, *blame.where[:1]) or None
         if cause not in by_cause and len(by_cause) >= _MOST_STALL_FINDINGS:
             cause, blame = None, Blame()

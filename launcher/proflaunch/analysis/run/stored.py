@@ -44,7 +44,7 @@ class RankWatch(msgspec.Struct):
     gc_ms: float = 0.0  # after start-up, as are the next two
     compile_ms: float = 0.0
     compiled: dict[str, int] = {}  # how often, by function
-    new_optimizers: list[int] = []  # the steps in which one was built
+    new_optimizers: list[int] = []  # the steps in which one was built that replaced the others
     batches: list[tuple[int, int, int, int]] = []  # step, samples, tokens, micro-batches
     replicas: int | None = None
 

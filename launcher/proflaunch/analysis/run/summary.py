@@ -47,12 +47,12 @@ def judge_run(series: Series, options: Options) -> Judged:
             judged.is_slow[period.turns] = True
             unsure_ms += period.extra_ms / counted.sum()  # whether one turn more or less is counted is chance
         stalled |= find_stalls(series, steps, ms, stall_ms)
-        steps, ms = steps[counted[steps]], ms[counted[steps]]
-        judged.findings += slowdown_over_time(series, steps, ms, options.slowdown)
         rest[steps] = ms
+    rest = rest[counted]
+    judged.findings += slowdown_over_time(series, np.flatnonzero(counted), rest, options.slowdown)
     judged.is_slow[list(stalled)] = True
     judged.findings += [*stalls(series, stalled), *cpu_starved(series, counted & ~judged.is_slow)]
-    judged.summary = _figures(series, rest[counted], 1.5 * unsure_ms)
+    judged.summary = _figures(series, rest, 1.5 * unsure_ms)
     return judged
 
 
@@ -69,7 +69,8 @@ def _figures(series: Series, unexplained: Floats, unsure_ms: float) -> RunSummar
     steps = np.flatnonzero(series.counted)
     ms = series.ms[steps]
     means = [part.mean() for part in np.array_split(unexplained, min(_BATCHES, len(ms)))]
-    start_up = np.logical_and.accumulate(series.kind == START_UP)
+    # From the differences between neighbours, or a slow phase would pass for noise, and the more so the slower it is.
+    spread = float(np.median(np.abs(np.diff(means)))) / 0.954 if len(means) > 2 else None
     return RunSummary(
         steps=len(steps),
         mean_ms=float(ms.mean()),
@@ -77,10 +78,10 @@ def _figures(series: Series, unexplained: Floats, unsure_ms: float) -> RunSummar
         longest_ms=float(ms.max()),
         longest_step=int(steps[ms.argmax()]),
         total_steps=len(series.ms),
-        start_up_s=series.before_steps_s + float(series.ms[start_up].sum()) / 1e3,
+        start_up_s=series.before_steps_s + float(series.ms[series.kind == START_UP].sum()) / 1e3,
         clock=series.clock,
         ranks=len(series.ranks),
-        noise_ms=float(2.4 * np.std(means, ddof=1) / len(means) ** 0.5 + unsure_ms) if len(means) > 2 else None,
+        noise_ms=None if spread is None else float(2.4 * spread / len(means) ** 0.5 + unsure_ms),
     )
 
 

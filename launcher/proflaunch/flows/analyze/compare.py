@@ -65,6 +65,9 @@ def compare_paths(
     for run, manifest in zip(runs[1:], manifests[before or 1 :], strict=False):
         if manifests[0] and manifest:
             run.differences = list(_differences(manifests[0], manifest))
+    statuses = [each.job_status if each else None for each in manifests]
+    for run in runs:
+        run.failed_status, statuses = next(filter(None, statuses[: len(run.jobs)]), None), statuses[len(run.jobs) :]
     return runs, [*warnings, *comparison_warnings(runs)]
 
 

@@ -51,6 +51,9 @@ class LiveWatcher(PollingThread):
                     self._look(self.run, ranks)
             except Exception:
                 ended.wait(_PAUSE_AFTER_FAILURE_S)
+        with suppress(Exception):
+            if self._node:
+                self._node.take_back_hang(self._spool.current_ranks())
 
     def _look(self, run: Location, ranks: list[SpooledRank]) -> None:
         record = ranks[0].record
@@ -58,7 +61,8 @@ class LiveWatcher(PollingThread):
             info, nodes = self._spool.destination().info, self._spool.rendezvous().nodes
             self._node = _Node(run, info, record.node_rank, record.attempt, nodes, self._say)
         status = node_status(ranks)
-        self._node.follow_hang(status)
+        self._node.follow_hang(status)  # first, as the storage may be its cause
+        self._node.publish_status(status)
         for finding in self._node.judge(ranks, status):
             self._capture(finding)
 
@@ -91,15 +95,23 @@ class _Node:
         self._seen: set[tuple[str, int | None]] = set()
         self._slowdown_told_at = -1
 
-    def follow_hang(self, status: NodeStatus) -> None:
+    def publish_status(self, status: NodeStatus) -> None:
         now = time.monotonic()
         is_hang_length = any(report.waited_s >= report.limit_s for report in status.stuck)
         stuck = is_hang_length, [report.rank for report in status.stuck if report.waited_s >= report.limit_s / 2]
         if now >= self._next_status or stuck != self._published_stuck:
             self._next_status, self._published_stuck = now + self._interval_s - _POLL_INTERVAL_S / 2, stuck
             status.time_ns, status.interval_s = time.time_ns(), self._interval_s
-            with suppress(Exception):  # a hang is told even if the storage is its cause
+            with suppress(Exception):
                 self._file(self.node_rank, STATUS_SUFFIX).publish(encode(status))
+
+    def take_back_hang(self, ranks: list[SpooledRank]) -> None:
+        if self._hung and all(rank.record.exit_status == 0 for rank in ranks):
+            self._say("the job has ended by itself, so that was a long wait, and no hang")
+
+    def follow_hang(self, status: NodeStatus) -> None:
+        now = time.monotonic()
+        is_hang_length = any(report.waited_s >= report.limit_s for report in status.stuck)
         if self._hung and status.step > self._hung[0]:
             self._say(
                 f"step {self._hung[0]:,} has ended after about {now - self._hung[1]:,.0f} s: a stall, and no hang"
@@ -151,7 +163,8 @@ class _Node:
         if now >= self._next_steps or self._seen - seen:
             content = msgspec.msgpack.encode(node)
             self._next_steps = now + self._interval_s * max(1, len(content) / _UPLOAD_BYTES_PER_S / _REMOTE_INTERVAL_S)
-            self._file(self.node_rank, STEPS_SUFFIX).publish(content)
+            with suppress(Exception):
+                self._file(self.node_rank, STEPS_SUFFIX).publish(content)
         confirmed = [each for each in findings if (each.kind, each.period) in seen and not self.node_rank]
         for finding in confirmed:
             if finding.kind == "slowdown_over_time" and finding.steps[0] > self._slowdown_told_at:
@@ -167,7 +180,8 @@ class _Node:
             self._file(self.node_rank, STEPS_SUFFIX).publish(msgspec.msgpack.encode(node))
             series = read_watched(self._run, self._info, self.attempt, None).series
             of_all = judge_run(series, options).findings if series else []
-            finding = next((each for each in of_all if each.kind == finding.kind), finding)
+            alike = [each for each in of_all if each.kind == finding.kind]
+            finding = min(alike, key=lambda each: abs(each.steps[0] - finding.steps[0]), default=finding)
         self._say(f"slowdown: {finding.message} {finding.advice}")
 
     def _file(self, node_rank: int, suffix: str) -> Location:

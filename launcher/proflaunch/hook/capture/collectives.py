@@ -192,7 +192,7 @@ class CollectiveRanges:
                 if not frame.f_code.co_filename.startswith(_HOOK_FOLDER)
             ]
             if site not in self._call_sites:
-                self._callers.append(line_of(self._stacks.frames_from(frames[0])))
+                self._callers.append(line_of(self._stacks.frames_from(frames)))
                 self._call_sites.append(site)
             self._site_numbers[key] = self._call_sites.index(site)
         return self._site_numbers[key]

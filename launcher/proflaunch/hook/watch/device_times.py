@@ -33,8 +33,11 @@ class DeviceTimes:
         self._has_failed = False
         self._marks: deque[_Mark] = deque(maxlen=_MOST_PENDING)
         self.wants_forward_end = False
+        self.failed_at: int | None = None
 
     def mark_step(self, step: int) -> None:
+        if self._has_failed and self._module:
+            self.failed_at = self.failed_at or step
         if self._has_failed or (self._module is None and not (step % _LOOK_EVERY < 3 and self._find_device())):
             return
         self.wants_forward_end = False

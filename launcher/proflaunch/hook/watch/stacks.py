@@ -1,19 +1,17 @@
 """Reads another thread's Python stack, and reduces it to a numbered Place."""
 
-import gc
 import linecache
-import operator
 import os
 import re
 import sys
 import sysconfig
-from itertools import chain
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 
 from proflaunch import hook
+from proflaunch.hook.watch.frames import RawFrame, copy_stacks, read_frame
 from proflaunch.runs import watch_files as files
 from proflaunch.runs.watch_files import LIBRARY, TORCH, USER, Frame, Place
 
@@ -22,7 +20,7 @@ _HOOK_FOLDER = f"{hook.__path__[0]}/"
 _TORCH_FOLDER = f"{os.path.dirname(torch.__file__)}/"
 _STANDARD_FOLDER = f"{sysconfig.get_path('stdlib')}/"
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
-_MOST_PLACES, _MOST_CACHED, _DEEPEST = 8192, 4096, 400
+_MOST_PLACES, _MOST_CACHED = 8192, 4096
 _NEAR = 12  # frames from the innermost, within which a frame of torch's means that a model is running
 
 _COMPILER = re.compile(
@@ -56,11 +54,10 @@ class Stacks:
 
     def sample(self, thread: int, is_in_backward: bool) -> int:
         """Returns the number of the thread's place. If the thread has ended, that is 0."""
-        by_thread = _current_frames()
-        frames = _outermost_first(by_thread.pop(thread, None))
-        if is_in_backward and frames and frames[-1].f_code.co_filename.startswith(_HOOK_FOLDER):
-            frames += _autograd_frames(by_thread)
-        key = (is_in_backward, *(value for frame in frames for value in (id(frame.f_code), frame.f_lasti)))
+        frames = next(iter(copy_stacks(thread)), [])[::-1]
+        if is_in_backward and frames and frames[-1][0].co_filename.startswith(_HOOK_FOLDER):
+            frames += _autograd_frames()
+        key = (is_in_backward, *(value for code, instruction, _, _ in frames for value in (id(code), instruction)))
         if (number := self._seen.get(key)) is None:
             if len(self._seen) > _MOST_CACHED:
                 self._seen.clear()
@@ -70,9 +67,9 @@ class Stacks:
         self.signature = key if any(self._codes[each].file.startswith("torch/") for each in key[1::2][-_NEAR:]) else ()
         return number
 
-    def frames_from(self, innermost: FrameType) -> tuple[Frame, ...]:
-        """Returns this thread's own stack, as a Place has it."""
-        return _kept_frames([(self._describe(frame), frame.f_lineno or 0) for frame in _outermost_first(innermost)])
+    def frames_from(self, own: list[FrameType]) -> tuple[Frame, ...]:
+        """Returns this thread's own frames, which are given innermost first, as a Place has them."""
+        return _kept_frames([self._describe(read_frame(frame)) for frame in reversed(own)])
 
     def _number(self, place: Place) -> int:
         if place not in self._numbers and len(self.places) < _MOST_PLACES:
@@ -80,20 +77,20 @@ class Stacks:
             self.places.append(place)
         return self._numbers.get(place, 0)
 
-    def _place(self, frames: list[FrameType], is_in_backward: bool) -> Place:
-        stack = [(self._describe(frame), frame.f_lineno or 0) for frame in frames]
+    def _place(self, frames: list[RawFrame], is_in_backward: bool) -> Place:
+        stack = list(map(self._describe, frames))
         return Place(_kept_frames(stack), _activity(stack, is_in_backward), is_in_backward)
 
-    def _describe(self, frame: FrameType) -> _Code:
-        code = frame.f_code
+    def _describe(self, frame: RawFrame) -> tuple[_Code, int]:
+        code, _, line, variables = frame
         if id(code) not in self._codes:
             path = code.co_filename
             owner, file = self._locate(path)
-            name = _public_name(code, frame.f_globals) if owner == TORCH else code.co_name
+            name = _public_name(code, variables) if owner == TORCH else code.co_name
             is_export = owner == _OURS and path.endswith("/capture/recorder.py")
             activity = files.PROFILING if is_export else files.COMPILING if _COMPILER.search(path) else None
             self._codes[id(code)] = _Code(code, file, owner, name, activity)
-        return self._codes[id(code)]
+        return self._codes[id(code)], line or 0
 
     def _locate(self, path: str) -> tuple[str, str]:
         """Returns whose file it is, and its name without the folders that differ between machines."""
@@ -153,32 +150,13 @@ def _public_name(code: CodeType, variables: dict[str, Any]) -> str:
     return f"{module}.{name}"
 
 
-def _outermost_first(frame: FrameType | None) -> list[FrameType]:
-    frames: list[FrameType] = []
-    while frame is not None and len(frames) < _DEEPEST:
-        frames.append(frame)
-        frame = frame.f_back
-    return frames[::-1]
-
-
-def _autograd_frames(by_thread: dict[int, FrameType]) -> list[FrameType]:
+def _autograd_frames() -> list[RawFrame]:
     """Returns the frames of a thread that Python did not start. On a device, backward runs on one."""
-    for innermost in by_thread.values():
-        frames = _outermost_first(innermost)
-        path = frames[0].f_code.co_filename
-        is_pythons = path.startswith((_HOOK_FOLDER, _STANDARD_FOLDER)) and not _INSTALLED.match(path)
-        if not is_pythons and frames[0].f_code.co_name != "<module>":
-            return frames
+    for frames in copy_stacks():
+        root = frames[-1][0]
+        is_pythons = root.co_filename.startswith((_HOOK_FOLDER, _STANDARD_FOLDER)) and not _INSTALLED.match(
+            root.co_filename
+        )
+        if not is_pythons and root.co_name != "<module>":
+            return frames[::-1]
     return []
-
-
-def _current_frames() -> dict[int, FrameType]:
-    if sys.version_info[:2] != (3, 11):
-        return sys._current_frames()
-    # Python 3.11 can deadlock if it collects garbage within this call. The collector is turned off around it by
-    # C code alone, so that the script's own gc.disable() cannot come in between.
-    calls = {True: (gc.disable, sys._current_frames, gc.enable), False: (bool, sys._current_frames)}
-    call: Any = vars(operator)["call"]  # new in 3.11
-    chosen = map(calls.__getitem__, map(call, [gc.isenabled]))
-    frames: dict[int, FrameType] = list(map(call, chain.from_iterable(chosen)))[1]
-    return frames

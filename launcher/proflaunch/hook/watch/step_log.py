@@ -62,6 +62,9 @@ class StepLog:
             if self._batch:
                 self._log_batch(*self._batch)
             self._device.mark_step(step)
+            if self._device.failed_at and step == self._device.failed_at + _RECENT_STEPS:  # so the job has survived it
+                message = f"the device's events failed at step {self._device.failed_at:,}, so later steps are left out."
+                self._session.warn("watch_incomplete", message)
         elif step:
             self._session.warn("watch_incomplete", f"only the first {MOST_WATCHED_STEPS:,} steps were recorded.")
         self.began_ns, self.step, self.thread = now, step, threading.get_ident()
@@ -93,6 +96,9 @@ class StepLog:
     def note_new_optimizer(self) -> None:
         if self.step >= START_UP_STEPS:
             self.logs.add_event(Event(self.step, new_optimizer=True))
+
+    def note_old_optimizer(self) -> None:
+        self.logs.add_event(Event(self.step, old_optimizer=True))
 
     def finish(self) -> None:
         self._probe.disarm()

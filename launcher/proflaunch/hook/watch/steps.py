@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -38,6 +39,8 @@ class StepFinder:
         self._run_or_capture = graphs.run_or_capture
         self._source = "function" if self._config.function else self._config.source
         self._has_optimizer = False
+        self._built_in: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # the step, of each later optimizer
+        self._newest_built_in = 0  # until an older one steps again
         self._function_found = False
         self._backward_depth = 0
         self._has_new_gradients = missed.backward
@@ -80,11 +83,12 @@ class StepFinder:
             self._record.steps += 1
             self._on_step(self._record.steps)
 
-    def _optimizer_built(self, _args: Any, _result: Any) -> None:
+    def _optimizer_built(self, args: Any, _result: Any) -> None:
         self._find_function()
         if self._has_optimizer:
             if self._log:
                 self._log.note_new_optimizer()
+                self._built_in[args[0]] = self._newest_built_in = self._record.steps
             return
         self._watch_optimizers()
         if self.counted_backward_passes and not self._record.captures:
@@ -101,10 +105,13 @@ class StepFinder:
             # imports Dynamo, which takes seconds, but building an optimizer has already done so.
             register_optimizer_step_post_hook(torch.compiler.disable(self._after_optimizer))
 
-    def _after_optimizer(self, *_: Any) -> None:
-        self._session.guarded("counting a step", self._optimizer_stepped)
+    def _after_optimizer(self, optimizer: Any, *_: Any) -> None:
+        self._session.guarded("counting a step", self._optimizer_stepped, optimizer)
 
-    def _optimizer_stepped(self) -> None:
+    def _optimizer_stepped(self, optimizer: Any) -> None:
+        if self._newest_built_in and self._log and self._built_in.get(optimizer, 0) < self._newest_built_in:
+            self._newest_built_in = 0
+            self._log.note_old_optimizer()
         if self._backward_depth:
             self._stepped_in_backward = True
         elif not self._in_update:

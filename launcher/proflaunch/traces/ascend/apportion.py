@@ -4,6 +4,7 @@ Each collective gets a share of the exposed and of the overlapped time in propor
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -31,7 +32,7 @@ def lay_out_totals(timeline: Timeline, steps: list[StepTotals], operators: list[
     rows = [
         (start, end, names[split_name(each.name)[0] if each else _COMPUTING], kind, start, NO_THREAD, 0, described)
         for start, end, kind, each in records
-        for described in [collectives[groups.describe(each)] if each else 0]
+        for described in [collectives[replace(groups.describe(each), elapsed_ns=each.elapse)] if each else 0]
     ]
     timeline.device = DeviceRecords(*np.array(rows, np.int64).T)
     timeline.names, timeline.collectives = list(names), list(collectives)

@@ -11,6 +11,7 @@ from proflaunch.limits import TOO_DEEP, check_document_size
 from proflaunch.notices import Notice
 from proflaunch.runs import ascend as layout
 from proflaunch.runs.record import Group
+from proflaunch.runs.window_samples import SAMPLES_FILE, WindowSamples
 from proflaunch.storage.location import Location
 from proflaunch.traces.ascend import database
 from proflaunch.traces.ascend.details import (
@@ -20,13 +21,16 @@ from proflaunch.traces.ascend.details import (
     read_memory,
     read_norm_allocations,
 )
+from proflaunch.traces.ascend.flops import read_peak_tflops
 from proflaunch.traces.ascend.folders import INFO_FILE, OPERATORS_FILE, RAW_DATA, TRACE_FILE
 from proflaunch.traces.ascend.groups import Metadata
 from proflaunch.traces.ascend.host import HostSide, read_trace_view
 from proflaunch.traces.ascend.kernels import KernelTable
+from proflaunch.traces.ascend.links import MATRIX_FILE, MatrixFile, links, matrix_rows
 from proflaunch.traces.ascend.operators import Operator, OperatorsFile, listed_operators
 from proflaunch.traces.ascend.step_totals import StepTotals, read_step_totals
-from proflaunch.traces.timeline import EpochNs, Memory
+from proflaunch.traces.samples import checked_samples
+from proflaunch.traces.timeline import EpochNs, Link, Memory
 
 T = TypeVar("T")
 Opener = Callable[[Location], IO[bytes]]
@@ -133,6 +137,16 @@ class CaptureFiles:
             or self._query(self._main, database.operators_without_sizes)
             or []
         )
+
+    def links(self) -> list[Link]:
+        listed = self._json(MATRIX_FILE, MatrixFile)
+        return links(matrix_rows(listed) if listed else self._query(layout.ANALYSIS_DATABASE, database.matrix) or [])
+
+    def peak_tflops(self) -> float | None:
+        return self._read(layout.KERNELS_FILE, read_peak_tflops)
+
+    def samples(self) -> WindowSamples | None:
+        return checked_samples(self._json(SAMPLES_FILE, dict))
 
     def no_data_error(self) -> TraceError:
         """Returns the error that explains why the capture has neither kernels nor step totals."""

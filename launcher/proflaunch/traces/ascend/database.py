@@ -3,7 +3,7 @@
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from pathlib import Path
@@ -16,15 +16,31 @@ import numpy as np
 from proflaunch.errors import TraceError
 from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.groups import Metadata, communicator_id
-from proflaunch.traces.ascend.host import COPY, Flows, HostSide, RawSpans
-from proflaunch.traces.ascend.kernels import COMMUNICATION_CORE, KernelTable, Texts, kernel_table
+from proflaunch.traces.ascend.host import COPY, SYNC, Flows, HostSide, RawSpans
+from proflaunch.traces.ascend.kernels import (
+    COMMUNICATION_CORE,
+    DATA_TYPES,
+    INPUT_SHAPES,
+    OUTPUT_SHAPES,
+    TYPE,
+    KernelTable,
+    Texts,
+    kernel_table,
+)
+from proflaunch.traces.ascend.links import MatrixRow
 from proflaunch.traces.ascend.operators import COUNTED_LINKS, Operator, operator
 from proflaunch.traces.ascend.step_totals import StepTotals, validated_totals
 from proflaunch.traces.ascend.table import step_number
-from proflaunch.traces.timeline import Columns, EpochNs, Interner, Ints, SpanKind
+from proflaunch.traces.timeline import Columns, EpochNs, Interner, Ints, SpanKind, Syncs
 from proflaunch.traces.times import MAX_TIME_US
 
 _OPERATOR, _FRAME = 50001, 50003  # PYTORCH_API's types
+_DESCRIPTIONS = {
+    TYPE: "opType",
+    INPUT_SHAPES: "inputShapes",
+    OUTPUT_SHAPES: "outputShapes",
+    DATA_TYPES: "inputDataTypes",
+}
 _ROWS_AT_ONCE = 1 << 16
 _INSTRUCTIONS_PER_BYTE, _INSTRUCTIONS_PER_TICK = 20, 100_000  # SQLite VM instructions: the budget, and between checks
 
@@ -37,6 +53,9 @@ class Database:
     def rows(self, query: str, *tables: str) -> list[Any]:
         """Returns the query's rows, or none if one of `tables` is absent, as at some levels and activities."""
         return self._connection.execute(query).fetchall() if self._tables.issuperset(tables) else []
+
+    def has_columns(self, table: str, names: Iterable[str]) -> bool:
+        return {row[1] for row in self.rows(f"PRAGMA table_info({table})")}.issuperset(names)
 
     def columns(self, width: int, query: str, *tables: str) -> Ints:
         pieces = [np.empty((0, width), np.int64)]
@@ -73,16 +92,21 @@ def open_database(file: Location) -> Iterator[Database]:
 
 
 def kernels(database: Database) -> KernelTable:
-    compute = "SELECT startNs, endNs, name, i.taskType FROM TASK JOIN COMPUTE_TASK_INFO i USING (globalTaskId)"
-    collectives = "SELECT startNs, endNs, opName, -1 FROM COMMUNICATION_OP"
-    start, end, name, core = np.hstack(
+    described = _DESCRIPTIONS if database.has_columns("COMPUTE_TASK_INFO", _DESCRIPTIONS.values()) else {}
+    more, blanks = "".join(f", IFNULL({name}, -1)" for name in described.values()), ", -1" * len(described)
+    compute = f"SELECT startNs, endNs, name, i.taskType{more} FROM TASK JOIN COMPUTE_TASK_INFO i USING (globalTaskId)"
+    collectives = f"SELECT startNs, endNs, opName, -1{blanks} FROM COMMUNICATION_OP"
+    start, end, name, core, *descriptions = np.hstack(
         (
-            database.columns(4, compute, "TASK", "COMPUTE_TASK_INFO"),
-            database.columns(4, collectives, "COMMUNICATION_OP"),
+            database.columns(4 + len(described), compute, "TASK", "COMPUTE_TASK_INFO"),
+            database.columns(4 + len(described), collectives, "COMMUNICATION_OP"),
         )
     )
     _check_times(start, end)
-    return kernel_table(start, np.maximum(start, end), database.texts(name), database.texts(core))
+    table = kernel_table(start, np.maximum(start, end), database.texts(name), database.texts(core))
+    columns = dict(zip(described, map(database.texts, descriptions), strict=True))
+    table.extra_columns = columns if columns and "N/A" not in columns[TYPE].values else {}  # as at Level0
+    return table
 
 
 def host_side(database: Database) -> HostSide:
@@ -92,6 +116,10 @@ def host_side(database: Database) -> HostSide:
         distinct, index = np.unique(ids, return_inverse=True)
         return np.array([threads[each] for each in distinct.tolist()], np.int32)[index]
 
+    def named(ids: Ints) -> Ints:
+        texts = database.texts(ids)
+        return np.array([host.names[each] for each in texts.values], np.int32)[texts.index]
+
     start, end, name, thread, api_type, sequence, forward = database.columns(
         7,
         "SELECT CAST(startNs AS INT), CAST(endNs AS INT), name, globalTid, type, IFNULL(sequenceNumber, -1), "
@@ -99,13 +127,20 @@ def host_side(database: Database) -> HostSide:
         "PYTORCH_API",
     )
     _check_times(start, end)
-    texts = database.texts(name)
-    name = np.array([host.names[each] for each in texts.values], np.int32)[texts.index]
     kind = np.where(api_type == _FRAME, SpanKind.FRAME, SpanKind.OPERATOR).astype(np.int8)
-    host.set_spans(RawSpans(start, end, name, numbered(thread), kind, sequence, forward))
+    host.set_spans(RawSpans(start, end, named(name), numbered(thread), kind, sequence, forward))
     arrival, time, thread = np.hstack([_flows(database, table) for table in ("TASK", "COMMUNICATION_OP")])
     _check_times(arrival, time)
     host.flows = Flows(arrival, time, numbered(thread))
+    arrival, time = np.hstack([_submissions(database, table) for table in ("TASK", "COMMUNICATION_OP")])
+    _check_times(arrival, time)
+    host.submissions = Flows(arrival, time, np.zeros(len(time), np.int32))
+    syncs = (
+        f"SELECT startNs, endNs, name, globalTid FROM CANN_API JOIN STRING_IDS ON id = name WHERE value LIKE '{SYNC}%'"
+    )
+    start, end, name, thread = database.columns(4, syncs, "CANN_API")
+    _check_times(start, end)
+    host.syncs = Syncs(start, end, named(name), numbered(thread))
     copies = f"SELECT startNs, endNs FROM TASK JOIN STRING_IDS ON id = taskType WHERE value = '{COPY}'"
     start, end = database.columns(2, copies, "TASK")
     _check_times(start, end)
@@ -125,6 +160,19 @@ def _flows(database: Database, tasks: str) -> Ints:
         f"JOIN PYTORCH_API api ON api.connectionId = link.id WHERE api.type = {_OPERATOR}"
     )
     return database.columns(3, query, tasks, "CONNECTION_IDS", "PYTORCH_API")
+
+
+def _submissions(database: Database, tasks: str) -> Ints:
+    query = f"SELECT task.startNs, api.startNs FROM {tasks} task JOIN CANN_API api USING (connectionId)"
+    return database.columns(2, query, tasks, "CANN_API")
+
+
+def matrix(analysis: Database) -> list[MatrixRow]:
+    query = (
+        "SELECT CAST(step AS TEXT), CAST(group_name AS TEXT), src_rank || '-' || dst_rank, transport_type, "
+        "transit_size, transit_time FROM CommAnalyzerMatrix WHERE hccl_op_name LIKE '%-total'"
+    )
+    return msgspec.convert(analysis.rows(query, "CommAnalyzerMatrix"), list[MatrixRow])
 
 
 def metadata(database: Database) -> Metadata:

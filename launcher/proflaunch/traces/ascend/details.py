@@ -5,14 +5,20 @@ from typing import IO
 
 import numpy as np
 
-from proflaunch.traces.ascend.kernels import KernelTable, read_kernel_table
-from proflaunch.traces.ascend.table import Rows, read_rows
-from proflaunch.traces.timeline import DeviceRecords, Ints, Mask, Memory, Timeline, matching_names
+from proflaunch.traces.ascend.kernels import (
+    DATA_TYPES,
+    INPUT_SHAPES,
+    OUTPUT_SHAPES,
+    TYPE,
+    KernelTable,
+    read_kernel_table,
+)
+from proflaunch.traces.ascend.table import read_rows
+from proflaunch.traces.timeline import DeviceRecords, Ints, Memory, Timeline, matching_names
 
 MEMORY_FILE = "memory_record.csv"
 ALLOCATIONS_FILE = "operator_memory.csv"
 
-_TYPE, _SHAPES = "Type", "Input Shapes"
 _COMPONENT, _TIME, _ALLOCATED, _RESERVED = "Component", "Timestamp(us)", "Total Allocated(MB)", "Total Reserved(MB)"
 _NAME, _ALLOCATION_TIME = "Name", "Allocation Time(us)"
 _TORCH, _WHOLE_PROCESS = "PTA", "APP"
@@ -21,7 +27,7 @@ _NORMS = (re.compile("(?i)(rms|layer)_?norm$"), re.compile("(?i)(rms|layer)_?nor
 
 
 def read_described_kernels(file: IO[bytes]) -> KernelTable:
-    return read_kernel_table(file, (_TYPE, _SHAPES))
+    return read_kernel_table(file, (TYPE, INPUT_SHAPES, OUTPUT_SHAPES, DATA_TYPES))
 
 
 def describe_kernels(timeline: Timeline, table: KernelTable, records: DeviceRecords, has_layer_marks: bool) -> None:
@@ -31,7 +37,7 @@ def describe_kernels(timeline: Timeline, table: KernelTable, records: DeviceReco
         timeline.texts += ["" if value == _NOT_GIVEN else value.strip('"') for value in values]
         return np.asarray(index + (len(timeline.texts) - len(values)))
 
-    types, shapes = table.extra_columns.get(_TYPE), table.extra_columns.get(_SHAPES)
+    types, shapes = table.extra_columns.get(TYPE), table.extra_columns.get(INPUT_SHAPES)
     is_level0 = bool(types and _NOT_GIVEN in types.values)
     timeline.detailed = has_layer_marks or not is_level0
     if not timeline.detailed:
@@ -49,11 +55,11 @@ def read_memory(file: IO[bytes]) -> Memory | None:
     torch_columns = []
     process_reserved: list[tuple[int, float]] = []
     for rows in read_rows(file, (_COMPONENT, _TIME, _ALLOCATED, _RESERVED)):
-        torch_rows = _where(rows, rows.cells[_COMPONENT] == _TORCH)
+        torch_rows = rows.where(rows.cells[_COMPONENT] == _TORCH)
         torch_columns.append(
             (torch_rows.timestamps(_TIME), torch_rows.numbers(_ALLOCATED), torch_rows.numbers(_RESERVED))
         )
-        process = _where(rows, rows.cells[_COMPONENT] == _WHOLE_PROCESS)
+        process = rows.where(rows.cells[_COMPONENT] == _WHOLE_PROCESS)
         process_reserved += zip(process.timestamps(_TIME).tolist(), process.numbers(_RESERVED).tolist(), strict=True)
     if not any(len(times) for times, _, _ in torch_columns):
         return None
@@ -73,12 +79,8 @@ def read_norm_allocations(file: IO[bytes]) -> tuple[Ints, Ints]:
     for rows in read_rows(file, (_NAME, _ALLOCATION_TIME)):
         names, which = np.unique(rows.cells[_NAME], return_inverse=True)
         for times, pattern in zip(found, _NORMS, strict=True):
-            norms = _where(rows, matching_names(names.tolist(), pattern)[which])
+            norms = rows.where(matching_names(names.tolist(), pattern)[which])
             # Memory allocated before recording began has no allocation time.
-            timed = _where(norms, np.array([bool(cell.strip()) for cell in norms.cells[_ALLOCATION_TIME]], np.bool_))
+            timed = norms.where(np.array([bool(cell.strip()) for cell in norms.cells[_ALLOCATION_TIME]], np.bool_))
             times += timed.timestamps(_ALLOCATION_TIME).tolist()
     return np.array(sorted(found[0]), np.int64), np.array(sorted(found[1]), np.int64)
-
-
-def _where(rows: Rows, chosen: Mask) -> Rows:
-    return Rows({name: cells[chosen] for name, cells in rows.cells.items()}, rows.delimiter)

@@ -76,6 +76,10 @@ class GroupTable:
             self._timeline.warnings.append(notice)
         return Collective(kind, None, operator.nbytes)
 
+    def name_of(self, communicator: str) -> str:
+        names = self._by_id.get(communicator) or self._pairs_by_id.get(communicator) or {communicator}
+        return str(next(iter(names))) if len(names) == 1 else communicator
+
     @cached_property
     def _pairs_by_id(self) -> dict[str | None, set[str | None]]:
         """Returns the groups by p2p communicator id. An unbatched send or recv uses one for each pair of ranks."""

@@ -12,13 +12,14 @@ from proflaunch.runs import marks
 from proflaunch.traces.ascend.table import epoch_nanoseconds
 from proflaunch.traces.autograd_marks import mark_autograd
 from proflaunch.traces.event_stream import EventStream
-from proflaunch.traces.timeline import Columns, HostSpans, Interner, Ints, SpanKind, column, matching_names
+from proflaunch.traces.timeline import Columns, HostSpans, Interner, Ints, SpanKind, Syncs, column, matching_names
 from proflaunch.traces.times import ABSENT, nanoseconds
 
 COPY = "MEMCPY_ASYNC"
+SYNC = "aclrtSynchronize"
 
 _KINDS = {"cpu_op": SpanKind.OPERATOR, "python_function": SpanKind.FRAME}
-_FLOW = "async_npu"
+_FLOW, _SUBMISSION = "async_npu", "HostToDevice"  # from torch's operator, and from the call to CANN
 # torch_npu records ranges, and its own wrappers around HCCL calls, as operators. These names tell them apart.
 _RANGES = re.compile(rf"^({marks.PREFIX}|ProfilerStep#|Optimizer\.|enumerate\(|DistributedDataParallel\.|Hccl)")
 
@@ -45,6 +46,8 @@ class HostSide:
     names: Interner = field(default_factory=Interner)
     spans: HostSpans = field(default_factory=HostSpans)
     flows: Flows = field(default_factory=Flows)
+    submissions: Flows = field(default_factory=Flows)
+    syncs: Syncs = field(default_factory=Syncs)
     copies: Columns = field(default_factory=Columns)
     skipped: int = 0
 
@@ -79,25 +82,36 @@ _NO_ARGUMENTS = _Arguments()
 
 def read_trace_view(file: IO[bytes]) -> HostSide:
     host, threads = HostSide(), Interner()
-    spans, copies = [], []
-    launches: dict[object, tuple[int, int]] = {}
-    arrivals: dict[object, int] = {}
+    spans, copies, syncs = [], [], []
+    launches: dict[str | None, dict[object, tuple[int, int]]] = {_FLOW: {}, _SUBMISSION: {}}
+    arrivals: dict[str | None, dict[object, int]] = {_FLOW: {}, _SUBMISSION: {}}
     stream = EventStream(file, _decode)
     for events in stream:
         spans.append(_spans([each for each in events if each.cat in _KINDS and each.ph == "X"], host.names, threads))
         copy_events = [each for each in events if each.name == COPY and each.ph == "X"]
         copies.append(Columns(*_start_end_name(copy_events, host.names)))
-        flows = [each for each in events if each.cat == _FLOW]
+        waits = [each for each in events if each.cat is None and each.ph == "X" and SYNC in (each.name or "")]
+        for each in waits:
+            each.name = str(each.name).rpartition("@")[2]
+        syncs.append(
+            Syncs(*_start_end_name(waits, host.names), np.array([threads[each.tid] for each in waits], np.int32))
+        )
+        flows = [each for each in events if each.cat in launches]
         for flow, time in zip(flows, _starts(flows).tolist(), strict=True):
             if flow.ph == "s":
-                launches[flow.id] = time, threads[flow.tid]
+                launches[flow.cat][flow.id] = time, threads[flow.tid]
             else:
-                arrivals[flow.id] = time
+                arrivals[flow.cat][flow.id] = time
     host.set_spans(RawSpans.joined(spans))
     host.copies, host.skipped = Columns.joined(copies), stream.skipped
-    linked = [(time, *launches[key]) for key, time in arrivals.items() if key in launches]
-    host.flows = Flows(*np.array(linked, np.int64).reshape(-1, 3).T)
+    host.syncs = Syncs.joined(syncs)
+    host.flows, host.submissions = (_flows(launches[kind], arrivals[kind]) for kind in (_FLOW, _SUBMISSION))
     return host
+
+
+def _flows(launches: dict[object, tuple[int, int]], arrivals: dict[object, int]) -> Flows:
+    linked = [(time, *launches[key]) for key, time in arrivals.items() if key in launches]
+    return Flows(*np.array(linked, np.int64).reshape(-1, 3).T)
 
 
 def _spans(events: list[_Event], names: Interner, threads: Interner) -> RawSpans:

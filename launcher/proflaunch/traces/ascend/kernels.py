@@ -14,6 +14,7 @@ from proflaunch.traces.timeline import Columns, DeviceKind, Interner, Ints, Mask
 
 NO_STEP = -1
 COMMUNICATION_CORE = "COMMUNICATION"
+TYPE, INPUT_SHAPES, OUTPUT_SHAPES, DATA_TYPES = "Type", "Input Shapes", "Output Shapes", "Input Data Types"
 
 _NAME, _CORE, _START, _DURATION, _STEP = "Name", "Accelerator Core", "Start Time(us)", "Duration(us)", "Step Id"
 _COMMUNICATION_CORES = re.compile(rf"(?i)^\s*(HCCL|{COMMUNICATION_CORE})\s*$")

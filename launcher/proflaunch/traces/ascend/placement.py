@@ -27,17 +27,26 @@ from proflaunch.traces.timeline import (
 _SAME_START_NS = 500  # the files round a start time differently, and those from 2023 round it to a float64
 
 
-def link(tasks: Columns, kind: Ints, flows: Flows) -> DeviceRecords:
+def link(tasks: Columns, kind: Ints, host: HostSide) -> DeviceRecords:
     """Links each device task to its launch by start time, since a flow ends at that time and names no kernel."""
-    launch_time, launch_thread = tasks.start.copy(), np.full(len(tasks), NO_THREAD, np.int32)
+    launch_time, launch_thread = _follow(tasks, host.flows, tasks.start)
+    in_graph, collective = np.zeros(len(tasks), np.int8), np.zeros(len(tasks), np.int32)
+    records = DeviceRecords(tasks.start, tasks.end, tasks.name, kind, launch_time, launch_thread, in_graph, collective)
+    if len(host.submissions.time):
+        records.submit_time = _follow(tasks, host.submissions, launch_time)[0]
+    return records
+
+
+def _follow(tasks: Columns, flows: Flows, otherwise: Ints) -> tuple[Ints, Ints]:
+    """Returns the time and the thread at which each task's flow begins."""
+    time, thread = otherwise.copy(), np.full(len(tasks), NO_THREAD, np.int32)
     if len(flows.time):
         order = np.argsort(flows.device_start, kind="stable")
         arrivals = flows.device_start[order]
         nearest = order[np.searchsorted(arrivals[:-1] + np.diff(arrivals) // 2, tasks.start)]
         found = np.abs(flows.device_start[nearest] - tasks.start) <= _SAME_START_NS
-        launch_time[found], launch_thread[found] = flows.time[nearest[found]], flows.thread[nearest[found]]
-    in_graph, collective = np.zeros(len(tasks), np.int8), np.zeros(len(tasks), np.int32)
-    return DeviceRecords(tasks.start, tasks.end, tasks.name, kind, launch_time, launch_thread, in_graph, collective)
+        time[found], thread[found] = flows.time[nearest[found]], flows.thread[nearest[found]]
+    return time, thread
 
 
 def reconcile_steps(kernels: Kernels, records: DeviceRecords, steps: list[StepMark]) -> None:
@@ -76,9 +85,13 @@ def put_on_timeline(
     records.collective[rows] = described
     records.name = np.array([host.names[name] for name in names], np.int32)[records.name]
     if len(host.copies) and timeline.steps:
-        copies = link(host.copies, np.full(len(host.copies), DeviceKind.MEMORY, np.int8), host.flows)
+        copies = link(host.copies, np.full(len(host.copies), DeviceKind.MEMORY, np.int8), host)
         records = DeviceRecords.joined([records, copies])
-    timeline.device, timeline.host = records, host.spans
+    timeline.device, timeline.host, timeline.syncs = (
+        records,
+        host.spans,
+        host.syncs.rows(host.syncs.end >= host.syncs.start),
+    )
     timeline.names, timeline.collectives = list(host.names), list(collectives)
 
 

@@ -7,6 +7,7 @@ from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.apportion import lay_out_totals
 from proflaunch.traces.ascend.capture import CaptureFiles, Opener
 from proflaunch.traces.ascend.details import describe_kernels
+from proflaunch.traces.ascend.flops import count_flops
 from proflaunch.traces.ascend.groups import GroupTable, Metadata
 from proflaunch.traces.ascend.host import HostSide
 from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable
@@ -29,6 +30,7 @@ def read_ascend(folder: Location, open_file: Opener, steps_finished: int | None 
     if not table and not totals:
         raise files.no_data_error()
     timeline = Timeline(backend="hccl", rank=files.rank(), process=files.process(), warnings=files.warnings)
+    timeline.is_ascend, timeline.samples = True, files.samples()
     if timeline.rank is None:
         timeline.rank = metadata.number("rank")
     groups, operators = GroupTable(timeline, metadata, files.communicators()), files.operators()
@@ -36,6 +38,7 @@ def read_ascend(folder: Location, open_file: Opener, steps_finished: int | None 
         _from_totals(timeline, totals, operators, groups)
         first = min((each.start for each in operators if each.start), default=0)
         timeline.epoch_ns = first or max(0, files.info.end_info.time_ns - timeline.steps[-1].end)
+    timeline.links = [each._replace(group=groups.name_of(each.group)) for each in files.links()]
     _warn_about_steps(timeline, files.info.active_steps if steps_finished is None else steps_finished)
     if not operators and (timeline.device.kind == DeviceKind.COMMUNICATION).any():
         timeline.warnings.append(_no_group_ids(files.info.level))
@@ -64,7 +67,7 @@ def _from_kernels(
         message = "the host's steps are minutes away from the kernels, as if from another run, and are left out."
         timeline.warnings.append(Notice.of("ascend_clocks_differ", message))
         host, marks = HostSide(), []
-    records = link(kernels, kernels.kind, host.flows)
+    records = link(kernels, kernels.kind, host)
     if (
         len(host.flows.time)
         and (records.launch_thread != NO_THREAD).mean() < _MIN_LINKED_SHARE
@@ -73,7 +76,7 @@ def _from_kernels(
         message = "the host's trace launches almost none of these kernels, as if from another rank, and is left out."
         timeline.warnings.append(Notice.of("ascend_inconsistent", message))
         host, marks = HostSide(), []
-        records = link(kernels, kernels.kind, host.flows)
+        records = link(kernels, kernels.kind, host)
     reconcile_steps(kernels, records, marks)
     if totals and (difference := kernels_mismatch(table, totals)):
         cause = _ROUNDED if table.looks_rounded else "the kernel list is cut short, edited or from another run"
@@ -90,6 +93,8 @@ def _from_kernels(
         timeline.warnings.append(Notice.of("ascend_times_rounded", message, partial=not totals))
     timeline.steps = marks
     describe_kernels(timeline, table, records, any(name.startswith(LAYER) for name in host.names))
+    records.product, timeline.products = count_flops(table)
+    timeline.peak_tflops = files.peak_tflops() if records.product.any() else None
     timeline.memory = files.memory() if timeline.detailed else None
     put_on_timeline(timeline, table, records, host, operators, groups)
     if not marks:

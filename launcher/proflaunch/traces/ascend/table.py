@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from proflaunch.errors import TraceError
 from proflaunch.limits import EVENT_BYTES
-from proflaunch.traces.timeline import Ints
+from proflaunch.traces.timeline import Ints, Mask
 from proflaunch.traces.times import MAX_TIME_US
 
 Cells = NDArray[Any]  # of str
@@ -37,6 +37,9 @@ class Rows:
 
     cells: dict[str, Cells]
     delimiter: str
+
+    def where(self, chosen: Mask) -> "Rows":
+        return Rows({name: cells[chosen] for name, cells in self.cells.items()}, self.delimiter)
 
     def nanoseconds(self, column: str, signed: bool = False) -> Ints:
         """Converts a column of durations in microseconds to nanoseconds."""

@@ -17,6 +17,7 @@ from proflaunch.traces.timeline import (
     DeviceRecords,
     Ints,
     Memory,
+    Syncs,
     Timeline,
     column,
     matching_names,
@@ -26,6 +27,8 @@ from proflaunch.traces.times import nanoseconds
 MEMORY_CATEGORY = "cpu_instant_event"  # the category of the allocator's `[memory]` events
 
 _GRAPH_LAUNCH = re.compile("GraphLaunch")
+_SYNC = re.compile(r"^(cuda|hip)((Stream|Device|Event)Synchronize|Memcpy$|MemcpyWithStream)")
+_BLOCKING_COPY = re.compile("DtoH.*Pageable")  # its call waits, even if it is named Async
 _ROCM_CALL = re.compile("^hip")
 # A kernel may overlap the next on its stream, but one that outlasts this many has a wrong duration (seen on ROCm).
 _OUTLASTED_KERNELS = 3
@@ -91,6 +94,10 @@ def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timel
         # Work left over from the warm-up has an id below that of every recorded call.
         launch_time[(records.correlation >= 0) & (records.correlation < launches.correlation[0])] = BEFORE_THE_TRACE
         _warn_of_missing_kernels(launches, row[found], timeline)
+        is_sync = matching_names(timeline.names, _SYNC)[launches.name]
+        is_sync[row[found & matching_names(timeline.names, _BLOCKING_COPY)[records.name]]] = True
+        syncs = launches.rows(is_sync)
+        timeline.syncs = Syncs(syncs.start, syncs.end, syncs.name, syncs.thread)
         if matching_names(timeline.names, _ROCM_CALL)[launches.name].any():
             _cut_overlong_kernels(records, in_graph, timeline)
     _warn_of_several_devices(records, timeline)

@@ -30,6 +30,7 @@ class Arguments(msgspec.Struct, gc=False, frozen=True):
     forward_thread: int = msgspec.field(name="Fwd thread id", default=0)
     input_types: msgspec.Raw = msgspec.field(name="Input type", default=_NO_VALUE)
     input_dims: msgspec.Raw = msgspec.field(name="Input Dims", default=_NO_VALUE)
+    input_values: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=_NO_VALUE)
     correlation: int = ABSENT
     collective: str | None = msgspec.field(name="Collective name", default=None)
     elements_in: int = msgspec.field(name="In msg nelems", default=0)

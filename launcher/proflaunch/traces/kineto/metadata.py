@@ -1,4 +1,4 @@
-"""Reads the keys around a trace's events: the rank, the process groups and the clock's base time."""
+"""Reads the keys around a trace's events: the rank, the process groups, the device and the clock's base time."""
 
 import json
 import re
@@ -9,7 +9,9 @@ import msgspec
 
 from proflaunch.limits import check_ranks
 from proflaunch.runs.record import Group
+from proflaunch.runs.window_samples import SAMPLES_KEY
 from proflaunch.traces.repair import fill_missing_values
+from proflaunch.traces.samples import checked_samples
 from proflaunch.traces.timeline import EpochNs, Timeline
 
 
@@ -17,6 +19,10 @@ class _GroupConfig(msgspec.Struct):
     pg_name: str | int = ""
     pg_desc: str | None = None
     ranks: list[int] | str = []  # Kineto's own fallback writes text
+
+
+class _Device(msgspec.Struct):
+    name: str | None = None
 
 
 class _DistributedInfo(msgspec.Struct):
@@ -40,6 +46,11 @@ def read_metadata(envelope: bytes, timeline: Timeline) -> bool:
         for config in msgspec.convert(info.pg_config, list[_GroupConfig], strict=False):
             ranks = _listed_ranks(config.ranks) or (all_ranks if config.pg_desc == "default_pg" else [])
             add_group(timeline, str(config.pg_name), config.pg_desc).ranks = ranks
+    with suppress(ValueError):
+        devices = msgspec.convert(_value_of("deviceProperties", text), list[_Device])
+        timeline.device_name = devices[0].name if len({device.name for device in devices}) == 1 else None
+    with suppress(ValueError):
+        timeline.samples = checked_samples(_value_of(SAMPLES_KEY, text))
     try:
         json.loads(text)
     except ValueError:

@@ -17,6 +17,7 @@ from proflaunch.traces.collective_names import C10D_OPERATOR, COMMUNICATION_KERN
 from proflaunch.traces.event_stream import CHUNK_BYTES, EventStream
 from proflaunch.traces.kineto.devices import MEMORY_CATEGORY, Launches, MemoryEvents, RawDeviceRecords, link_launches
 from proflaunch.traces.kineto.events import Event, decode_events, largest_input, type_width
+from proflaunch.traces.kineto.flops import COUNTED_OPERATORS, count_flops
 from proflaunch.traces.kineto.metadata import add_group, read_metadata
 from proflaunch.traces.kineto.table import EventTable
 from proflaunch.traces.step_marks import find_step_marks
@@ -90,6 +91,8 @@ class _Builder:
         self._memory = MemoryEvents()
         self._names, self._threads, self._devices = Interner(), Interner(), Interner()
         self._collective_names: set[int] = set()
+        self._counted_names: set[int] = set()
+        self._counted = Interner({(): 0})  # the name and inputs of each product
         self._messages = Interner({_Message(): 0})
         self._tables: dict[str, EventTable] = defaultdict(lambda: EventTable(self._names, self._threads))
         self._untimed = self._latest = 0
@@ -107,6 +110,7 @@ class _Builder:
     def finish(self) -> Timeline:
         timeline = self.timeline
         timeline.collectives = self._collectives()
+        timeline.products += [count_flops(*key) for key in list(self._counted)[1:]]
         timeline.host = self._host_spans()
         launches = Launches.joined(
             [
@@ -138,6 +142,7 @@ class _Builder:
             table.extend("forward_thread", [event.args.forward_thread for event in events])
             if self.timeline.detailed:
                 table.extend("shapes", [self._shapes[bytes(event.args.input_dims)] for event in events])
+            self._add_products(table, first_row, names, events)
         elif category in _DEVICE_CATEGORIES:
             table.extend("device", [self._devices[event.pid] for event in events])
         if kind is not SpanKind.FRAME and not self._collective_names.isdisjoint(names):
@@ -145,12 +150,22 @@ class _Builder:
             for row in [row for row, name in enumerate(names) if name in wanted]:
                 table.collectives[first_row + row] = self._messages[self._message(events[row])]
 
+    def _add_products(self, table: EventTable, first_row: int, names: list[int], events: list[Event]) -> None:
+        wanted = self._counted_names
+        for row in [row for row, name in enumerate(names) if name in wanted]:
+            event = events[row]
+            if len(event.args.input_dims) > len(b"null"):
+                inputs = event.args.input_dims, event.args.input_types, event.args.input_values
+                table.products[first_row + row] = self._counted[(event.name, *map(bytes, inputs))]
+
     def _register_new_names(self) -> None:
         known = self.timeline.names
         # Iterate from the end, to avoid walking through all the known names on each call.
         for name in reversed(list(islice(reversed(self._names), len(self._names) - len(known)))):
             if _DESCRIBES_COLLECTIVE.search(name):
                 self._collective_names.add(len(known))
+            if name in COUNTED_OPERATORS:
+                self._counted_names.add(len(known))
             known.append(name)
 
     def _pop_tables(self, categories: Iterable[str]) -> Iterator[tuple[str, EventTable]]:
@@ -161,9 +176,11 @@ class _Builder:
         for category, table in self._pop_tables(_HOST_CATEGORIES):
             kind = np.full(len(table), _HOST_CATEGORIES[category], np.int8)
             name, thread, autograd = table.column("name"), table.column("thread"), np.zeros(len(table), np.int8)
-            spans = HostSpans(*table.times(), name, thread, kind, autograd, table.collective_column())
+            spans = HostSpans(*table.times(), name, thread, kind, autograd, table.filled(table.collectives))
             if _HOST_CATEGORIES[category] is SpanKind.OPERATOR:
                 mark_autograd(spans, table.column("sequence"), table.column("forward_thread"))
+                if table.products:
+                    spans.product = table.filled(table.products)
                 if self.timeline.detailed:
                     spans.sequence, spans.shapes = table.column("sequence"), table.column("shapes")
             pieces.append(self._drop_untimed(spans))
@@ -177,7 +194,7 @@ class _Builder:
             kind = np.full(len(table), _DEVICE_CATEGORIES[category], np.int8)
             kind[is_communication[name] & (kind == DeviceKind.COMPUTE)] = DeviceKind.COMMUNICATION
             records = RawDeviceRecords(
-                *table.times(), name, kind, device, stream, correlation, table.collective_column()
+                *table.times(), name, kind, device, stream, correlation, table.filled(table.collectives)
             )
             pieces.append(self._drop_untimed(records))
         return RawDeviceRecords.joined(pieces)

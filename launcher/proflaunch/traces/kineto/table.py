@@ -20,6 +20,7 @@ class EventTable:
         self._exact_starts: dict[int, Ints] = {}
         self._columns: dict[str, array[int]] = {"name": array("i"), "thread": array("i")}
         self.collectives: dict[int, int] = {}  # by row; few rows have one
+        self.products: dict[int, int] = {}
 
     def __len__(self) -> int:
         return len(self._start_us)
@@ -43,9 +44,9 @@ class EventTable:
     def column(self, name: str) -> Ints:
         return np.asarray(self._columns[name])
 
-    def collective_column(self) -> Ints:
+    def filled(self, by_row: dict[int, int]) -> Ints:
         numbers = np.zeros(len(self), np.int32)
-        numbers[list(self.collectives)] = list(self.collectives.values())
+        numbers[list(by_row)] = list(by_row.values())
         return numbers
 
     def times(self) -> tuple[Ints, Ints]:

@@ -1,0 +1,103 @@
+"""Names the operators, ranges and lines that the host was in while nothing was computed, and the host's syncs."""
+
+import numpy as np
+
+from proflaunch.analysis.causes import BETWEEN_OPERATORS, LINE, NO_OPERATOR, OWNER, SYNC
+from proflaunch.analysis.intervals import IntervalSet, cover, length_within, union
+from proflaunch.analysis.rank.causes.lines import Lines
+from proflaunch.analysis.rank.causes.nesting import Nesting
+from proflaunch.analysis.rank.causes.tally import Tally
+from proflaunch.analysis.rank.host import Host
+from proflaunch.runs import marks
+from proflaunch.traces.timeline import Interner, Ints, Mask, SpanKind
+
+_PASSES = {
+    "backward": f"^{marks.BACKWARD}",
+    "forward": f"^{marks.FORWARD}",
+    "optimizer": rf"^{marks.OPTIMIZER}|^Optimizer\.step#",
+}
+_AROUND_A_PASS = rf"^({marks.PREFIX}|DistributedDataParallel\.forward|Optimizer\.step#)"
+_LONG_STRETCH_NS = 2_000_000  # far more than Python needs between two operators of a model
+
+
+def owning_spans(host: Host) -> Mask:
+    """In our own runs the pass is known, so the ranges that only say which it is give way to what is below them."""
+    is_named: Mask = (host.spans.kind != SpanKind.FRAME) & ~host.named("^ProfilerStep#")
+    return is_named & ~host.named(_AROUND_A_PASS) if host.has_hook_ranges else is_named
+
+
+def host_places(host: Host, owners: Mask, times: IntervalSet, thread: Ints) -> IntervalSet:
+    """Puts each interval on its thread. Where that thread is in no span, it is asleep and the step's thread works."""
+    places = host.on_threads(times, thread)
+    if not host.timeline.steps or (main := host.timeline.steps[0].thread) < 0:
+        return places
+    working = host.cover(owners)
+    return union([places.intersection(working), host.on_threads(host.times(places.without(working)), main)])
+
+
+def add_owners(tally: Tally, host: Host, owners: Mask, times: IntervalSet, places: IntervalSet) -> None:
+    """`places` are `times` on the host's threads, as far as the host was recorded."""
+    nesting = Nesting(host, owners)
+    pieces = nesting.cut(_within_steps(tally, host, places))
+    unrecorded = tally.within_steps(times.without(host.recorded))
+    start = np.r_[host.time(pieces.start), unrecorded.start]
+    end = start + np.r_[pieces.end - pieces.start, unrecorded.end - unrecorded.start]
+    names = np.r_[host.names_at(nesting.outermost(pieces.start)), np.full(len(unrecorded.start), -1)]
+    step, left, taken = tally.bounds.index_of(start), end - start, union([])
+    for name, pattern in _PASSES.items() if host.has_hook_ranges else ():
+        in_pass = host.times(host.cover(host.named(pattern))).without(taken)
+        ns, taken = length_within(in_pass, start, end), union([taken, in_pass])
+        _add_owners(tally, host, name, names, np.where(ns > 0, step, -1), ns)
+        left -= ns
+    _add_owners(tally, host, "", names, np.where(left > 0, step, -1), left)
+
+
+def _add_owners(tally: Tally, host: Host, within: str, names: Ints, step: Ints, ns: Ints) -> None:
+    def key_of(name: int) -> tuple[str, str]:
+        return host.timeline.names[name] if name >= 0 else BETWEEN_OPERATORS, within
+
+    tally.add(OWNER, key_of, names, step, ns)
+
+
+def add_lines(
+    tally: Tally, host: Host, lines: Lines, places: IntervalSet, busy: IntervalSet, known: IntervalSet
+) -> None:
+    """`busy` is when any thread was in an operator or a wait, and `known` when the idle time has another cause."""
+    pieces, ids = lines.share(_within_steps(tally, host, places))
+    if not (ids >= 0).any():
+        return
+    start, ns = host.time(pieces.start), pieces.end - pieces.start
+    stretches = host.recorded.without(union([busy, known]))
+    is_long = stretches.end - stretches.start >= _LONG_STRETCH_NS
+    in_python = length_within(IntervalSet(stretches.start[is_long], stretches.end[is_long]), start, start + ns)
+    step = np.where(ids >= 0, tally.bounds.index_of(start), -1)
+    tally.add(
+        LINE, lines.line, ids, step, ns, amount=in_python / 1e6, part_ns=ns - length_within(known, start, start + ns)
+    )
+
+
+def add_syncs(tally: Tally, host: Host, lines: Lines) -> None:
+    syncs, names = host.timeline.syncs, host.timeline.names
+    if not len(syncs):
+        return
+    places, ns = host.place(syncs.start, syncs.thread), syncs.end - syncs.start
+    is_around = host.named("^aten::") & (host.spans.kind != SpanKind.FRAME)
+    operators = host.names_at(Nesting(host, is_around).outermost(places))
+    at = np.where(places >= 0, lines.during(IntervalSet(places, places + ns)), -1)
+    keys = Interner()
+    ids = [keys[each] for each in zip(syncs.name.tolist(), operators.tolist(), at.tolist(), strict=True)]
+    texts = [(names[call], names[op] if op >= 0 else NO_OPERATOR, lines.line(line)[0]) for call, op, line in keys]
+    tally.add(SYNC, texts.__getitem__, np.array(ids), tally.issued_in(syncs.start), ns)
+
+
+def busy_times(host: Host, is_operator: Mask) -> IntervalSet:
+    is_busy = is_operator | host.named(f"^({marks.CALL}|{marks.WAIT})")
+    syncs = host.timeline.syncs
+    return cover(np.r_[host.spans.start[is_busy], syncs.start], np.r_[host.spans.end[is_busy], syncs.end])
+
+
+def _within_steps(tally: Tally, host: Host, places: IntervalSet) -> IntervalSet:
+    threads = np.unique(host.thread(places.start)).tolist()
+    steps = [host.on_threads(tally.bounds, thread) for thread in threads]
+    cells = IntervalSet(*(np.concatenate(each) for each in zip(union([]), *steps, strict=True)))
+    return places.intersection(cells)
