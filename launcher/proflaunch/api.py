@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from proflaunch.analysis.options import Options, checked_dims
+from proflaunch.analysis.options import Options, checked_dims, checked_peak
 from proflaunch.analysis.summaries import Finding, JobSummary
 from proflaunch.config.validate import check_ranges
 from proflaunch.errors import ProflaunchError, UsageError
@@ -27,6 +27,7 @@ def analyze(
     dims: Mapping[str, int] | str | None = None,
     steps: Iterable[int] | int | str | None = None,
     rules: str | os.PathLike[str] | None = None,
+    peak_tflops: float | None = None,
 ) -> "Analysis":
     """Analyzes the paths as `proflaunch analyze` does, without printing. Raises ProflaunchError if it has no result."""
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
@@ -35,6 +36,8 @@ def analyze(
     if steps is not None:
         options.steps = str(steps) if isinstance(steps, int | str) else ",".join(map(str, steps))
         check_ranges("steps=", options.steps)
+    if peak_tflops is not None:
+        options.peak_tflops = checked_peak("peak_tflops=", peak_tflops)
     if rules is not None:
         options = with_rules_file(options, os.fspath(rules))
     path_names = [os.fspath(path) for path in paths]
@@ -71,6 +74,11 @@ class Analysis:
     def steps(self) -> Table:
         """The rows of steps.csv: one for each step of the whole run. Empty if the job was not watched."""
         return tables.as_rows(tables.steps(self._job))
+
+    @property
+    def kernels(self) -> Table:
+        """The rows of kernels.csv: kernels, operators and copies, on the first rank of each stage."""
+        return tables.as_rows(tables.kernels(self._job))
 
     @property
     def communication(self) -> Table:

@@ -101,6 +101,7 @@ class IdleLine(msgspec.Struct):
     within: str  # a library's line or torch's function that it had called
     ms: float
     python_ms: float  # the part in stretches of 2 ms or more with no operator
+    other_ms: float  # the part that is not data loading, compiling or garbage collection
 
 
 class Sync(msgspec.Struct):
@@ -169,6 +170,7 @@ class Flops(msgspec.Struct):
     cover: float = 0.0  # the counted kernels' share of all kernels' time
     tflops: float | None = None  # over the whole step, without recomputation
     peak_tflops: float | None = None
+    peak_type: str | None = None
     mfu: float | None = None
     note: str = ""  # what is missing, and how to get it
 

@@ -17,6 +17,17 @@ class Options(msgspec.Struct):
     site_rules: list[SiteRule] = []
     stall_s: float = WatchConfig.stall_s
     slowdown: float = WatchConfig.slowdown
+    peak_tflops: float | None = None  # of one rank's device, in place of the built-in figure
+
+
+def checked_peak(setting: str, value: object) -> float:
+    try:
+        peak = float(str(value))
+    except ValueError:
+        peak = 0.0
+    if not 1e-3 <= peak <= 1e6:
+        raise UsageError(f"{setting}{value}: give one device's TFLOP/s as a plain number, such as 312.")
+    return peak
 
 
 def checked_dims(given: str | Mapping[str, int]) -> dict[str, int]:

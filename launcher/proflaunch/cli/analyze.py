@@ -2,6 +2,7 @@
 
 import sys
 
+from proflaunch.analysis.options import checked_peak
 from proflaunch.cli.console import Terminal, progress_bar, show_summary
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser, add_shared_options, read_options
@@ -24,6 +25,8 @@ _WRITERS = {"--csv": real_csv, "--perf-parts": perf_parts_csv, "--detail": detai
 def main(arguments: list[str]) -> int:
     parsed = make_parser().read(arguments)
     options = read_options(parsed, parsed.dims)
+    if parsed.peak_tflops is not None:
+        options.peak_tflops = checked_peak("--peak-tflops ", parsed.peak_tflops)
     outputs = OutputFiles({flag: getattr(parsed, flag[2:].replace("-", "_")) for flag in _WRITERS}, parsed.paths)
     if parsed.out:
         check_results_folder("--out", Location.of(parsed.out))
@@ -50,6 +53,7 @@ def make_parser() -> Parser:
     add("paths", nargs="+", metavar="PATH", help="a run, traces, folders of traces, globs or URLs")
     add("--dims", default="", metavar="DP=4,OP=4", help="ND's dimensions, in the order of their columns")
     add_shared_options(parser, "to average")
+    add("--peak-tflops", metavar="N", help="one device's peak, for MFU; known for common GPUs and Ascend")
     add("--out", metavar="DIR", help="write every result file there")
     add("--csv", metavar="FILE", help="write the row that ND reads")
     add("--perf-parts", metavar="FILE", help="write the row in ND's estimate columns")

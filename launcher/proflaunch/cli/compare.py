@@ -11,7 +11,7 @@ from proflaunch.cli.parser import Parser, add_shared_options, read_options
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, printable
 from proflaunch.flows.analyze.compare import compare_paths, find_runs
 from proflaunch.notices import Notice, is_partial
-from proflaunch.reports.comparison import comparison_json, comparison_text
+from proflaunch.reports.comparison import comparison_json, comparison_text, diff_csv
 from proflaunch.reports.nd_csv import real_rows_csv
 from proflaunch.storage.location import Location
 
@@ -28,8 +28,12 @@ def main(arguments: list[str]) -> int:
     limit = _limit(parsed.max_slowdown, paths)
     if (parsed.step_trainer or parsed.recompute) and not parsed.csv:
         raise UsageError("--step-trainer and --recompute add columns to ND's file. Name it with --csv FILE.")
-    outputs = OutputFiles({"--csv": parsed.csv, "--json": parsed.json}, paths)
-    runs, warnings = compare_paths(paths, _options(parsed, paths), progress_bar, limit is not None, before)
+    if parsed.diff and not (before or len(paths) == 2):
+        raise UsageError(f"--diff sets one run against another, not {len(paths)}. Give two, or --before and --after.")
+    outputs = OutputFiles({"--csv": parsed.csv, "--json": parsed.json, "--diff": parsed.diff}, paths)
+    runs, warnings = compare_paths(
+        paths, _options(parsed, paths), progress_bar, limit is not None or bool(parsed.diff), before
+    )
     too_slow, undecided = ([], []) if limit is None else check_limit(runs, limit)
     warnings += undecided
     if not outputs.take_stdout:
@@ -39,6 +43,10 @@ def main(arguments: list[str]) -> int:
     if parsed.json:
         outputs.write("--json", comparison_json(runs, too_slow, warnings))
     Terminal().warn(warnings)
+    if parsed.diff and not runs[1].work:
+        raise ProflaunchError("--diff needs the kernels or operators of both runs, and one has no trace with any.")
+    if parsed.diff:
+        outputs.write("--diff", diff_csv(runs[1]))
     for run in too_slow:
         old, new = (each.measures[str(run.gated)].ms for each in (runs[0], run))
         say(
@@ -60,6 +68,7 @@ def make_parser() -> Parser:
     add("--csv", metavar="FILE", help="write one row for each run, for ND; - prints it in place of the table")
     add("--step-trainer", action="store_true", help="add the step time without the profiler to the CSV")
     add("--recompute", action="store_true", help="add off, selective or full to the CSV")
+    add("--diff", metavar="FILE", help="write every operator, kernel and copy of two runs, the largest change first")
     add("--json", metavar="FILE", help="write the comparison; - prints it in place of the table")
     add("--dims", action="append", metavar="DP=4,OP=4", help="ND's dimensions: once for all runs, or once for each")
     add_shared_options(parser, "to average in every run")

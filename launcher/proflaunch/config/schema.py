@@ -119,6 +119,7 @@ class DimsConfig:
 class AnalysisConfig:
     steps: Any = None  # a preset may give a number or a list; composition turns it into text
     rules: str | None = None
+    peak_tflops: float | None = None
 
 
 @dataclass

@@ -2,15 +2,20 @@
 
 import msgspec
 
+from proflaunch.analysis.causes import NO_OPERATOR, REMAINDER
 from proflaunch.analysis.job.comparison import WHOLE_RUN, Change, ComparedRun, Measure
+from proflaunch.analysis.job.work_changes import WorkChange
+from proflaunch.analysis.run.wording import short_name
 from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES
 from proflaunch.reports.run_text import rate_text
+from proflaunch.reports.tables import Column, as_csv
 from proflaunch.runs.manifest import FORMAT
 
 _LEGEND = "+- is the standard deviation between {0}. (noise): the {0} vary too much to call it a change."
 _ROW_LABELS = {WHOLE_RUN: "whole run", "time": "step"} | {part: f"  {name}" for part, name in PART_NAMES.items()}
+_WORK_SHOWN, _WORK_IN_JSON, _MIN_WORK_SHARE = 6, 20, 0.01
 _RATES = {"samples_per_s": "samples", "tokens_per_s": "tokens"}
 
 
@@ -30,7 +35,53 @@ def comparison_text(runs: list[ComparedRun]) -> str:
     lines += ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
     if any(measure.spread_ms is not None for _, measure in measured):
         lines += ["", _LEGEND.format("runs" if any(len(run.jobs) > 1 for run in runs) else "steps")]
+    for number, run in enumerate(runs[1:], 2):
+        lines += _work_lines(number, run, runs[0].job.mean.get("time", 0.0))
     return "\n".join(lines)
+
+
+def diff_csv(run: ComparedRun) -> bytes:
+    specs = {
+        "level": "",
+        "name": "",
+        "calls_before": ".2f",
+        "calls_after": ".2f",
+        "ms_before": ".4f",
+        "ms_after": ".4f",
+    }
+    return as_csv([Column(name, [getattr(row, name) for row in run.work], spec) for name, spec in specs.items()])
+
+
+def _work_lines(number: int, run: ComparedRun, step_ms: float) -> list[str]:
+    rows = [
+        each
+        for each in run.work
+        if abs(each.ms) > _MIN_WORK_SHARE * step_ms and each.name not in (REMAINDER, NO_OPERATOR)
+    ]
+    if not rows:
+        return []
+    cells = [("", "", "change", "ms a step", "calls")] + [
+        (
+            f"  {each.level}",
+            short_name(each.name),
+            f"{each.ms:+,.3f}",
+            f"{each.ms_before:,.3f} to {each.ms_after:,.3f}",
+            _calls_text(each),
+        )
+        for each in rows[:_WORK_SHOWN]
+    ]
+    columns = [_padded(list(column), align) for column, align in zip(zip(*cells, strict=True), "<<><<", strict=True)]
+    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    return ["", f"What changed most from [1] to [{number}], in the profiled steps:", *lines]
+
+
+def _calls_text(change: WorkChange) -> str:
+    before, after = (
+        f"{calls:,.0f}" if calls >= 1 else f"{calls:.2g}" for calls in (change.calls_before, change.calls_after)
+    )
+    if not (change.calls_before and change.calls_after):
+        return f"{after}, new" if change.calls_after else f"{before}, gone"
+    return before if before == after else f"{before} to {after}"
 
 
 def comparison_json(runs: list[ComparedRun], too_slow: list[ComparedRun], warnings: list[Notice]) -> bytes:
@@ -45,6 +96,7 @@ def comparison_json(runs: list[ComparedRun], too_slow: list[ComparedRun], warnin
                 "runs": len(run.jobs),
                 **{name: run.rate(name) for name in _RATES},
                 "differences": run.differences,
+                "work": run.work[:_WORK_IN_JSON],
                 "over_limit": any(run is each for each in too_slow),
             }
             for run in runs

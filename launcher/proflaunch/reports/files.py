@@ -3,7 +3,7 @@
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.summary_json import summary_json
-from proflaunch.reports.tables import as_csv, operators, steps_csv, structure
+from proflaunch.reports.tables import as_csv, kernels, operators, steps_csv, structure
 
 ND_REAL_FILE = "nd_real.csv"
 
@@ -14,6 +14,7 @@ def result_files(job: JobSummary, name: str = "", config_yaml: str = "") -> dict
     # Write no ND files if the traces do not show the waits, because ND would read them as zero.
     files = {ND_REAL_FILE: real_csv(job), "nd_perf_parts.csv": perf_parts_csv(job)} if job.waits_are_visible else {}
     files |= structure_files(job) | ({"detail.csv": detail_csv(job)} if job.ranks else {})
+    files |= {"kernels.csv": as_csv(kernels(job))} if job.explanation.kernels else {}
     files |= {"steps.csv": steps_csv(job)} if job.step_series else {}
     return files | {"summary.json": summary_json(job), "report.html": report_html(job, name, config_yaml)}
 

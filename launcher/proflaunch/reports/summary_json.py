@@ -1,12 +1,16 @@
 """Renders `summary.json`."""
 
+from collections import Counter
 from typing import Any
 
 import msgspec
 
+from proflaunch.analysis.causes import Explanation
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.tables import communication, round_floats
 from proflaunch.runs.manifest import FORMAT
+
+_TOP_KERNELS, _MOST_ROWS = 10, 128
 
 
 def summary_json(job: JobSummary) -> bytes:
@@ -33,7 +37,21 @@ def summary_content(job: JobSummary) -> dict[str, Any]:
         "warnings": job.warnings,
         "communication": communication(job),
         "transfers": job.transfers,
+        **_explanation(job.explanation),
         "stages": job.stage_figures,
         "ranks": [{"rank": rank, "stage": job.stages.get(rank), "mean": ms} for rank, ms in job.rank_means().items()],
     }
     return dict(round_floats(msgspec.to_builtins(content)))
+
+
+def _explanation(tables: Explanation) -> dict[str, Any]:
+    """kernels.csv has all kernels. The tables that grow with the job keep their largest rows, and are listed as cut."""
+    content, seen = msgspec.structs.asdict(tables), Counter[tuple[str, int | None]]()
+    content["kernels"] = []
+    for row in tables.kernels:
+        seen[row.level, row.stage] += 1
+        content["kernels"] += [row] * (seen[row.level, row.stage] <= _TOP_KERNELS)
+    lists = {name: rows for name, rows in content.items() if isinstance(rows, list) and name != "kernels"}
+    content |= {name: rows[:_MOST_ROWS] for name, rows in lists.items()}
+    left_out = {name: len(getattr(tables, name)) - len(content[name]) for name in ("kernels", *lists)}
+    return content | {"rows_left_out": {name: count for name, count in left_out.items() if count}}

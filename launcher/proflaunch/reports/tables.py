@@ -100,6 +100,13 @@ def steps_csv(job: JobSummary) -> bytes:
     return b"".join(pieces)
 
 
+def kernels(job: JobSummary) -> list[Column]:
+    """Returns each kernel, operator and copy per step, on the first rank of each stage. The longest is first."""
+    specs = dict.fromkeys(("level", "name", "family", "stage"), "") | {"calls": ".2f", "ms": ".4f"}
+    specs |= {"gflop": ".3f", "tflops": ".3f"}
+    return [Column(name, [getattr(row, name) for row in job.explanation.kernels], spec) for name, spec in specs.items()]
+
+
 def structure(job: JobSummary) -> list[Column]:
     """Returns a row for each rank, step, micro-batch, segment and pass."""
     recorded = [(rank, rank.structure) for rank in job.ranks if rank.structure and job.stage_figures]

@@ -11,6 +11,7 @@ from proflaunch.analysis.rank.axes import INFERRED
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import printable
 from proflaunch.ranges import name_numbers
+from proflaunch.reports.causes_text import cause_lines, main_idle_causes
 from proflaunch.reports.part_names import PART_NAMES
 from proflaunch.reports.run_text import finding_heading, finding_text, ms_text, whole_run_lines, window_text
 from proflaunch.reports.structure_text import structure_report
@@ -28,7 +29,7 @@ def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> Re
         lines += [Text(first, "bold"), *map(Text, rest)]
     if job.ranks:
         lines += [_heading(job), *_bars(job, ascii_only)]
-    facts = [("Layout", _layout(job)), ("Profiler", _overhead(job))]
+    facts = [*cause_lines(job), ("Layout", _layout(job)), ("Profiler", _overhead(job))]
     facts += [*(("Captured", window_text(window)) for window in job.windows), ("Files", files)]
     lines += [*_findings(job), *(Text.assemble((f"{name:<10}", "bold"), text) for name, text in facts if text)]
     for line in lines:
@@ -75,8 +76,7 @@ def _bar(fraction: float, ascii_only: bool) -> str:
 
 def _note(job: JobSummary, part: str) -> str:
     if part == IDLE:
-        causes = job.idle_causes.items()
-        return ", ".join(f"{cause.replace('_', ' ')} {ms_text(ms)}" for cause, ms in causes if ms >= _MIN_SHOWN_MS)
+        return ", ".join(f"{cause} {ms_text(ms)}" for cause, ms in main_idle_causes(job).items())
     sources = [source for source in job.sources if source.column == part]
     notes = []
     if hidden := sum(source.hidden_ms for source in sources):

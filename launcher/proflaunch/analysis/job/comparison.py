@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 
+from proflaunch.analysis.job.work_changes import WorkChange, work_changes
 from proflaunch.analysis.summaries import JobSummary, mean_parts
 from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
@@ -50,6 +51,7 @@ class ComparedRun:
     measures: dict[str, Measure]  # WHOLE_RUN, time, comp and each part, as far as they were recorded
     changes: dict[str, Change] = field(default_factory=dict)  # relative to the first run; empty for that run
     differences: list[str] = field(default_factory=list)  # in its command and versions, from the first run's
+    work: list[WorkChange] = field(default_factory=list)  # against the first run's
     failed_status: int | None = None  # of its job, or of one of its jobs
 
     @property
@@ -71,6 +73,7 @@ def compare_jobs(names: Sequence[str], jobs: Sequence[JobSummary]) -> list[Compa
     for run in others:
         parts = [part for part in run.measures if part in baseline.measures]
         run.changes = {part: _change(baseline.measures[part], run.measures[part]) for part in parts}
+        run.work = work_changes(baseline.jobs, run.jobs)
         if baseline.job.run and run.job.run:
             noises = [baseline.job.run.noise_ms, run.job.run.noise_ms]
             noise_ms = None if None in noises else math.hypot(*filter(None, noises))
@@ -93,6 +96,7 @@ def compare_sides(before: Sequence[JobSummary], after: Sequence[JobSummary]) -> 
         noise_ms = _student(freedom) * math.sqrt(variance * (1 / one.steps + 1 / other.steps))
         change = _change(one, other)
         new.changes[part] = replace(change, noise_ms=noise_ms, is_apart=change.is_apart and _are_enough(one, other))
+    new.work = work_changes(before, after)
     return [old, new]
 
 
@@ -155,6 +159,11 @@ def comparison_warnings(runs: list[ComparedRun]) -> Iterator[Notice]:
     if len({job.clock for run in runs for job in run.jobs if job.ranks}) > 1:
         message = "some runs use the host's clock and some a device's, so their parts measure different things."
         yield Notice.of("clocks_differ", message)
+    if len(devices := {job.explanation.device_name for run in runs for job in run.jobs} - {None, ""}) > 1:
+        message = (
+            f"the runs used different devices ({', '.join(sorted(map(str, devices)))}), so most kernels' names differ."
+        )
+        yield Notice.of("devices_differ", message)
     yield from batch_warnings({run.name: run.job for run in runs})
 
 

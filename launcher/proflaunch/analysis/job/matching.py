@@ -8,6 +8,8 @@ import numpy as np
 from proflaunch.analysis.summaries import AxisTransfer, Exchanges, JobSummary
 from proflaunch.notices import Notice
 
+SIZED_SHARE = 0.75  # of some calls' time, that those with a known size must have for a bandwidth to mean anything
+
 
 @dataclass
 class Delay:
@@ -31,7 +33,8 @@ class _Totals:
     waiting_ms: float = 0.0
     transfer_ms: float = 0.0
     nbytes: float = 0.0
-    in_flight_ms: float = 0.0
+    in_flight_ms: float = 0.0  # of the calls with a size
+    unsized_ms: float = 0.0
     is_lower_bound: bool = False
 
 
@@ -52,7 +55,8 @@ def match_exchanges(job: JobSummary) -> Matched:
             rank_steps[column].update((rank, number) for number, by_rank in by_step.items() for rank in by_rank)
     for column, total in sorted(totals.items()):
         count = len(rank_steps[column])
-        rate = total.nbytes / total.in_flight_ms / 1e6 if total.in_flight_ms else None
+        is_known = total.in_flight_ms > SIZED_SHARE * (total.in_flight_ms + total.unsized_ms)
+        rate = total.nbytes / total.in_flight_ms / 1e6 if is_known else None
         matched.transfers.append(
             AxisTransfer(column, total.waiting_ms / count, total.transfer_ms / count, rate, total.is_lower_bound)
         )
@@ -88,12 +92,14 @@ def _match_group(
     # On the host's clock data may move while the rank computes, so the rate uses the whole time in flight.
     in_flight = np.min([each.elapsed_ms for each in members], axis=0)
     nbytes, columns = np.array(first.nbytes), np.array(first.columns)
+    has_data = np.array(first.kinds or first.columns) != "barrier"
     for column in set(first.columns):
         chosen, total = columns == column, totals[column]
         total.waiting_ms += float(waiting[chosen].sum()) * weight
         total.transfer_ms += float(transfer[chosen].sum()) * len(ranks) * weight
         total.nbytes += float(nbytes[chosen].sum())
         total.in_flight_ms += float(in_flight[chosen & (nbytes > 0)].sum())
+        total.unsized_ms += float(in_flight[chosen & (nbytes == 0) & has_data].sum())
         total.is_lower_bound |= first.size != len(ranks)
         caused = np.bincount(last[chosen], waiting[chosen]) / (len(ranks) - 1)
         late = int(caused.argmax())

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import median
 
+from proflaunch.analysis.job.causes.advice import write_advice
+from proflaunch.analysis.job.causes.bandwidth import bandwidths
+from proflaunch.analysis.job.causes.tables import explain
 from proflaunch.analysis.job.findings import diagnose
 from proflaunch.analysis.job.layout import job_layout
 from proflaunch.analysis.job.matching import match_exchanges
@@ -39,8 +42,12 @@ def summarize_job(
         matched = match_exchanges(job)
         job.transfers, job.stage_figures = matched.transfers, stage_figures(job)
         job.warnings += [*job_warnings(job), *matched.warnings]
-        findings, job.slowdown = diagnose(job, matched, judged)
+        job.explanation = explain(job, job.ranks, set(job.averaged_steps), options.peak_tflops)
+        job.explanation.bandwidths = bandwidths(job)
+        findings, job.slowdown = diagnose(job, matched, judged, options.peak_tflops)
         job.findings += findings
+    for finding in job.findings:
+        write_advice(finding)
     job.findings.sort(key=lambda finding: -finding.cost_ms)
     if watched.hang:
         job.findings.insert(0, watched.hang.finding)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 import numpy as np
 from numpy.typing import NDArray
 
-from proflaunch.analysis.parts import COPIES, DATA_LOADING, IDLE, UNCLASSIFIED, WAITS
+from proflaunch.analysis.parts import COPIES, DATA_LOADING, IDLE, LATE, PAUSES, UNCLASSIFIED, WAITS
 from proflaunch.analysis.summaries import JobSummary, Step
 
 Matrix = NDArray[np.float64]
@@ -26,8 +26,13 @@ class Workload:
         self.time = self.of(lambda step: step.time)
         self.compute = self.of(lambda step: step.compute)
         self.idle = self.part(IDLE)
-        self.loading = self.of(lambda step: step.idle_causes.get(DATA_LOADING, 0.0))
-        self.copies = self.of(lambda step: step.idle_causes.get(COPIES, 0.0))
+        self.loading = self.idle_cause(DATA_LOADING)
+        self.copies = self.idle_cause(COPIES)
+        # The idle time that a faster host would remove, and that has no more exact cause.
+        late = self.of(
+            lambda step: step.idle_causes.get(LATE, step.parts.get(IDLE, 0) - step.idle_causes.get(COPIES, 0))
+        )
+        self.host_delay = (late - sum(map(self.idle_cause, PAUSES))).clip(min=0)
         self.starved = self.of(lambda step: step.starved_ms)
         self.waits = self.of(lambda step: sum(step.parts.get(part, 0.0) for part in (*WAITS, UNCLASSIFIED)))
         self.own = self.compute + self.idle  # "own work": the step without its communication waits
@@ -42,6 +47,9 @@ class Workload:
 
     def part(self, name: str) -> Matrix:
         return self.of(lambda step: step.parts.get(name, 0.0))
+
+    def idle_cause(self, name: str) -> Matrix:
+        return self.of(lambda step: step.idle_causes.get(name, 0.0))
 
     def typical_of_stage(self, values: Matrix) -> Matrix:
         """Returns, for each rank and step, the typical value among the ranks of its pipeline stage."""

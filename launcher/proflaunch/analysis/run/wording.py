@@ -1,5 +1,6 @@
-"""Phrases that the whole run's findings share."""
+"""Phrases that the findings share."""
 
+import re
 from collections.abc import Sequence
 
 from proflaunch.analysis.run.blame import Blame
@@ -7,6 +8,30 @@ from proflaunch.analysis.run.series import Series
 from proflaunch.ranges import name_numbers
 
 MOST_STEPS_LISTED = 1000  # in a finding's `steps`
+_NAME_WIDTH = 40
+_KERNEL_NOISE = re.compile(
+    r"^void |\(anonymous namespace\)::|^autograd::engine::evaluate_function: |(?<=\w)[<(].*", re.DOTALL
+)
+_NAMESPACES = re.compile(r"^(\w+::)+")
+
+
+def short_name(name: str) -> str:
+    """Cuts a kernel's or an operator's name for display: first its arguments, and then its namespaces."""
+    if len(name) <= _NAME_WIDTH and not name.startswith("void "):
+        return name
+    name = _KERNEL_NOISE.sub("", name)
+    name = _NAMESPACES.sub("", name) if len(name) > _NAME_WIDTH else name
+    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+
+
+def size_text(nbytes: float) -> str:
+    return (
+        f"{nbytes:,.0f} bytes"
+        if nbytes < 2**10
+        else f"{nbytes / 2**10:,.1f} KiB"
+        if nbytes < 2**20
+        else f"{nbytes / 2**20:,.1f} MiB"
+    )
 
 
 def duration(ms: float) -> str:

@@ -60,7 +60,19 @@ def gather(outcomes: Sequence[Outcome]) -> tuple[list[RankSummary], list[Notice]
         if len({each.process for each in cycles}) > 1 or len(set(marked)) < len(marked):
             _refuse(f"rank {rank} was recorded by different runs", cycles)
     _check_ranks_agree([cycles[0] for cycles in by_rank.values()])
-    return [_join_cycles([each.summary for each in by_rank[rank]]) for rank in sorted(by_rank)], warnings
+    ranks = [_join_cycles([each.summary for each in by_rank[rank]]) for rank in sorted(by_rank)]
+    _keep_small(ranks)
+    return ranks, warnings
+
+
+def _keep_small(ranks: list[RankSummary]) -> None:
+    """Only each pipeline stage's first rank keeps all of its kernels and operators, as only those are reported."""
+    seen = set()
+    for rank in ranks:
+        peers = rank.layout.pipeline_peers if rank.layout.stage is None else []
+        stage = rank.layout.stage, tuple(peer - rank.rank for peer in peers), rank.no_structure
+        rank.causes.keep_top_rows(keeps_all_work=stage not in seen)
+        seen.add(stage)
 
 
 def _number_unranked(traces: list[TraceSummary]) -> list[Notice]:
@@ -99,6 +111,10 @@ def _join_cycles(cycles: list[RankSummary]) -> RankSummary:
     for cycle in later:
         if cycle.steps[0].label == WHOLE_TRACE:
             cycle.steps[0].number = joined.steps[-1].number + 1
+            for row in cycle.causes.totals:
+                row.steps = [cycle.steps[0].number]
+        joined.causes.totals += cycle.causes.totals
+        joined.causes.facts = sorted({*joined.causes.facts, *cycle.causes.facts})
         if joined.structure and cycle.structure:
             _join_structure(joined.structure, cycle.structure)
         joined.steps += cycle.steps

@@ -26,6 +26,7 @@ def over_stored(given: Options, manifest: Manifest | None) -> Options:
         base,
         dims=base.dims | given.dims,
         steps=given.steps or base.steps,
+        peak_tflops=given.peak_tflops or base.peak_tflops,
         groups=base.groups | given.groups,
         site_rules=given.site_rules + base.site_rules,
     )
@@ -39,6 +40,7 @@ def stored_options(stored: dict[str, Any], file: object) -> Options:
         raise DamagedError(file, f"analysis: {error}") from error
     check_numbers(file, options.dims.values(), 1, MOST_RANKS)
     check_numbers(file, [options.stall_s, options.slowdown])
+    check_numbers(file, [(options.peak_tflops or 1) * 1000], lowest=1)
     purposes = {*options.groups.values(), *(rule.purpose for rule in options.site_rules)}
     if unknown := (options.dims.keys() - set(DIMENSIONS)) | (purposes - PURPOSES.keys()):
         raise DamagedError(file, f"analysis: {min(unknown)[:40]!r} is not a dimension or an axis")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from proflaunch.analysis.causes import KEY_LENGTHS, Total
 from proflaunch.analysis.parts import PARTS, UNCLASSIFIED, WAITS
 from proflaunch.analysis.rank.structure.work import LAYER
 from proflaunch.analysis.summaries import SUMMARY_VERSIONS, RankSummary, Step, Structure, summary_version
@@ -81,6 +82,8 @@ def _check(name: str, summary: RankSummary) -> None:
         and 0 not in (*layout.stated.values(), *layout.inferred.values())
         and _are_in_range([summary.unprofiled_step_ms])
         and all(map(_is_valid_step, summary.steps))
+        and all(_is_valid_total(row, numbers) for row in summary.causes.totals)
+        and _are_in_range([summary.causes.peak_tflops])
         and (summary.structure is None or _is_valid_structure(summary.structure, numbers))
     ):
         raise DamagedError(name, "its figures are not those of a profile")
@@ -92,13 +95,22 @@ def _is_valid_step(step: Step) -> bool:
     for source in step.sources:
         figures += (source.ms, source.hidden_ms, source.calls, source.waits, source.shortest_ms or 0)
         figures.append(min(source.nbytes, LARGEST_NUMBER))
-    for each in step.exchanges:
-        if not len(each.columns) == len(each.ms) == len(each.elapsed_ms) == len(each.nbytes) > 0:
+    for each in (*step.exchanges, *step.other_exchanges):
+        count = len(each.columns)
+        if not count == len(each.ms) == len(each.elapsed_ms) == len(each.nbytes) == (len(each.kinds) or count) > 0:
             return False
         columns += each.columns
-        figures += [*each.ms, *map(abs, each.elapsed_ms), *(nbytes >> 10 for nbytes in each.nbytes)]
+        figures += [each.size or 0, *each.ms, *map(abs, each.elapsed_ms), *(nbytes >> 10 for nbytes in each.nbytes)]
     adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
     return adds_up and _are_in_range(figures) and _COLUMNS.issuperset(columns) and _PARTS.issuperset(step.parts)
+
+
+def _is_valid_total(row: Total, steps: set[int]) -> bool:
+    figures = [*row.calls, *row.ms, *row.part_ms, *(min(each, LARGEST_NUMBER) for each in row.amount)]
+    has_shape = len(row.key) == KEY_LENGTHS.get(row.table, len(row.key)) and len(row.calls) == len(row.ms) == len(
+        row.steps
+    )
+    return has_shape and steps.issuperset(row.steps) and _are_in_range(figures) and max(row.amount, default=0) < 1e30
 
 
 def _is_valid_structure(structure: Structure, steps: set[int]) -> bool:

@@ -42,8 +42,11 @@ def store_attempt(
     _upload_files(ranks, run, receipt, progress)  # before summarizing, in case SIGKILL comes
     _store_watch(ranks, run, receipt)
     summaries, unreadable = _summarize(ranks, run, options, progress)
+    is_whole_node = len(summaries) == len(ranks) > 1
     for rank in ranks:
         if summary := summaries.get(rank.record.rank):
+            if is_whole_node and any(at for axis, at in summary.coordinates.items() if axis != "pp"):
+                summary.causes.keep_top_rows(keeps_all_work=False)  # its stage has an earlier rank
             publish(run, f"{stored_folder(rank.record)}/{RANK_SUMMARY_FILE}", encode(summary), receipt.files)
         receipt.records.append(replace(rank.record, groups=[], call_sites=[], callers=[], unprofiled_step_ms=[]))
     receipt.warnings[ranks[0].record.attempt] = parse_warnings + unreadable

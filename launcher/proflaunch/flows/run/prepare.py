@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from copy import deepcopy
 
-from proflaunch.analysis.options import Options
+from proflaunch.analysis.options import Options, checked_peak
 from proflaunch.config.compose import to_yaml
 from proflaunch.config.schedule import describe_kept_steps
 from proflaunch.config.schema import Config
@@ -38,6 +38,8 @@ class Preparation:
             stall_s=config.watch.stall_s,
             slowdown=config.watch.slowdown,
         )
+        if config.analysis.peak_tflops is not None:
+            self.options.peak_tflops = checked_peak("analysis.peak_tflops=", config.analysis.peak_tflops)
         self.token = secrets.token_hex(8)
         self.warnings: list[Notice] = []
         self._name, self._dry_run, self._wraps = name, dry_run, wraps

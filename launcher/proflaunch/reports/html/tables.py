@@ -7,6 +7,7 @@ from typing import NamedTuple
 from proflaunch.analysis.parts import IDLE
 from proflaunch.analysis.rank.axes import INFERRED
 from proflaunch.analysis.summaries import AxisTransfer, CommunicationRow, JobSummary, StageFigures
+from proflaunch.reports.causes_text import main_idle_causes
 from proflaunch.reports.part_names import PART_NAMES
 from proflaunch.reports.tables import operator_uses
 
@@ -89,7 +90,7 @@ def costliest_operators(job: JobSummary) -> list[OperatorRow]:
 
 def _note(job: JobSummary, part: str) -> str:
     if part == IDLE:
-        return ", ".join(f"{cause.replace('_', ' ')} {ms:,.3f}" for cause, ms in job.idle_causes.items() if ms >= 5e-4)
+        return ", ".join(f"{cause} {ms:,.3f}" for cause, ms in main_idle_causes(job).items())
     inferred = sum(source.ms for source in job.sources if source.column == part and source.evidence == INFERRED)
     if not inferred:
         return ""

@@ -7,7 +7,7 @@ import numpy as np
 from proflaunch.analysis import causes
 from proflaunch.analysis.causes import Causes
 from proflaunch.analysis.intervals import IntervalSet, cover, length_within, union
-from proflaunch.analysis.parts import COMPILING, DATA_LOADING, GARBAGE_COLLECTION, LATE, TAIL
+from proflaunch.analysis.parts import COMPILING, DATA_LOADING, GARBAGE_COLLECTION, LATE
 from proflaunch.analysis.rank.causes import idle
 from proflaunch.analysis.rank.causes.communication import add_callers, add_links
 from proflaunch.analysis.rank.causes.compute import add_kernels, add_operators
@@ -63,7 +63,7 @@ class Explainer:
         gaps = find_gaps(host.timeline, int(tally.bounds.start[0]), int(tally.bounds.end[-1]))
         by_cause = {cause: times.without(copying) for cause, times in gaps.causes.items()}
         # While the device has work queued, whatever the host does costs nothing.
-        unhidden = union([by_cause[LATE], by_cause[TAIL]])
+        unhidden = by_cause[LATE]
         for cause, times in self._pauses.items():
             by_cause[cause], unhidden = unhidden.intersection(times), unhidden.without(times)
         for cause, times in by_cause.items():

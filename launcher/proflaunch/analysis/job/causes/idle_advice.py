@@ -1,0 +1,100 @@
+"""The rules of advice about idle time. advice.py lists them."""
+
+from proflaunch.analysis import causes, parts
+from proflaunch.analysis.job.causes.evidence import Case, Suggestion
+from proflaunch.analysis.job.causes.idle import pageable_ms, unexplained_parts
+from proflaunch.analysis.job.causes.tables import by_function
+from proflaunch.analysis.run.wording import duration
+
+_NOTABLE_SHARE = 0.25  # of the finding's cost
+_BLOCKED_SHARE = 0.02  # of the step
+
+
+def _in_python(case: Case) -> list[tuple[str, float]]:
+    return by_function((each.line, each.python_ms) for each in case.evidence.typical.idle_by_line)
+
+
+def slow_function(case: Case) -> Suggestion:
+    line, ms = next(iter(_in_python(case)), ("", 0.0))
+    if ms < _NOTABLE_SHARE * case.cost_ms:
+        return None
+    text = f"{line} runs no operator for {duration(ms)}: speed it up, cache it, or move it to a DataLoader worker."
+    return text, case.cost_ms  # samples may have missed some of its time
+
+
+def host_sync(case: Case) -> Suggestion:
+    """A sync mostly waits for work that would run anyway. It costs the host its lead, so the late time at most."""
+    syncs = [each for each in case.evidence.typical.syncs if each.call != causes.REMAINDER]
+    if not syncs or (worst := syncs[0]).ms < _BLOCKED_SHARE * case.evidence.step_ms:
+        return None
+    reads_a_value = worst.operator in ("aten::item", "aten::_local_scalar_dense", "aten::is_nonzero")
+    name = ".item()" if reads_a_value else worst.call if worst.operator == causes.NO_OPERATOR else worst.operator
+    name += f" at {worst.line}" if worst.line else ""
+    text = f"{name} blocks the host for {duration(worst.ms)}, so it loses its lead:"
+    if worst.operator in ("aten::to", "aten::copy_", "aten::_to_copy"):
+        return f"{text} copy with pinned memory and non_blocking=True, or less often.", case.cost_ms
+    return f"{text} keep such values on the device, and read them every few steps.", case.cost_ms
+
+
+def slow_launches(case: Case) -> Suggestion:
+    ms = case.evidence.typical_ms(case.evidence.work.idle_cause(parts.LATE_IN_LAUNCH))
+    if ms < case.cost_ms / 2:
+        return None
+    return "Most passes within launches, as when kernels are first loaded: profile later steps.", ms
+
+
+def many_operators(case: Case) -> Suggestion:
+    evidence, in_python = case.evidence, sum(ms for _, ms in _in_python(case)[:1])
+    ms = case.cost_ms - (in_python if in_python >= _NOTABLE_SHARE * case.cost_ms else 0)
+    if ms < _NOTABLE_SHARE * case.cost_ms:
+        return None
+    is_compiled, has_graphs = (fact in evidence.facts for fact in (causes.COMPILED, causes.GRAPHS))
+    ways = ["larger micro-batches", *["torch.compile"] * (not is_compiled)]
+    ways += ["graph capture"] * (evidence.work.on_device and not has_graphs)
+    return f"Spend less host time on each operator, with {' or '.join(ways)}.", case.cost_ms
+
+
+def no_loader_workers(case: Case) -> Suggestion:
+    if causes.NO_WORKERS not in case.evidence.facts:
+        return None
+    return "A DataLoader loads in the training process: give it num_workers.", case.cost_ms
+
+
+def slow_loader(case: Case) -> Suggestion:
+    return "Raise num_workers and prefetch_factor, or preprocess the data offline.", case.cost_ms
+
+
+def pageable_copies(case: Case) -> Suggestion:
+    if (ms := pageable_ms(case.evidence)) < _NOTABLE_SHARE * case.cost_ms:
+        return None
+    return "The memory is pageable: set pin_memory=True, and copy with non_blocking=True.", ms
+
+
+def other_copies(case: Case) -> Suggestion:
+    return "Copy less, or copy the next batch on a stream of its own during compute.", case.cost_ms
+
+
+def _if_largest(case: Case, cause: str, text: str, saves: bool = False) -> Suggestion:
+    largest, ms = next(iter(unexplained_parts(case.evidence).items()))
+    return (text, ms * saves) if largest == cause else None
+
+
+def missing_graph_kernels(case: Case) -> Suggestion:
+    text = "A faster host would not help. Profile once without graphs, or with a newer torch, to see those kernels."
+    return _if_largest(case, parts.QUEUED_GRAPH, text)
+
+
+def tiny_kernels(case: Case) -> Suggestion:
+    way = "larger micro-batches" if causes.COMPILED in case.evidence.facts else "larger micro-batches or torch.compile"
+    return _if_largest(case, parts.QUEUED_SHORT, f"Run fewer and larger kernels, with {way}.", saves=True)
+
+
+def missing_launches(case: Case) -> Suggestion:
+    keep = ", and keep trace_view.json and kernel_details.csv" * (causes.ASCEND in case.evidence.facts)
+    return _if_largest(case, parts.QUEUED_UNKNOWN, f"Record the host's activity too{keep}.")
+
+
+def outside_wait(case: Case) -> Suggestion:
+    if text := _if_largest(case, parts.TAIL, "Profile more steps, so that the end of the trace weighs less."):
+        return text
+    return "Look for other processes on the device, and for events that its streams wait for.", case.cost_ms

@@ -1,0 +1,77 @@
+"""The rules of advice about communication. advice.py lists them."""
+
+from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Case, Suggestion
+from proflaunch.analysis.job.causes.waits import without_late_ranks
+
+_OVERLAP = {
+    "dp_wait": "Overlap the gradient reduction with backward, as DistributedDataParallel does.",
+    "op_wait": "Prefetch the next layer's parameters during compute.",
+    "mp_wait": "Overlap the tensor-parallel collectives with the matmuls.",
+    "sp_wait": "Overlap the all-gathers with the matmuls.",
+    "cp_wait": "Overlap the context-parallel exchange with attention.",
+    "ep_wait": "Overlap dispatch and combine with other work.",
+}
+_LESS_TRAFFIC = {
+    "dp_wait": "Accumulate more micro-batches for each gradient reduction, or reduce in 16 bits.",
+    "op_wait": "Shard over fewer ranks, or use larger micro-batches.",
+    "mp_wait": "Lower the tensor-parallel degree, or keep its group within a node.",
+    "sp_wait": "Lower the tensor-parallel degree, or keep its group within a node.",
+    "pp_wait": "Shrink the pipeline bubble with more micro-batches, an interleaved schedule or fewer stages.",
+    "cp_wait": "Lower the context-parallel degree.",
+    "ep_wait": "Keep the expert group within a node, or lower its degree.",
+}
+_OVERLAPPING_SOURCES = ("ddp", "fsdp")  # on the host's clock, only their labels show that they overlap
+_HIDDEN_SHARE = 0.05
+
+
+def _is_mostly_waiting(case: Case) -> bool:
+    return without_late_ranks(case.evidence, case.column)[0] <= MIN_SHARE * case.evidence.step_ms
+
+
+def join_calls(case: Case) -> Suggestion:
+    tables = case.evidence.tables
+    callers = [each for each in tables.callers if each.column == case.column and each.is_small]
+    lines = {each.line for each in callers}
+    # Fewer calls also save the host's time around each, and which rank is late can change with them.
+    ms = sum(each.ms for each in callers) + sum(each.ms for each in tables.idle_by_line if each.line in lines)
+    if case.column == "op_wait":
+        return "Their time is latency, not bandwidth: shard larger modules as one unit.", ms
+    return "Their time is latency, not bandwidth: put the tensors into one flat buffer, and make one call.", ms
+
+
+def late_peers(case: Case) -> Suggestion:
+    if not _is_mostly_waiting(case):
+        return None
+    if case.evidence.work.starved.mean() > case.cost_ms / 4:
+        return "Ranks wait for a free CPU core: give the job more cores.", case.cost_ms
+    return "Even out the ranks' batches and host work. `proflaunch timeline` shows who arrives last.", case.cost_ms
+
+
+def overlap(case: Case) -> Suggestion:
+    sources = [each for each in case.evidence.job.sources if each.column == case.column]
+    is_hidden = sum(each.hidden_ms for each in sources) > _HIDDEN_SHARE * case.cost_ms
+    is_built_in = any(each.label.lower().startswith(_OVERLAPPING_SOURCES) for each in sources)
+    if case.column not in _OVERLAP or is_hidden or is_built_in or _is_mostly_waiting(case):
+        return None
+    return _OVERLAP[case.column], min(case.evidence.part(case.column), float(case.evidence.work.compute.mean()))
+
+
+def less_traffic(case: Case) -> Suggestion:
+    if case.column != "pp_wait" and _is_mostly_waiting(case):
+        return None
+    callers = [each for each in case.evidence.tables.callers if each.column == case.column]
+    is_few_numbers = callers and callers[0].nbytes and callers[0].nbytes <= 1024 * callers[0].calls
+    text = "It carries only a few numbers, such as a loss to log: do that every few steps."
+    use_own = is_few_numbers and case.column == "dp_wait"
+    return text if use_own else _LESS_TRAFFIC[case.column], case.evidence.part(case.column)
+
+
+def unprofiled_peers(case: Case) -> Suggestion:
+    job = case.evidence.job
+    if len(job.ranks) > 1 or (job.world_size or 2) < 2:
+        return None
+    return "Analyze all ranks' traces together, to tell a late rank from a slow transfer.", 0.0
+
+
+def name_the_axis(case: Case) -> Suggestion:
+    return "Name its group or call site in a rules file (--rules), or give the parallel degrees (--dims).", 0.0

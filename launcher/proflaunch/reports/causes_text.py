@@ -1,0 +1,46 @@
+"""The summary's lines on what the step's parts are made of: top kernels and operators, phases, and FLOP/s."""
+
+from collections.abc import Iterator
+
+from proflaunch.analysis.causes import KERNEL, NO_OPERATOR, OPERATOR, REMAINDER, Explanation, Flops
+from proflaunch.analysis.job.causes.tables import work_of_step
+from proflaunch.analysis.parts import COPIES, LATE, PAUSES, QUEUED, TAIL
+from proflaunch.analysis.run.wording import duration, short_name, upper_first
+from proflaunch.analysis.summaries import JobSummary
+
+_SHOWN = 3
+_MIN_PHASE_SHARE = 0.01
+
+
+def main_idle_causes(job: JobSummary) -> dict[str, float]:
+    """Returns those worth showing beside idle, by their labels."""
+    causes = {each: job.idle_causes.get(each, 0.0) for each in (LATE, QUEUED, TAIL, COPIES, *PAUSES)}
+    labels = {LATE: "host late", QUEUED: "work queued", TAIL: "end of trace"}
+    least_ms = max(0.0005, 0.001 * job.mean["time"])
+    return {labels.get(each, each.replace("_", " ")): ms for each, ms in causes.items() if ms >= least_ms}
+
+
+def cause_lines(job: JobSummary) -> Iterator[tuple[str, str]]:
+    """Yields each line's label and text."""
+    tables = job.explanation
+    yield "Operators", _top_work(tables, OPERATOR)
+    yield "Kernels", _top_work(tables, KERNEL)
+    phases = [
+        each for each in tables.phases if each.name != REMAINDER and each.ms > _MIN_PHASE_SHARE * job.mean["time"]
+    ]
+    yield "Phases", ", ".join(f"{short_name(each.name)} {duration(each.ms)}" for each in phases[:_SHOWN])
+    yield "FLOP/s", _flops_text(tables.flops) if tables.flops else ""
+
+
+def _top_work(tables: Explanation, level: str) -> str:
+    rows = [each for each in work_of_step(tables, level) if each.name not in (REMAINDER, NO_OPERATOR)]
+    return ", ".join(f"{short_name(each.name)} {duration(each.ms)} ({each.calls:,.0f}x)" for each in rows[:_SHOWN])
+
+
+def _flops_text(flops: Flops) -> str:
+    if flops.tflops is None:
+        return upper_first(flops.note)
+    text = f"At least {flops.tflops:,.3g} TFLOP/s a rank"
+    if flops.mfu is not None:
+        text += f", an MFU of {flops.mfu:.1%} ({flops.peak_type} peak {flops.peak_tflops:,.0f})"
+    return f"{text}; the products counted are {flops.cover:.0%} of compute. {flops.note}".strip()
