@@ -82,6 +82,9 @@ def check_results(released, today):
         summary["warnings"] = {each["code"]: each["partial"] for each in summary["warnings"]}
         for stage in summary["stages"]:
             stage["missing"] = dict.fromkeys(stage["missing"])
+    for transfer in old["transfers"]:
+        # A corrected wrong result: it was the rate of one four-byte call, beside gradients of unknown size.
+        transfer["gigabytes_per_s"] = transfer["gigabytes_per_s"] or None
     assert differences(old, new) == []
 
 

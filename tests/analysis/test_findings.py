@@ -87,10 +87,13 @@ def test_the_late_rank_is_followed_through_the_groups(late):
     }
 
 
-def test_a_healthy_job_has_only_an_exposed_communication_finding():
+def test_a_healthy_job_has_only_findings_about_its_parts():
     job = summarize_job([dp_x_tp(rank, 0, 0) for rank in range(4)], Options())
 
-    assert [(each.kind, each.cost_ms) for each in job.findings] == [("exposed_communication", pytest.approx(2))]
+    assert [(each.kind, each.cost_ms) for each in job.findings] == [
+        ("compute_bound", pytest.approx(10)),
+        ("exposed_communication", pytest.approx(2)),
+    ]
     assert job.slowdown == 1
 
 
@@ -108,7 +111,7 @@ def test_a_rank_that_only_waited_for_a_cpu_core_is_not_a_slow_rank():
     def kinds(starved):
         return [each.kind for each in summarize_job([rank(0, 200, 0), rank(1, 390, starved)], Options()).findings]
 
-    assert (kinds(starved=0), kinds(starved=190)) == (["slow_rank"], [])
+    assert (kinds(starved=0), kinds(starved=190)) == (["slow_rank"], ["exposed_communication"])
 
 
 def test_an_idle_device_slow_loading_and_profiler_overhead_are_found():

@@ -44,6 +44,7 @@ class Exchanges(msgspec.Struct):
     elapsed_ms: list[float] = []  # from the call to the end of its last wait
     nbytes: list[int] = []  # of the larger buffer; 0 if unknown
     kinds: list[str] = []
+    sent_bytes: list[int] = []  # on Ascend, where the group's size, and so the buffer's, is unknown
 
 
 class Step(msgspec.Struct):

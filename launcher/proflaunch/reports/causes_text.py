@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from proflaunch.analysis.causes import KERNEL, NO_OPERATOR, OPERATOR, REMAINDER, Explanation, Flops
+from proflaunch.analysis.causes import ASCEND, KERNEL, NO_OPERATOR, OPERATOR, REMAINDER, Explanation, Flops
 from proflaunch.analysis.job.causes.tables import work_of_step
-from proflaunch.analysis.parts import COPIES, LATE, PAUSES, QUEUED, TAIL
+from proflaunch.analysis.parts import COPIES, LATE, PAUSES, QUEUED, QUEUED_UNKNOWN, TAIL
 from proflaunch.analysis.run.wording import duration, short_name, upper_first
 from proflaunch.analysis.summaries import JobSummary
+from proflaunch.reports.run_text import rate_text
 
 _SHOWN = 3
 _MIN_PHASE_SHARE = 0.01
@@ -15,7 +16,9 @@ _MIN_PHASE_SHARE = 0.01
 def main_idle_causes(job: JobSummary) -> dict[str, float]:
     """Returns those worth showing beside idle, by their labels."""
     causes = {each: job.idle_causes.get(each, 0.0) for each in (LATE, QUEUED, TAIL, COPIES, *PAUSES)}
-    labels = {LATE: "host late", QUEUED: "work queued", TAIL: "end of trace"}
+    causes[QUEUED_UNKNOWN] = job.idle_causes.get(QUEUED_UNKNOWN, 0.0)
+    causes[QUEUED] -= causes[QUEUED_UNKNOWN]
+    labels = {QUEUED_UNKNOWN: "cause not recorded", LATE: "host late", QUEUED: "work queued", TAIL: "end of trace"}
     least_ms = max(0.0005, 0.001 * job.mean["time"])
     return {labels.get(each, each.replace("_", " ")): ms for each, ms in causes.items() if ms >= least_ms}
 
@@ -24,7 +27,11 @@ def cause_lines(job: JobSummary) -> Iterator[tuple[str, str]]:
     """Yields each line's label and text."""
     tables = job.explanation
     yield "Operators", _top_work(tables, OPERATOR)
-    yield "Kernels", _top_work(tables, KERNEL)
+    lacks_list = job.clock == "device" and not tables.kernels and ASCEND in job.ranks[0].causes.facts
+    yield (
+        "Kernels",
+        "They are unknown without the capture's kernel_details.csv." if lacks_list else _top_work(tables, KERNEL),
+    )
     phases = [
         each for each in tables.phases if each.name != REMAINDER and each.ms > _MIN_PHASE_SHARE * job.mean["time"]
     ]
@@ -40,7 +47,8 @@ def _top_work(tables: Explanation, level: str) -> str:
 def _flops_text(flops: Flops) -> str:
     if flops.tflops is None:
         return upper_first(flops.note)
-    text = f"At least {flops.tflops:,.3g} TFLOP/s a rank"
+    rate = f"{rate_text(flops.tflops)} TFLOP/s" if flops.tflops >= 1 else f"{rate_text(flops.tflops * 1e3)} GFLOP/s"
+    text = f"At least {rate} a rank"
     if flops.mfu is not None:
         text += f", an MFU of {flops.mfu:.1%} ({flops.peak_type} peak {flops.peak_tflops:,.0f})"
     return f"{text}; the products counted are {flops.cover:.0%} of compute. {flops.note}".strip()

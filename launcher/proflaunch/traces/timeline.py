@@ -191,6 +191,7 @@ class Timeline:
     syncs: Syncs = field(default_factory=Syncs)
     samples: WindowSamples | None = None
     links: list[Link] = field(default_factory=list)
+    group_sizes: dict[str, int] = field(default_factory=dict)  # of groups whose ranks are not listed
     device_name: str | None = None
     peak_tflops: float | None = None  # in 16 bits, where the trace itself shows it
     is_ascend: bool = False  # its sizes are the bytes that the rank sent, and copies are not in its list of kernels

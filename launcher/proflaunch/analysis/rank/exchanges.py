@@ -26,18 +26,21 @@ def add_exchanges(
                 exchanges.kinds.append(call.kind)
                 exchanges.ms.append(call.length / NS_PER_MS)
                 exchanges.elapsed_ms.append((call.elapsed_ns or call.done - call.time) / NS_PER_MS)
-                exchanges.nbytes.append(_buffer_bytes(call, exchanges.size) if timeline.is_ascend else call.nbytes or 0)
+                exchanges.nbytes.append(buffer_bytes(call, timeline))
+                if timeline.is_ascend and not exchanges.size:
+                    exchanges.sent_bytes.append(call.nbytes or 0)
         for (_, is_matched), exchanges in by_group.items():
             if exchanges.size != 1:
                 (step.exchanges if is_matched else step.other_exchanges).append(exchanges)
 
 
-def _buffer_bytes(call: Call, size: int | None) -> int:
-    """Ascend records what the rank sent. In a broadcast that depends on the rank's position, and says nothing."""
-    if call.kind in ("send", "recv"):
+def buffer_bytes(call: Call, timeline: Timeline) -> int:
+    """Returns the size of the call's larger buffer, or 0 if that is unknown."""
+    if not (timeline.is_ascend and call.nbytes) or call.kind in ("send", "recv", "send_recv"):
         return call.nbytes or 0
-    is_known = call.nbytes and size and size > 1 and call.kind in _SYNCHRONISING
-    return round((call.nbytes or 0) / bus_factor(str(call.kind), size or 0)) if is_known else 0
+    # Ascend records what the rank sent. In a broadcast that depends on the rank's position, and says nothing.
+    size = _empty(call.group, timeline).size or 0
+    return round(call.nbytes / bus_factor(str(call.kind), size)) if size > 1 and call.kind in _SYNCHRONISING else 0
 
 
 def shared_group(call: Call, timeline: Timeline) -> str | None:
@@ -62,4 +65,4 @@ def _empty(name: str | None, timeline: Timeline) -> Exchanges:
     if name is None:
         return Exchanges("world", timeline.world_size)
     ranks = timeline.groups[name].ranks if name in timeline.groups else []
-    return Exchanges(f"{name}@{ranks[0]}" if ranks else name, len(ranks) or None)
+    return Exchanges(f"{name}@{ranks[0]}" if ranks else name, len(ranks) or timeline.group_sizes.get(name))

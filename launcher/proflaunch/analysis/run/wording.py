@@ -12,6 +12,7 @@ _NAME_WIDTH = 40
 _KERNEL_NOISE = re.compile(
     r"^void |\(anonymous namespace\)::|^autograd::engine::evaluate_function: |(?<=\w)[<(].*", re.DOTALL
 )
+_WRAPPER = re.compile(r"^.{0,100}?\b(CppNode|cutlass::Kernel2?|device_kernel)<|^std::enable_if<.*?>::type ")
 _NAMESPACES = re.compile(r"^(\w+::)+")
 
 
@@ -19,7 +20,7 @@ def short_name(name: str) -> str:
     """Cuts a kernel's or an operator's name for display: first its arguments, and then its namespaces."""
     if len(name) <= _NAME_WIDTH and not name.startswith("void "):
         return name
-    name = _KERNEL_NOISE.sub("", name)
+    name = _KERNEL_NOISE.sub("", _WRAPPER.sub("", name)).rstrip("> ")
     name = _NAMESPACES.sub("", name) if len(name) > _NAME_WIDTH else name
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
 

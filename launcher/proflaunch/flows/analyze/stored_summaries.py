@@ -99,8 +99,15 @@ def _is_valid_step(step: Step) -> bool:
         count = len(each.columns)
         if not count == len(each.ms) == len(each.elapsed_ms) == len(each.nbytes) == (len(each.kinds) or count) > 0:
             return False
+        if len(each.sent_bytes) not in (0, count):
+            return False
         columns += each.columns
-        figures += [each.size or 0, *each.ms, *map(abs, each.elapsed_ms), *(nbytes >> 10 for nbytes in each.nbytes)]
+        figures += [
+            each.size or 0,
+            *each.ms,
+            *map(abs, each.elapsed_ms),
+            *(nbytes >> 10 for nbytes in each.nbytes + each.sent_bytes),
+        ]
     adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
     return adds_up and _are_in_range(figures) and _COLUMNS.issuperset(columns) and _PARTS.issuperset(step.parts)
 

@@ -1,6 +1,7 @@
 """Reads what each link between two ranks of a group carried, from communication_matrix.json or its table."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -39,3 +40,11 @@ def links(rows: Iterable[MatrixRow]) -> list[Link]:
         if ends and ends[1] != ends[2] and 1 <= size_mb * BYTES_PER_MB < LARGEST_NUMBER and 1e-9 < ms < LARGEST_NUMBER:
             found.append(Link(number and int(number[0]), communicator, pair, transport, size_mb * BYTES_PER_MB, ms))
     return found
+
+
+def group_sizes(found: list[Link]) -> dict[str, int]:
+    """Returns the size of each group in which the rank has a link to every other. In a ring it has only two."""
+    ends = defaultdict(set)
+    for link in found:
+        ends[link.group].update(map(int, link.pair.split("-")))
+    return {group: len(ranks) for group, ranks in ends.items() if 3 < len(ranks) == max(ranks) + 1}

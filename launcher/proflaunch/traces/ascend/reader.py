@@ -11,6 +11,7 @@ from proflaunch.traces.ascend.flops import count_flops
 from proflaunch.traces.ascend.groups import GroupTable, Metadata
 from proflaunch.traces.ascend.host import HostSide
 from proflaunch.traces.ascend.kernels import NO_STEP, KernelTable
+from proflaunch.traces.ascend.links import group_sizes
 from proflaunch.traces.ascend.operators import Operator
 from proflaunch.traces.ascend.placement import device_spans, link, put_on_timeline, reconcile_steps
 from proflaunch.traces.ascend.step_totals import StepTotals, kernels_mismatch, operators_mismatch
@@ -39,6 +40,7 @@ def read_ascend(folder: Location, open_file: Opener, steps_finished: int | None 
         first = min((each.start for each in operators if each.start), default=0)
         timeline.epoch_ns = first or max(0, files.info.end_info.time_ns - timeline.steps[-1].end)
     timeline.links = [each._replace(group=groups.name_of(each.group)) for each in files.links()]
+    timeline.group_sizes = group_sizes(timeline.links)
     _warn_about_steps(timeline, files.info.active_steps if steps_finished is None else steps_finished)
     if not operators and (timeline.device.kind == DeviceKind.COMMUNICATION).any():
         timeline.warnings.append(_no_group_ids(files.info.level))
@@ -46,7 +48,7 @@ def read_ascend(folder: Location, open_file: Opener, steps_finished: int | None 
 
 
 def read_totals_alone(rank: int, totals: list[StepTotals]) -> Timeline:
-    timeline = Timeline(backend="hccl", rank=rank)
+    timeline = Timeline(backend="hccl", rank=rank, is_ascend=True)
     _from_totals(timeline, totals, [], GroupTable(timeline, Metadata(), {}))
     _warn_about_steps(timeline, asked=0)
     return timeline

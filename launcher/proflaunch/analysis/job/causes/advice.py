@@ -53,6 +53,7 @@ RULES = (
     Rule("exposed_communication", waits.less_traffic),
     Rule("exposed_communication", waits.unprofiled_peers),
     Rule("unclassified_wait", waits.name_the_axis),
+    Rule("unclassified_wait", waits.late_peers),
 )
 
 

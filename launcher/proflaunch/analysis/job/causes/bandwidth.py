@@ -38,7 +38,9 @@ def _bandwidth(group: str, kind: str, by_step: dict[int, dict[int, Exchanges]]) 
             members = members[:1]
         first, chosen = members[0]
         is_whole &= len(members) == first.size
-        sizes.append(np.max([np.array(each.nbytes, np.float64)[chosen] for each, chosen in members], axis=0))
+        sizes.append(
+            np.max([np.array(each.sent_bytes or each.nbytes, np.float64)[chosen] for each, chosen in members], axis=0)
+        )
         times.append(np.min([np.array(each.elapsed_ms)[chosen] for each, chosen in members], axis=0))
     nbytes, ms = np.concatenate(sizes), np.concatenate(times)
     is_known = nbytes.any() and ms[nbytes > 0].sum() >= max(SIZED_SHARE * ms.sum(), 1e-9)
@@ -47,7 +49,9 @@ def _bandwidth(group: str, kind: str, by_step: dict[int, dict[int, Exchanges]]) 
     ranks = sorted({rank for by_rank in by_step.values() for rank in by_rank})
     column = first.columns[int(chosen.argmax())]
     row = Bandwidth(group, column, kind, first.size, ranks, calls, None, total_ms, None, None, not is_whole)
-    if is_known:
+    if is_known and first.sent_bytes and kind not in _POINT_TO_POINT:
+        row.busbw = total / total_ms / 1e6
+    elif is_known:
         row.nbytes, row.algbw = total, total / total_ms / 1e6
         has_factor = first.size or kind in _POINT_TO_POINT
         row.busbw = row.algbw * bus_factor(kind, first.size or 2) if has_factor else None

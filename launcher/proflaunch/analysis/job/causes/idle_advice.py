@@ -5,6 +5,7 @@ from proflaunch.analysis.job.causes.evidence import Case, Suggestion
 from proflaunch.analysis.job.causes.idle import pageable_ms, unexplained_parts
 from proflaunch.analysis.job.causes.tables import by_function
 from proflaunch.analysis.run.wording import duration
+from proflaunch.traces.timeline import WHOLE_TRACE
 
 _NOTABLE_SHARE = 0.25  # of the finding's cost
 _BLOCKED_SHARE = 0.02  # of the step
@@ -25,6 +26,8 @@ def slow_function(case: Case) -> Suggestion:
 def host_sync(case: Case) -> Suggestion:
     """A sync mostly waits for work that would run anyway. It costs the host its lead, so the late time at most."""
     syncs = [each for each in case.evidence.typical.syncs if each.call != causes.REMAINDER]
+    if case.evidence.job.ranks[0].steps[0].label == WHOLE_TRACE:  # such a trace ends with the profiler's own sync
+        syncs = [each for each in syncs if each.operator != causes.NO_OPERATOR or "DeviceSynchronize" not in each.call]
     if not syncs or (worst := syncs[0]).ms < _BLOCKED_SHARE * case.evidence.step_ms:
         return None
     reads_a_value = worst.operator in ("aten::item", "aten::_local_scalar_dense", "aten::is_nonzero")
@@ -33,6 +36,8 @@ def host_sync(case: Case) -> Suggestion:
     text = f"{name} blocks the host for {duration(worst.ms)}, so it loses its lead:"
     if worst.operator in ("aten::to", "aten::copy_", "aten::_to_copy"):
         return f"{text} copy with pinned memory and non_blocking=True, or less often.", case.cost_ms
+    if worst.operator == causes.NO_OPERATOR:
+        return f"{text} remove that sync, or time with events.", case.cost_ms
     return f"{text} keep such values on the device, and read them every few steps.", case.cost_ms
 
 
@@ -40,7 +45,7 @@ def slow_launches(case: Case) -> Suggestion:
     ms = case.evidence.typical_ms(case.evidence.work.idle_cause(parts.LATE_IN_LAUNCH))
     if ms < case.cost_ms / 2:
         return None
-    return "Most passes within launches, as when kernels are first loaded: profile later steps.", ms
+    return "The launches themselves are slow, as when kernels are first loaded: profile later steps.", ms
 
 
 def many_operators(case: Case) -> Suggestion:
@@ -51,7 +56,8 @@ def many_operators(case: Case) -> Suggestion:
     is_compiled, has_graphs = (fact in evidence.facts for fact in (causes.COMPILED, causes.GRAPHS))
     ways = ["larger micro-batches", *["torch.compile"] * (not is_compiled)]
     ways += ["graph capture"] * (evidence.work.on_device and not has_graphs)
-    return f"Spend less host time on each operator, with {' or '.join(ways)}.", case.cost_ms
+    listed = " or ".join(filter(None, (", ".join(ways[:-1]), ways[-1])))
+    return f"Spend less host time on each operator, with {listed}.", case.cost_ms
 
 
 def no_loader_workers(case: Case) -> Suggestion:

@@ -27,7 +27,7 @@ def explain(
         device_name=next((rank.causes.device_name for rank in ranks if rank.causes.device_name), None),
         kernels=sorted(kernels, key=lambda each: (-each.ms, each.stage or 0, each.level, each.name)),
         families=_families(list(work.values())),
-        flops=job_flops(computing, steps, peak_tflops),
+        flops=job_flops([rank for rank in computing if not _has_only_launches(rank)], steps, peak_tflops),
         idle_by_owner=[Owner(row.key[0], row.key[1], row.ms) for row in means[causes.OWNER]],
         idle_by_line=[IdleLine(row.key[0], row.key[1], row.ms, row.amount, row.part_ms) for row in means[causes.LINE]],
         syncs=[Sync(row.key[0], row.key[1], row.key[2], row.calls, row.ms) for row in means[causes.SYNC]],
@@ -35,6 +35,10 @@ def explain(
         callers=[_caller(row) for row in means[causes.CALLER] if row.calls or row.ms],
         links=[each for rank in ranks for each in _links(rank, steps)],
     )
+
+
+def _has_only_launches(rank: RankSummary) -> bool:
+    return any(notice.code == "host_only_trace" for notice in rank.warnings)
 
 
 def _work(level: str, stage: int | None, row: Mean) -> Work:

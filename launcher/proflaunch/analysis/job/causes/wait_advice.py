@@ -2,6 +2,7 @@
 
 from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Case, Suggestion
 from proflaunch.analysis.job.causes.waits import without_late_ranks
+from proflaunch.analysis.run.wording import duration
 
 _OVERLAP = {
     "dp_wait": "Overlap the gradient reduction with backward, as DistributedDataParallel does.",
@@ -25,7 +26,26 @@ _HIDDEN_SHARE = 0.05
 
 
 def _is_mostly_waiting(case: Case) -> bool:
-    return without_late_ranks(case.evidence, case.column)[0] <= MIN_SHARE * case.evidence.step_ms
+    is_small = without_late_ranks(case.evidence, case.column)[0] <= MIN_SHARE * case.evidence.step_ms
+    return is_small and case.column != "pp_wait"
+
+
+def _lacks_peers(case: Case) -> bool:
+    job = case.evidence.job
+    rows = [each for each in job.explanation.bandwidths if each.column == case.column != "pp_wait"]
+    return any(len(each.ranks) < (each.size or 0) for each in rows) or len(job.ranks) == 1 < (job.world_size or 2)
+
+
+def _busy_links_ms(case: Case) -> float | None:
+    """Returns how long a rank's links carried data, if that is too little to be the wait's cause."""
+    links = case.evidence.tables.links
+    ms = sum(each.ms for each in links) / max(1, len({each.rank for each in links}))
+    return ms if links and ms < case.cost_ms / 2 and _lacks_peers(case) else None
+
+
+def _least_wait_ms(case: Case) -> float:
+    """The step cannot shrink by more than the wait of the rank that waits least."""
+    return max(case.cost_ms, float(case.evidence.work.part(case.column).mean(axis=1).min()))
 
 
 def join_calls(case: Case) -> Suggestion:
@@ -51,26 +71,30 @@ def overlap(case: Case) -> Suggestion:
     sources = [each for each in case.evidence.job.sources if each.column == case.column]
     is_hidden = sum(each.hidden_ms for each in sources) > _HIDDEN_SHARE * case.cost_ms
     is_built_in = any(each.label.lower().startswith(_OVERLAPPING_SOURCES) for each in sources)
-    if case.column not in _OVERLAP or is_hidden or is_built_in or _is_mostly_waiting(case):
+    if case.column not in _OVERLAP or is_hidden or is_built_in or _is_mostly_waiting(case) or _busy_links_ms(case):
         return None
-    return _OVERLAP[case.column], min(case.evidence.part(case.column), float(case.evidence.work.compute.mean()))
+    return _OVERLAP[case.column], min(_least_wait_ms(case), float(case.evidence.work.compute.mean()))
 
 
 def less_traffic(case: Case) -> Suggestion:
-    if case.column != "pp_wait" and _is_mostly_waiting(case):
+    if _is_mostly_waiting(case) or _busy_links_ms(case):
         return None
     callers = [each for each in case.evidence.tables.callers if each.column == case.column]
     is_few_numbers = callers and callers[0].nbytes and callers[0].nbytes <= 1024 * callers[0].calls
     text = "It carries only a few numbers, such as a loss to log: do that every few steps."
     use_own = is_few_numbers and case.column == "dp_wait"
-    return text if use_own else _LESS_TRAFFIC[case.column], case.evidence.part(case.column)
+    return text if use_own else _LESS_TRAFFIC[case.column], _least_wait_ms(case)
 
 
 def unprofiled_peers(case: Case) -> Suggestion:
-    job = case.evidence.job
-    if len(job.ranks) > 1 or (job.world_size or 2) < 2:
+    if not _lacks_peers(case):
         return None
-    return "Analyze all ranks' traces together, to tell a late rank from a slow transfer.", 0.0
+    if ms := _busy_links_ms(case):
+        return (
+            f"Its links carry data for only {duration(ms)}, so it waits for a late rank: analyze all ranks to find it.",
+            0.0,
+        )
+    return "Analyze all ranks together, to tell a late rank from a slow transfer.", 0.0
 
 
 def name_the_axis(case: Case) -> Suggestion:

@@ -27,7 +27,7 @@ def wait_findings(evidence: Evidence, has_late_rank: bool) -> Iterator[tuple[Fin
             basis += " and apart from its small calls"
         if cost <= least_ms < evidence.part(column) and not (small or has_late_rank):
             share, cost = evidence.share(cost), evidence.part(column)
-            basis = f"and would take {share} if the ranks arrived together; no one rank is always last"
+            basis = "on average over the stages" if column == "pp_wait" else f"and {share} without waiting for peers"
         if cost > least_ms:
             yield _exposed(evidence, column, cost, basis, callers), column
 
@@ -47,7 +47,8 @@ def without_late_ranks(evidence: Evidence, column: str) -> tuple[float, str]:
 def _exposed(evidence: Evidence, column: str, cost: float, basis: str, callers: list[Caller]) -> Finding:
     name = "Communication on an unknown axis" if column == UNCLASSIFIED else column
     message = f"{name} takes {evidence.share(cost)} of the step, {basis}."
-    if callers:
+    is_from_totals = not evidence.tables.kernels and not any(each.nbytes for each in callers)
+    if callers and not is_from_totals:
         alike = [each for each in callers if each.label == callers[0].label]
         message += f" The largest source is {callers[0].label}: {_calls_text(alike)}."
     where = notable_lines([(each.line, each.ms) for each in callers], sum(each.ms for each in callers))

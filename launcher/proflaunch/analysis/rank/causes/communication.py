@@ -6,19 +6,21 @@ from proflaunch.analysis.causes import CALLER, LINK, SMALL, SMALL_MESSAGE_BYTES
 from proflaunch.analysis.intervals import IntervalSet, length_within
 from proflaunch.analysis.rank.causes.lines import innermost_line
 from proflaunch.analysis.rank.causes.tally import Tally
+from proflaunch.analysis.rank.exchanges import buffer_bytes
 from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls
-from proflaunch.traces.timeline import Interner, Link
+from proflaunch.traces.timeline import Interner, Link, Timeline
 
 
-def add_callers(tally: Tally, attributed: AttributedCalls, exposed: IntervalSet) -> None:
+def add_callers(tally: Tally, timeline: Timeline, attributed: AttributedCalls, exposed: IntervalSet) -> None:
     """`exposed` is the time of the steps in which communication counts as a wait."""
     if not attributed:
         return
     sites, ids, sizes = Interner(), [], []
     for call, (column, label, _) in attributed:
-        is_small = call.nbytes is not None and call.nbytes <= SMALL_MESSAGE_BYTES
+        size = buffer_bytes(call, timeline)
+        is_small = 0 < size <= SMALL_MESSAGE_BYTES
         ids.append(sites[column, label, call.caller, () if call.caller else call.frames, is_small])
-        sizes.append((call.nbytes or 0) if call.issued else 0)
+        sizes.append(size if call.issued else 0)
     keys = Interner()
     of_site = [
         keys[(column, label, *(caller or innermost_line(frames)), SMALL if is_small else "")]

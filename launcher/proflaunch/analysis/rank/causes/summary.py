@@ -92,7 +92,7 @@ class Explainer:
     def _finish(self, exposed: IntervalSet) -> Causes:
         host, timeline = self._host, self._host.timeline
         add_phases(self._tally, host, self._lines)
-        add_callers(self._tally, self._attributed, exposed)
+        add_callers(self._tally, timeline, self._attributed, exposed)
         add_links(self._tally, timeline.links)
         shown = {fact: any(map(re.compile(pattern).search, timeline.names)) for fact, pattern in _FACTS.items()} | {
             causes.GRAPHS: timeline.device.in_graph.any(),
