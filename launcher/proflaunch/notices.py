@@ -51,7 +51,8 @@ SECTIONS = {
         Kind("hook_fault", NEVER, "proflaunch's code raised an exception inside a rank. The job went on without the feature that the message names.", "Report it as a bug, with the message and the rank's `record.json`."),
     ],
     "The traces": [
-        Kind("unreadable", ALWAYS, "A file is cut off or damaged, or an Ascend capture has not been parsed. Its rank is left out, unless the run has its stored summary.", "Copy the file again. Parse a capture with `proflaunch collect RUN` or `torch_npu.profiler.profiler.analyse(FOLDER)`."),
+        Kind("unreadable", ALWAYS, "A file or archive is cut off, damaged or over a limit, a link has no target, or an Ascend capture has not been parsed. Its rank is left out, unless the run has its stored summary.", "Copy the file again. Parse a capture with `proflaunch collect RUN` or `torch_npu.profiler.profiler.analyse(FOLDER)`."),
+        Kind("archive_skipped", NEVER, "An archive lies beside the traces and holds another run, so it was not read.", "To analyze the archive, give its own path."),
         Kind("run_incomplete", ALWAYS, "A run folder has no manifest, or files that were stored in it are missing or changed.", "Copy the whole folder again. If the job ended before the run was stored, run `proflaunch collect RUN`."),
         Kind("summary_outdated", SOMETIMES, "The run's stored rank summaries are of another version than this release writes, and its traces are not at hand. Partial if the message names something that is missing as a result.", "Copy the run's traces too, so that they are analyzed afresh. If a later release wrote the run, upgrade proflaunch."),
         Kind("trace_repaired", NEVER, "The trace had invalid JSON, which was repaired. No time was lost.", "The results can be used as they are. Other tools may refuse the file."),

@@ -38,6 +38,8 @@ def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> Re
 
 def _heading(job: JobSummary) -> Text:
     ranks = name_numbers("rank", (rank.rank for rank in job.ranks))
+    if job.world_size and job.world_size > len(job.ranks):
+        ranks += f", {len(job.ranks):,} of the job's {job.world_size:,} ranks"
     basis = f" (mean of {name_numbers('step', job.averaged_steps)} on {ranks}; {job.clock} clock)"
     return Text.assemble((f"One step takes {ms_text(job.mean['time'])}", "bold"), basis)
 

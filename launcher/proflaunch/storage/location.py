@@ -99,6 +99,13 @@ class Location:
         found = self._call(self.fs.find, detail=True)
         return {self._relative_path(path): int(found[path]["size"] or 0) for path in sorted(found)}
 
+    def files_through_links(self) -> dict[str, int]:
+        """Like `files`, but also searches linked folders. What has several names is listed under one."""
+        if not self.is_local:
+            return self.files()
+        found = self.fs.find_through_links(self.path)
+        return {self._relative_path(path): found[path] for path in sorted(found)}
+
     def open(self) -> IO[bytes]:
         if self.is_local:
             return open(self.path, "rb")
@@ -162,7 +169,7 @@ class Location:
 
     def _call(self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Calls a file system method on this path, with retries and a deadline if it is remote."""
-        if self.is_local:
+        if self.is_local or getattr(self.fs, "needs_no_deadline", False):
             return method(self.path, *arguments, **options)
         return with_retries(lambda: method(self.path, *arguments, **options), self, self._deadline())
 

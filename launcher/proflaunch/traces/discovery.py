@@ -1,8 +1,10 @@
 """Finds the traces in the files, folders, globs and URLs that the user names."""
 
 import glob
+import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,11 +16,15 @@ from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
 from proflaunch.runs.validation import check_links, read_manifest, read_record
+from proflaunch.storage.archives import ARCHIVE_NAME, LITTER, ArchiveFiles, only_folder_in, open_archive
 from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
-from proflaunch.traces.sources import TraceSource, trace_size
+from proflaunch.traces.file_kinds import HEAD_BYTES
+from proflaunch.traces.sources import TraceSource, is_trace, trace_size
 
-_TRACE_FILE = re.compile(r"(?i)\.json(\.gz)?(\.tmp)?$|trace\.gz$")
+_COMPRESSED = r"\.(gz|gzip|xz|bz2|zst|zstd|lz4|lzma)"  # the last two only so that a warning names them
+_TRACE_FILE = re.compile(rf"(?i)\.json({_COMPRESSED})*(\.tmp)?$|trace{_COMPRESSED}$")
+_COMPRESSED_NAME = re.compile(rf"(?i){_COMPRESSED}$")
 _MANIFEST_HEAD_BYTES = 1 << 20
 _NAMED_AS_TRACE = re.compile(r"trace|rank|_ascend_pt$")
 _WINDOW = re.compile(rf"(.*/|)window_\d+/(?={RUN_FILE}$)")
@@ -31,21 +37,21 @@ class Inputs:
     manifest: Manifest | None = None  # if the input is a proflaunch run
     run: Location | None = None
     warnings: list[Notice] = field(default_factory=list)
+    # What may hold more ranks: archives that lie beside traces, and links whose target is not here.
+    unopened_archives: list[Location] = field(default_factory=list)
+    broken_links: list[Location] = field(default_factory=list)
 
     @property
     def is_run(self) -> bool:
         return self.run is not None
 
 
-def discover(paths: Sequence[str]) -> Inputs:
+def discover(paths: Sequence[str | Location]) -> Inputs:
     inputs = Inputs()
     manifests: dict[Location, Manifest | None] = {}  # of each run
-    for location in dict.fromkeys(capture_of(found) or found for path in paths for found in _expand(path)):
-        if location.is_folder():
-            folder = window_to_read(location, inputs.warnings) if is_on_demand(location) else location
-            _add_folder(inputs, folder, manifests)
-        else:
-            _add_file(inputs, location)
+    named = [found for path in paths for found in (_expand(path) if isinstance(path, str) else [path])]
+    for location in dict.fromkeys(capture_of(found) or found for found in named):
+        _add_location(inputs, location, manifests)
     # Beside a run there may be other JSON files, so only those named as traces count.
     loose = [each.location for each in inputs.sources if not each.record and _NAMED_AS_TRACE.search(each.location.name)]
     if len(manifests) > 1 or (manifests and loose):
@@ -56,13 +62,73 @@ def discover(paths: Sequence[str]) -> Inputs:
     return inputs
 
 
+def locate(path: str) -> Location:
+    """Returns the location that a path names. An archive is a folder, so a path may lead into one."""
+    location = Location.of(path)
+    if location.exists():
+        return _as_folder(location) or location
+    parts = location.path.split("/")
+    for count in range(1, len(parts)):
+        above = replace(location, path="/".join(parts[:count]))
+        if ARCHIVE_NAME.search(above.name) and above.exists() and not above.is_folder():
+            location = replace(open_archive(above) or above, path=location.path)
+    return location
+
+
+def without_copies(found: list[TraceSource], known: list[TraceSource]) -> list[TraceSource]:
+    """Returns the sources that do not repeat a known one, as after an archive was unpacked beside itself."""
+    alike = defaultdict(list)
+    for source in known:
+        alike[source.location.name, source.size].append(source)
+    return [
+        each for each in found if all(_head(each) != _head(other) for other in alike[each.location.name, each.size])
+    ]
+
+
+def _head(source: TraceSource) -> bytes:
+    with suppress(TraceError, OSError), source.location.open() as file:
+        return file.read(HEAD_BYTES)
+    return b""  # as for an Ascend capture, whose folder's name already has its process and time
+
+
+def _as_folder(location: Location) -> Location | None:
+    """Returns the location if it is a folder, its content if it is an archive, and otherwise None."""
+    if location.is_folder():
+        return location
+    # Looking costs a request on a store, and would use up a pipe.
+    may_be_archive = os.path.isfile(location.path) if location.is_local else not _TRACE_FILE.search(location.name)
+    root = open_archive(location) if may_be_archive else None
+    return root and (capture_of(folder := only_folder_in(root)) or folder)
+
+
+def _add_location(inputs: Inputs, location: Location, manifests: dict[Location, Manifest | None]) -> None:
+    try:
+        folder = _as_folder(location)
+    except ProflaunchError as error:
+        inputs.warnings.append(Notice.of("unreadable", str(error)))
+        return
+    if isinstance(files := (folder or location).fs, ArchiveFiles):
+        inputs.broken_links += [Location(files, files.archive.path) / name for name in files.listing.broken_links]
+        message = f"{files.archive}: the archive is cut off, so only its first members were read. Copy it again."
+        if files.listing.is_cut_off and Notice.of("unreadable", message) not in inputs.warnings:
+            inputs.warnings.append(Notice.of("unreadable", message))
+    if folder is None:
+        _add_file(inputs, location)
+    else:
+        _add_folder(inputs, window_to_read(folder, inputs.warnings) if is_on_demand(folder) else folder, manifests)
+
+
 def _add_folder(inputs: Inputs, folder: Location, manifests: dict[Location, Manifest | None]) -> None:
-    files = folder.files()
+    # A run may not link to anything outside it, so nothing outside it is searched.
+    is_run = (folder / RUN_FILE).exists() and (folder / MANIFEST_FILE).exists()
+    listed = folder.files() if is_run else folder.files_through_links()
+    files = {name: size for name, size in listed.items() if not LITTER.search(name)}
     # The windows that watch.auto_capture opened are runs of their own.
     windows = [found[0] for name in files if (found := _WINDOW.match(name)) and f"{found[1]}{RUN_FILE}" in files]
     files = (
         {name: size for name, size in files.items() if not name.startswith(tuple(set(windows)))} if windows else files
     )
+    first_source = len(inputs.sources)
     records = [name for name in files if _RANK_RECORD.search(name) or name == RECORD_FILE]
     is_run_without_records = not records and _has_our_manifest(folder, files)
     for run in [folder] if is_run_without_records else [_run_of(folder / name) for name in records]:
@@ -73,7 +139,20 @@ def _add_folder(inputs: Inputs, folder: Location, manifests: dict[Location, Mani
         _add_rank(inputs, folder, name, files)
     if RECORD_FILE not in records and not is_run_without_records:
         runs = tuple(_RANK_RECORD.sub("", name) for name in records)
-        _add_loose_traces(inputs, folder, {name: size for name, size in files.items() if not name.startswith(runs)})
+        loose = {name: size for name, size in files.items() if not name.startswith(runs)}
+        _add_loose_traces(inputs, folder, loose)
+        _add_archives(inputs, [folder / name for name in loose if ARCHIVE_NAME.search(name)], manifests, first_source)
+
+
+def _add_archives(
+    inputs: Inputs, archives: list[Location], manifests: dict[Location, Manifest | None], first_source: int
+) -> None:
+    """Opens a folder's archives if it has no traces outside them. Otherwise they may be copies, or a data set."""
+    if archives and any(each.named or is_trace(each) for each in inputs.sources[first_source:]):
+        inputs.unopened_archives += archives
+        return
+    for archive in archives:
+        _add_location(inputs, archive, manifests)
 
 
 def _run_of(record: Location) -> Location:
@@ -92,6 +171,7 @@ def _has_our_manifest(folder: Location, files: dict[str, int]) -> bool:
 
 def _expand(path: str) -> list[Location]:
     location = Location.of(path)
+    location = location if location.exists() else locate(path)
     found = [location] if location.exists() else _matches(location) if glob.has_magic(path) else []
     if not found:
         raise ProflaunchError(f"{path}: no such file or folder.")
@@ -130,15 +210,23 @@ def _add_loose_traces(inputs: Inputs, folder: Location, files: dict[str, int]) -
     captures = tuple(capture_prefixes(files))
     for prefix in captures:
         _add_trace(inputs, folder / prefix.rstrip("/") if prefix else folder, bytes_to_read(files, prefix))
-    for name, size in files.items():
+    for name, size in _one_form_of_each(files).items():
         if name.startswith(captures):
             continue
         if posixpath.basename(name).lower() == CLUSTER_FILE and not captures:
             _add_cluster_table(inputs, folder / name)
-        # Skip a trace that was unpacked beside its archive, and macOS's `._` metadata files.
-        is_copy = f"{name}.gz" in files or posixpath.basename(name).startswith("._")
-        if _TRACE_FILE.search(name) and not is_copy:
+        if _TRACE_FILE.search(name):
             inputs.sources.append(TraceSource(folder / name, size, named=False))
+        elif not size and folder.is_local and not (folder / name).exists():
+            inputs.broken_links.append(folder / name)
+
+
+def _one_form_of_each(files: dict[str, int]) -> dict[str, int]:
+    """Drops a trace that was unpacked or recompressed beside its original, which is kept if it is gzipped."""
+    chosen: dict[str, str] = {}
+    for name in sorted(files, key=lambda name: (not name.endswith(".gz"), len(name))):
+        chosen.setdefault(_COMPRESSED_NAME.sub("", name) if _TRACE_FILE.search(name) else name, name)
+    return {name: files[name] for name in sorted(chosen.values())}
 
 
 def _add_cluster_table(inputs: Inputs, file: Location) -> None:

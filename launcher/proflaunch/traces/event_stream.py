@@ -14,6 +14,7 @@ import msgspec
 
 from proflaunch.errors import CutOffError, NotATraceError, TraceError
 from proflaunch.limits import EVENT_BYTES, TOO_DEEP
+from proflaunch.traces.file_kinds import NO_EVENTS, may_be_trace
 from proflaunch.traces.repair import repaired_versions
 
 Event = TypeVar("Event")
@@ -29,6 +30,7 @@ _WRONG_ENCODINGS = {
     **dict.fromkeys((BOM_UTF16_LE, BOM_UTF16_BE), "it is UTF-16 text, as PowerShell's > writes. Save it as UTF-8"),
     GZIP_MAGIC: "it is gzipped twice. Unpack it once",
 }
+_ANOTHER_TRACE = re.compile(rb'"traceEvents"\s*:\s*\[')
 _START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
 _BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
 _END = re.compile(rb'\}\s*(?:,\s*)?\](?=\s*(?:,\s*"|\}\s*\Z|\Z))')
@@ -68,6 +70,8 @@ class EventStream(Generic[Event]):
             yield events
         while block := self._read_after(pending):
             pending += block
+        if _ANOTHER_TRACE.search(pending):
+            raise TraceError("it holds several traces, one after another. Give each a file of its own")
         self.envelope += b"]" + pending
         if self.envelope.count(b"{") > self.envelope.count(b"}") and _is_truncated(self.envelope):
             raise CutOffError
@@ -88,12 +92,14 @@ class EventStream(Generic[Event]):
     def _read_head(self) -> bytes:
         head = b""
         while not ((start := _START.search(head)) and head[start.end() :].strip()):
+            if len(head) > EVENT_BYTES and not start and not may_be_trace(head):
+                raise NotATraceError(f"{NO_EVENTS} within the limit of {EVENT_BYTES >> 20} MiB from its start")
             block = self._read_after(head)
             if not block:
                 text = head.strip()
-                if not text or start or (text.startswith(b"{") and not text.endswith(b"}")):
+                if not text or start or (text.startswith(b"{") and not text.endswith(b"}") and may_be_trace(text)):
                     raise CutOffError
-                raise NotATraceError("it is not a profiler trace: it has no traceEvents")
+                raise NotATraceError(NO_EVENTS)
             if not head and (cause := _WRONG_ENCODINGS.get(block[:2])):
                 raise TraceError(cause)
             head += block

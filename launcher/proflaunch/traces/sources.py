@@ -1,23 +1,23 @@
 """Reads a trace source into a Timeline: picks the reader, reports progress and checks the limits on inputs."""
 
 import re
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from io import BufferedReader, RawIOBase
 from typing import IO, Any, cast
 
 import numpy as np
-from isal import igzip, isal_zlib
 
-from proflaunch.errors import CutOffError, TraceError
+from proflaunch.errors import TraceError
 from proflaunch.limits import SPAN_DEPTH, TOO_DEEP, check_ranks, check_trace_size
 from proflaunch.notices import Notice
 from proflaunch.runs import marks
 from proflaunch.runs.record import Capture, RankRecord
+from proflaunch.storage.archives import packed_size
+from proflaunch.storage.compression import Decompressed, compression_of
 from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.folders import bytes_to_read
-from proflaunch.traces.event_stream import GZIP_MAGIC
+from proflaunch.traces.file_kinds import HEAD_BYTES, begins_as_trace, check_head
 from proflaunch.traces.kineto.reader import read_kineto
 from proflaunch.traces.timeline import HostSpans, Timeline
 
@@ -50,10 +50,6 @@ def trace_size(location: Location) -> int:
 def read_timeline(source: TraceSource, on_progress: OnProgress = lambda _bytes: None) -> Timeline:
     try:
         timeline = _read(source, on_progress)
-    except EOFError as error:
-        raise CutOffError from error
-    except (isal_zlib.error, zlib.error, igzip.BadGzipFile) as error:
-        raise TraceError(f"its gzip data is damaged ({error})") from error
     except RecursionError as error:
         raise TraceError(TOO_DEEP) from error
     except OSError as error:
@@ -65,6 +61,15 @@ def read_timeline(source: TraceSource, on_progress: OnProgress = lambda _bytes: 
         timeline.rank = rank_in_path(source.location.path)
     check_bounds(timeline)
     return timeline
+
+
+def is_trace(source: TraceSource) -> bool:
+    """Tells from its first bytes whether a file that was found in a folder is a trace."""
+    try:
+        with source.location.open() as file:
+            return begins_as_trace(_plain_bytes(file, lambda _bytes: None).peek(HEAD_BYTES))
+    except (TraceError, OSError):
+        return False
 
 
 def rank_in_path(path: str) -> int | None:
@@ -97,7 +102,7 @@ def _check_depth(host: HostSpans) -> None:
 def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
     if source.rank is None and not source.location.is_folder():
         check_trace_size(source.size, source.size)
-        timeline = _read_file(source.location, on_progress, detailed=bool(source.record and source.record.marks_layers))
+        timeline = _read_file(source, on_progress, detailed=bool(source.record and source.record.marks_layers))
         if not source.record:
             _warn_if_ascend_trace(timeline)
         return timeline
@@ -122,21 +127,28 @@ def _warn_if_ascend_trace(timeline: Timeline) -> None:
         timeline.warnings.append(Notice.of("ascend_trace_alone", message))
 
 
-def _read_file(location: Location, on_progress: OnProgress, detailed: bool) -> Timeline:
-    with location.open() as file:
-        is_gzip = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
-        file.seek(0)
-        plain = stored = _CountingReader(file, on_progress)
-        if is_gzip:
-            unpacked = igzip.IGzipFile(fileobj=stored, mode="rb")
-            plain = _CountingReader(unpacked, lambda _bytes: check_trace_size(plain.total, stored.total))
+def _read_file(source: TraceSource, on_progress: OnProgress, detailed: bool) -> Timeline:
+    with source.location.open() as file:
+        plain = _plain_bytes(file, on_progress, packed_size(source.location, source.size) / max(source.size, 1))
+        check_head(plain.peek(HEAD_BYTES))
         return read_kineto(cast(IO[bytes], plain), detailed=detailed)
+
+
+def _plain_bytes(file: IO[bytes], on_progress: OnProgress, packed_share: float = 1.0) -> "_CountingReader":
+    """Decompresses the file if need be. `packed_share` is what an archive around it has reduced it to."""
+    stored = _CountingReader(file, on_progress)
+    if not (compression := compression_of(stored.peek(HEAD_BYTES))):
+        return stored
+    unpacked = cast(IO[bytes], Decompressed(cast(IO[bytes], stored), compression))
+    plain = _CountingReader(unpacked, lambda _bytes: check_trace_size(plain.total, int(stored.total * packed_share)))
+    return plain
 
 
 class _CountingReader(RawIOBase):
     def __init__(self, file: IO[bytes], on_progress: OnProgress) -> None:
         self._file = file
         self._on_progress = on_progress
+        self._peeked = b""
         self.total = 0
 
     def readable(self) -> bool:
@@ -146,8 +158,16 @@ class _CountingReader(RawIOBase):
         self._file.close()
         super().close()
 
+    def peek(self, size: int) -> bytes:
+        """Returns the file's first bytes, which `read` then returns again."""
+        self._peeked = self._peeked or self._file.read(size)
+        return self._peeked
+
     def read(self, size: int = -1) -> bytes:
-        block = self._file.read(size)
+        block = self._peeked if size < 0 else self._peeked[:size]
+        self._peeked = self._peeked[len(block) :]
+        if size != len(block):
+            block += self._file.read(max(size - len(block), -1))
         self.total += len(block)
         self._on_progress(len(block))
         return block

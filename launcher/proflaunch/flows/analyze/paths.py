@@ -1,11 +1,11 @@
 """Analyzes the traces or the run at the given paths into a job summary."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import JobSummary, RankSummary, summary_version
-from proflaunch.errors import ProflaunchError
+from proflaunch.errors import ProflaunchError, first_few
 from proflaunch.flows.analyze.stored_options import over_stored
 from proflaunch.flows.analyze.stored_summaries import fill_in, read_summaries, version_warnings
 from proflaunch.flows.analyze.summarize import summarize_sources
@@ -17,8 +17,12 @@ from proflaunch.runs.manifest import CONFIG_FILE, MANIFEST_FILE, Manifest
 from proflaunch.runs.nodes import RUN_FILE, collect_command
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
 from proflaunch.runs.validation import check_links, manifest_or_damage, read_manifest
+from proflaunch.storage.archives import ArchiveFiles
 from proflaunch.storage.location import Location
-from proflaunch.traces.discovery import discover
+from proflaunch.traces.discovery import Inputs, discover, locate, without_copies
+from proflaunch.traces.sources import TraceSource
+
+_Read = tuple[list[RankSummary], list[Notice]]
 
 
 def analyze_paths(
@@ -28,11 +32,12 @@ def analyze_paths(
     dask_address: str | None = None,
     from_traces: bool = False,
 ) -> JobSummary:
-    folder = Location.of(paths[0]) if len(paths) == 1 else None
-    if folder and not folder.is_local and not from_traces and (job := _from_summaries(folder, given)):
+    folder = locate(paths[0]) if len(paths) == 1 else None
+    is_remote = folder and not folder.is_local and not isinstance(folder.fs, ArchiveFiles)
+    if folder and is_remote and not from_traces and (job := _from_summaries(folder, given)):
         return job
     try:
-        inputs = discover(paths)
+        inputs = discover([folder] if folder and folder.exists() else paths)
     except ProflaunchError:  # as for an on-demand run with no window
         if folder and is_on_demand(folder) and (job := _whole_run_alone(folder, given, [])):
             return job
@@ -42,8 +47,12 @@ def analyze_paths(
         message = f"no rank of {folder} has been stored in full. If the job has ended, run: {collect_command(folder)}"
         inputs.warnings.append(Notice.of("run_incomplete", message))
     options = over_stored(given, inputs.manifest)
-    with progress("Reading traces", sum(source.size for source in inputs.sources)) as show:
-        ranks, warnings = summarize_sources(inputs.sources, options, show, dask_address)
+
+    def read(sources: list[TraceSource]) -> _Read:
+        with progress("Reading traces", sum(source.size for source in sources)) as show:
+            return summarize_sources(sources, options, show, dask_address)
+
+    ranks, warnings = _with_missing_ranks(read(inputs.sources), inputs, read)
     manifest = None if from_traces else inputs.manifest
     if folder and manifest and (warnings or len(ranks) < len(manifest.summaries)) and _summaries_fit(manifest, given):
         ranks = _with_stored_summaries(ranks, folder, manifest, warnings)
@@ -55,6 +64,34 @@ def analyze_paths(
         raise ProflaunchError(reasons or f"no profiler trace was found in {', '.join(paths)}.")
     watched = watched_of(run, inputs.manifest if run == inputs.run else manifest_or_damage(run)[0]) if run else None
     return summarize_job(ranks, options, warnings, bool(given.dims) and not inputs.is_run, watched)
+
+
+def _with_missing_ranks(first: _Read, inputs: Inputs, read: Callable[[list[TraceSource]], _Read]) -> _Read:
+    """Looks for the ranks that loose traces lack in the archives beside them, and names links that may hide some."""
+    ranks, warnings = first
+    if inputs.is_run or not _lacks_ranks(ranks):
+        return first
+    if inputs.unopened_archives:
+        try:
+            packed = discover(inputs.unopened_archives)
+            if more := without_copies(packed.sources, inputs.sources):
+                ranks, warnings = read(inputs.sources + more)
+            warnings += packed.warnings
+        except ProflaunchError:
+            names = first_few([str(archive) for archive in inputs.unopened_archives])
+            message = f"{names}: not read, since it holds another run than the traces beside it. To read it, name it."
+            warnings.append(Notice.of("archive_skipped", message))
+    if inputs.broken_links and _lacks_ranks(ranks):
+        names = first_few([str(link) for link in dict.fromkeys(inputs.broken_links)])
+        advice = "Copy what it links to, as `cp -rL` and `tar -h` do."
+        warnings.append(
+            Notice.of("unreadable", f"{names}: the link's target is missing or outside the archive. {advice}")
+        )
+    return ranks, warnings
+
+
+def _lacks_ranks(ranks: list[RankSummary]) -> bool:
+    return not ranks or any((rank.world_size or 0) > len(ranks) for rank in ranks)
 
 
 def _whole_run_alone(run: Location, given: Options, warnings: list[Notice]) -> JobSummary | None:
