@@ -4,7 +4,11 @@ import socket
 
 import pytest
 
+from proflaunch.config.compose import compose_config
 from proflaunch.launch import requeue
+from proflaunch.launch.run_names import name_without_rendezvous
+from proflaunch.launch.topology import find_topology
+from proflaunch.storage.location import Location
 
 from support.commands import proflaunch
 from support.nodes import Node, read_folder
@@ -83,6 +87,21 @@ def test_restarted_nodes_with_no_scheduler_do_not_join_the_unfinished_run(tmp_pa
     start(tmp_path, {}, *TWO_NODES, "launch.node_rank=0", command=RANK.format(0))
 
     assert [path.parent.name for path in sorted(tmp_path.glob("profiles/*/rank_?"))] == ["run", "run.r1"]
+
+
+@pytest.mark.parametrize("left", ["nodes/node_1.json", "rank_1/record.json", "watch/node_1.attempt_0.msgpack"])
+def test_wrapped_nodes_leave_a_folder_in_which_an_earlier_start_has_trained(tmp_path, left):
+    def names():
+        nodes = [
+            find_topology(compose_config([("launch.nnodes", "2"), ("launch.node_rank", n)], None).launch) for n in "01"
+        ]
+        return {name_without_rendezvous("run", node, Location.of(tmp_path), "train")[0] for node in nodes}
+
+    (Location.of(tmp_path) / "run/nodes/node_1.started").write(b"")  # this start's other node, which is ahead
+    assert names() == {"run"}
+    for folder, free in (("run", "run.r1"), ("run.r1", "run.r2")):
+        (Location.of(tmp_path) / folder / left).write(b"")
+        assert names() == {free}
 
 
 def test_a_trigger_finds_the_requeued_job(tmp_path):

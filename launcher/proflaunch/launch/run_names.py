@@ -15,7 +15,7 @@ from proflaunch.runs.naming import already_used, fresh_name, is_used, name_of_jo
 from proflaunch.runs.nodes import RUN_FILE, RunInfo, load
 from proflaunch.storage.location import Location
 
-_OF_RANKS_THAT_HAVE_RUN = re.compile(r"rank_\d+/|window_\d+/|nodes/.*\.json$")
+_OF_RANKS_THAT_HAVE_RUN = re.compile(r"rank_\d+/|window_\d+/|nodes/.*\.json$|watch/.*\.msgpack$")
 
 
 def choose_name(given: str | None, topology: Topology, parent: Location, script: str) -> tuple[str, str]:
