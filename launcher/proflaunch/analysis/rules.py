@@ -42,13 +42,14 @@ class GroupName:
     pattern: str  # must match the whole label, since Megatron's names contain one another
     purpose: str
     dimension: str | None = None
+    size_differs: bool = False  # the group carries an axis's traffic, but is only part of that axis, or spans two
 
 
 GROUP_NAMES = (
     GroupName(PIPELINE_LABEL, "pp", "PP"),  # DeviceMesh's and Megatron's labels, shared with the hook
     # DeviceMesh dimensions.
     GroupName("(?i)mesh_(tp|mp|model|tensor|(tensor|model)_parallel)", "tensor", "MP"),
-    GroupName("(?i)mesh_etp", "tensor"),
+    GroupName("(?i)mesh_etp", "tensor", size_differs=True),
     GroupName("(?i)mesh_(cp|context|context_parallel|ring|ulysses)", "context", "CP"),
     GroupName("(?i)mesh_(ep|experts?|expert_parallel)", "expert", "EP"),
     GroupName("(?i)mesh_(sp|sequence|sequence_parallel)", "sequence"),
@@ -59,12 +60,12 @@ GROUP_NAMES = (
     ),
     # Megatron.
     GroupName("TENSOR_MODEL_PARALLEL_GROUP", "tensor", "MP"),
-    GroupName("EXPERT_TENSOR_PARALLEL_GROUP", "tensor"),
+    GroupName("EXPERT_TENSOR_PARALLEL_GROUP", "tensor", size_differs=True),
     GroupName("(POSITION_)?EMBEDDING_GROUP", "pp"),
     GroupName("CONTEXT_PARALLEL_GROUP", "context", "CP"),
-    GroupName(r"HIERARCHICAL_CONTEXT_PARALLEL_GROUPS?(_L\d+)?", "context"),
+    GroupName(r"HIERARCHICAL_CONTEXT_PARALLEL_GROUPS?(_L\d+)?", "context", size_differs=True),
     GroupName("EXPERT_MODEL_PARALLEL_GROUP", "expert", "EP"),
-    GroupName("EXPERT_TENSOR_AND_MODEL_PARALLEL_GROUP", "expert"),
+    GroupName("EXPERT_TENSOR_AND_MODEL_PARALLEL_GROUP", "expert", size_differs=True),
     GroupName("(INT(RA|ER)_PARTIAL_)?(EXPERT_)?DATA_PARALLEL_GROUP(_WITH_CP)?(_GLOO|_AG)?", "data"),
     GroupName(r"HIERARCHICAL_EXPERT_DATA_PARALLEL_GROUP(_GLOO)?_L\d+", "data"),
     GroupName(r"HYBRID_DP_CP_GROUP_\d+", "context"),
@@ -81,10 +82,12 @@ GROUP_NAMES = (
     GroupName("pp", "pp", "PP"),
     GroupName("pp_new_stream|embd|pos_embd", "pp"),
     GroupName("cp", "context", "CP"),
+    GroupName("cp2|cp_ulysses|cp_ring(_intra(_overlap)?)?|hcp", "context", size_differs=True),
+    GroupName("ep_tp", "tensor", size_differs=True),
     GroupName("exp|ep", "expert", "EP"),
-    GroupName("tp_exp", "expert"),
-    GroupName("dp|dp_cp|dp_modulo_exp(_cp)?|ep_dp", "data"),
-    GroupName("mp|mp_exp|tp_cp|tp_dp|tp_dp_cp", "mixed"),
+    GroupName("tp_exp|tp_ep_mp", "expert", size_differs=True),
+    GroupName("dp|(int(ra|er)_)?dp_cp|dp_modulo_exp(_cp)?|ep_dp", "data"),
+    GroupName("mp|mp_exp|tp_cp|tp_dp|tp_dp_cp|tp_ep_pp", "mixed"),
 )
 
 
@@ -112,6 +115,7 @@ _FSDP = (
     r"^FSDP::|torch/distributed/(fsdp/(_fully_shard/_fsdp_(collectives|param|param_group|state)"
     r"|_flat_param|_runtime_utils)|_composable/fsdp/_fsdp_\w+)\.py\(\d+\): (?!\w*wrapper)"
 )
+_HSDP = "hyper_parallel/(core|platform/torch)/hsdp/"
 _MEGATRON = "megatron/core/"
 _DEEPSPEED = "deepspeed/runtime/"
 
@@ -135,6 +139,9 @@ SITE_RULES = (
         "fsdp grad reduce-scatter",
     ),
     _hyper_parallel("core/fully_shard/", "dp", "fsdp grad unknown"),
+    SiteRule(_HSDP, "op", "hsdp param all-gather", ("all_gather",), overrides_name=True),
+    SiteRule(_HSDP, "op", "hsdp grad reduce-scatter", ("reduce_scatter",), overrides_name=True),
+    SiteRule(_HSDP, "dp", "hsdp grad all-reduce", REDUCTIONS, overrides_name=True),
     SiteRule("hyper_parallel/trainer/", "dp", "trainer all-reduce"),
     # PyTorch.
     SiteRule(f"^{DDP_REDUCER}$|/ddp_comm_hooks/", "dp", "ddp grad all-reduce", overrides_name=True),

@@ -6,16 +6,20 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+# The hook starts once torch is imported, when a package that imports torch is only half run. So follow these early.
+_MAY_IMPORT_TORCH = ("hyper_parallel",)
+
 
 class ImportWatcher:
     """A `sys.meta_path` entry that leaves the finding to the others, and wraps the loader that they return."""
 
     def __init__(self) -> None:
-        self._callbacks: dict[str, list[Callable[[], object]]] = {}
+        self._callbacks: dict[str, list[Callable[[], object]]] = {name: [] for name in _MAY_IMPORT_TORCH}
+        self._executing: set[str] = set()
         sys.meta_path.insert(0, self)
 
     def when_imported(self, name: str, callback: Callable[[], object]) -> None:
-        if name in sys.modules:
+        if name in sys.modules and name not in self._executing:
             callback()
         else:
             self._callbacks.setdefault(name, []).append(callback)
@@ -38,7 +42,11 @@ class ImportWatcher:
         execute = loader.exec_module
 
         def execute_and_call_back(module: ModuleType) -> None:
-            execute(module)
+            self._executing.add(module.__name__)
+            try:
+                execute(module)
+            finally:
+                self._executing.discard(module.__name__)
             for callback in self._callbacks.pop(module.__name__, ()):
                 callback()
 

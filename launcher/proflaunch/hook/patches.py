@@ -37,6 +37,7 @@ class Patches:
     def __init__(self, session: RankSession) -> None:
         self.session = session
         self._undo: list[Callable[[], object]] = []
+        self._replacements: list[Any] = []
 
     def around(
         self,
@@ -53,6 +54,15 @@ class Patches:
                 self.session.warn("patch_missing", f"{purpose} is not possible in torch {torch.__version__}.")
             return
         self.session.guarded(purpose, self._replace, owner, name, lambda f: self.observed(purpose, f, before, after))
+
+    def is_in_place(self, owner: Any, name: str) -> bool:
+        """Tells whether `owner.name` is one of these patches, which it is not once a library has replaced it."""
+        current = inspect.getattr_static(owner, name, None)
+        while not any(current is each for each in self._replacements):
+            if getattr(current, "__globals__", None) is not globals():
+                return False
+            current = current.__wrapped__  # type: ignore[union-attr]  # the window's patch lies over this one
+        return True
 
     def observed(
         self, purpose: str, original: Callable[..., T], before: Before | None, after: After | None
@@ -105,6 +115,7 @@ class Patches:
         else:
             replacement = wrap(getattr(owner, name))
         setattr(owner, name, replacement)
+        self._replacements.append(replacement)
 
         def undo() -> None:
             if vars(owner).get(name) is not replacement:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from proflaunch.hook.background import SPOOL_TIMEOUT_S, Task, Worker
 from proflaunch.hook.imports import ImportWatcher
@@ -47,6 +48,7 @@ class RankSession:
         self.has_traces = False
         self.at_exit: Callable[[], object] = self.save_and_wait
         self.on_batch: Callable[[int, int], None] = lambda _samples, _tokens: None  # told of the window's inputs
+        self.optimizers: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id
         self.imports = ImportWatcher()
         self._before_window = self.record  # a copy, while a triggered window is open
         self._last_save = joining

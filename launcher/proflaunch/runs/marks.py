@@ -16,6 +16,7 @@ WAIT = PREFIX + "wait "
 
 _COLLECTIVE = re.compile(r"(\w+) group=(\S*) seq=(\d+) bytes=(\d+) site=(\d+) peer=(-?\d+)")
 NO_PEER = -1
+OF_PARAMETERS = "<parameters>"  # the last frame of a call site whose collective moves the model's parameters
 
 
 class CollectiveMark(NamedTuple):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from proflaunch.analysis.job.arithmetic import implied_degrees
+from proflaunch.analysis.rank.dimensions import COLUMN_DEGREE
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.dimension_names import DIMENSIONS, WORLD_FACTORS, fits, ranks_needed
 from proflaunch.notices import Notice
@@ -23,6 +25,8 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
     stated = {name: value for name, value in layout.dims.items() if name not in layout.inferred}
     if "PP" in layout.inferred:
         _follow_pipeline_peers(layout, ranks, world_size)
+    elif not layout.stages and len(set((stages := _stages_by_peers(ranks)).values())) == layout.dims.get("PP"):
+        layout.stages = stages
     dims = layout.dims
     if world_size and all(rank.waits_are_visible for rank in ranks):
         left_open = {name for rank in ranks for name in rank.layout.unknown}
@@ -31,11 +35,8 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
         dims.update({name: 1 for name in _DEGREES if name not in dims and name not in left_open | shown})
     dims.update(given)
     layout.inferred -= set(given)
-    if "DP" not in dims and world_size and {"MP", "PP", "CP"} <= set(dims):
-        replicas, remainder = divmod(world_size, ranks_needed(dims))
-        if not remainder:
-            dims["DP"] = replicas
-            layout.inferred |= {"DP"} if layout.inferred & {"MP", "PP", "CP"} else set()
+    if world_size:
+        _add_implied(layout, ranks, world_size)
     if dims.get("PP") == 1 and "VPP" not in given:
         dims.pop("VPP", None)
     layout.dims = dict(given) if exactly else {name: dims[name] for name in DIMENSIONS if name in dims}
@@ -47,6 +48,16 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
         if stated.get(name, value) != value
     ]
     return layout
+
+
+def _add_implied(layout: JobLayout, ranks: list[RankSummary], world_size: int) -> None:
+    """Adds the degrees that follow by arithmetic. They count as inferred unless the stated factors alone give them."""
+    columns = {source.column for rank in ranks for step in rank.steps for source in step.sources}
+    in_use = {degree for column, degree in COLUMN_DEGREE.items() if column in columns}
+    stated = {name: layout.dims[name] for name in WORLD_FACTORS if name in layout.dims.keys() - layout.inferred}
+    implied, certain = implied_degrees(layout.dims, world_size, in_use), implied_degrees(stated, world_size, ())
+    layout.dims.update(implied)
+    layout.inferred |= implied.keys() - certain.keys()
 
 
 def _combine(ranks: list[RankSummary]) -> JobLayout:
@@ -66,6 +77,14 @@ def _combine(ranks: list[RankSummary]) -> JobLayout:
 
 def _follow_pipeline_peers(layout: JobLayout, ranks: list[RankSummary], world_size: int | None) -> None:
     """Finds PP and the stages from send/recv peers, since a custom pipeline may use the world group or pairs."""
+    if stages := _stages_by_peers(ranks):
+        layout.dims["PP"], layout.stages = max(stages.values()) + 1, stages
+    elif layout.dims["PP"] == world_size != 2:
+        del layout.dims["PP"]
+        layout.stages = {}
+
+
+def _stages_by_peers(ranks: list[RankSummary]) -> dict[int, int]:
     peers = {rank.rank: rank.layout.pipeline_peers for rank in ranks if rank.layout.pipeline_peers}
     stages: dict[int, int] = {}
     for first in peers:
@@ -78,11 +97,7 @@ def _follow_pipeline_peers(layout: JobLayout, ranks: list[RankSummary], world_si
             frontier += new
         if chain <= set(peers):
             stages.update({rank: stage for stage, rank in enumerate(sorted(chain))})
-    if stages:
-        layout.dims["PP"], layout.stages = max(stages.values()) + 1, stages
-    elif layout.dims["PP"] == world_size != 2:
-        del layout.dims["PP"]
-        layout.stages = {}
+    return stages
 
 
 def _check_dims(layout: JobLayout, dims: dict[str, int], world_size: int | None, exactly: bool) -> None:

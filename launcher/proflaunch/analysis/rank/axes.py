@@ -1,7 +1,8 @@
 """Gives each collective its axis, and records the evidence for it."""
 
+import json
 import re
-from collections import defaultdict
+import shlex
 from functools import cache
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from proflaunch.runs.record import Group
 from proflaunch.traces.timeline import Timeline
 
 INFERRED, CALL_SITE = "inferred", "call site"
+_FILE_OF_FRAME = re.compile(r"([^/]+\.py)\(\d+\): ")
+_TORCH = re.compile("(^|/)torch/")
 _BY_KIND = Notice.of(
     "ascend_axes_by_kind",
     "the capture has no table of groups, so axes are inferred from each collective's kind and --dims (a degree "
@@ -43,7 +46,26 @@ def classify(calls: list[Call], timeline: Timeline, options: Options, has_backwa
         found.append(attributions[key])
     if classifier.inferred_by_kind:
         timeline.warnings.append(_BY_KIND)
+    unknown = [call for call, each in zip(calls, found, strict=True) if each.column == UNCLASSIFIED]
+    if notice := _rule_for_broadcasts(unknown):
+        timeline.warnings.append(notice)
     return found
+
+
+def _rule_for_broadcasts(unclassified: list[Call]) -> Notice | None:
+    """Gives the rule to type where parameters are broadcast, since a broadcast's axis is never inferred."""
+    calls = (call for call in unclassified if call.kind == "broadcast" and not call.is_small)
+    frames = next((call.frames for call in calls if usage.moves_parameters(call)), ())
+    own = (match[1] for frame in frames if (match := _FILE_OF_FRAME.search(frame)) and not _TORCH.search(frame))
+    if (file := next(own, None)) is None:
+        return None
+    rule = f"sites: [{{contains: {json.dumps(file, ensure_ascii=False)}, axis: op, kinds: [broadcast]}}]"
+    return Notice.of(
+        "parameters_broadcast",
+        f"{file} broadcasts parameters. If each rank updates only a share of them, as in ZeRO, that is op_wait. "
+        f"To count it so, run: echo {shlex.quote(rule)} > rules.yaml and then add --rules rules.yaml to "
+        "proflaunch analyze, or analysis.rules=rules.yaml at launch.",
+    )
 
 
 class _AxisClassifier:
@@ -57,10 +79,7 @@ class _AxisClassifier:
         self._has_no_group_table = timeline.axes_by_kind
         self.inferred_by_kind = False
         self._degrees = dims if usage.degrees_are_complete(dims, timeline.world_size) else None
-        by_group = defaultdict(list)
-        for call in calls:
-            by_group[call.group].append(call)
-        self._usage = {group: usage.Usage.of(members) for group, members in by_group.items()}
+        self._usage = usage.usage_by_group(calls, timeline.groups)
 
     def attribute(self, call: Call) -> Attribution:
         """Returns the first axis given by the user's map, the group's name, the call site or inference."""

@@ -3,14 +3,17 @@
 from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rank.axes import CALL_SITE, INFERRED, Attribution
 from proflaunch.analysis.rank.calls import Call
-from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, REDUCTIONS, SHARDING, group_names
+from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, SHARDING, group_names
 from proflaunch.analysis.summaries import RankLayout
 from proflaunch.traces.timeline import Timeline
 
-_COLUMN_DEGREE = {"mp_wait": "MP", "sp_wait": "MP", "pp_wait": "PP", "cp_wait": "CP", "ep_wait": "EP", "op_wait": "OP"}
+COLUMN_DEGREE = {"mp_wait": "MP", "sp_wait": "MP", "pp_wait": "PP", "cp_wait": "CP", "ep_wait": "EP", "op_wait": "OP"}
 # The degrees that an unclassified collective of each kind might belong to.
 _POSSIBLE_DEGREES = {
-    **dict.fromkeys(REDUCTIONS, ("MP",)),
+    "all_reduce": ("MP",),
+    "reduce": ("MP", "OP"),
+    "broadcast": ("OP",),  # each rank hands out the parameters that it has updated
+    **dict.fromkeys(("gather", "scatter"), ("MP", "CP", "EP", "OP")),  # gloo's stand-ins for the collectives below
     **dict.fromkeys(SHARDING, ("MP", "CP", "OP")),
     **dict.fromkeys(ALL_TO_ALL, ("EP", "CP")),
     **dict.fromkeys(POINT_TO_POINT, ("PP", "CP")),
@@ -29,9 +32,12 @@ def rank_layout(timeline: Timeline, attributed: list[tuple[Call, Attribution]]) 
     unknown: set[str] = set()
     peers: set[int] = set()
     named = set(layout.stated)
+    of_other_size = {
+        name for name, group in timeline.groups.items() if any(row.size_differs for row in group_names(group.labels))
+    }
     for call, attribution in attributed:
         ranks = timeline.groups[call.group].ranks if call.group in timeline.groups else []
-        degree = _COLUMN_DEGREE.get(attribution.column)
+        degree = COLUMN_DEGREE.get(attribution.column)
         if attribution.column == UNCLASSIFIED and not call.is_small:
             unknown.update(_POSSIBLE_DEGREES.get(call.kind or "", ()))
         if not degree or degree in named or (degree == "PP" and call.kind not in POINT_TO_POINT):
@@ -39,7 +45,9 @@ def rank_layout(timeline: Timeline, attributed: list[tuple[Call, Attribution]]) 
         if degree == "PP":
             pipeline = ranks
             peers.update(ranks[call.peer : call.peer + 1] if call.peer is not None else ())
-        if ranks:
+        if call.group in of_other_size and degree != "OP":
+            unknown.update([degree] if len(ranks) != 1 else [])
+        elif ranks:
             # A call site shows that a send belongs to a pipeline, but not that its group is exactly one pipeline.
             is_guess = attribution.evidence == INFERRED or (degree, attribution.evidence) == ("PP", CALL_SITE)
             found = layout.inferred if is_guess else layout.stated
@@ -48,6 +56,7 @@ def rank_layout(timeline: Timeline, attributed: list[tuple[Call, Attribution]]) 
             unknown.add(degree)
     layout.stated |= timeline.stated_dims
     layout.unknown, layout.pipeline_peers = sorted(unknown), sorted(peers)
-    if timeline.rank in pipeline:
+    # A pipeline may send on a larger group. The job then finds the stages from the peers.
+    if timeline.rank in pipeline and len(pipeline) == layout.stated.get("PP", len(pipeline)):
         layout.stage = pipeline.index(timeline.rank)
     return layout

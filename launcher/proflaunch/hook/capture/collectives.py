@@ -12,8 +12,10 @@ import torch.distributed as dist
 
 from proflaunch import hook
 from proflaunch.accelerators import ACCELERATORS
+from proflaunch.hook.capture.parameters import Parameters
 from proflaunch.hook.patches import FAILED, Patches, close_range, open_range
 from proflaunch.hook.torch_compat import CALL_KERNEL, HAS_KERNEL, WORK
+from proflaunch.hook.watch import hccl
 from proflaunch.hook.watch.layout import group_name
 from proflaunch.hook.watch.stacks import Stacks
 from proflaunch.runs import marks
@@ -76,9 +78,10 @@ class CollectiveRanges:
         self._patches = patches
         self._call_sites = patches.session.record.call_sites
         self._callers, self._stacks = patches.session.record.callers, Stacks()
-        self._site_numbers: dict[tuple[tuple[CodeType, int], ...], int] = {}
+        self._site_numbers: dict[tuple[bool, tuple[tuple[CodeType, int], ...]], int] = {}
         self._calls: Counter[str] = Counter()
-        self._last_call: dict[str, str] = {}
+        self._batches: dict[str, list[marks.CollectiveMark]] = {}  # the calls of each group that is coalescing
+        self._parameters = Parameters(list(patches.session.optimizers.values()))
         # Weak, because a Work keeps its tensors alive.
         self._awaited: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._awaited_storage: dict[int, str] = {}
@@ -93,7 +96,11 @@ class CollectiveRanges:
                 enter = functools.partial(self._enter_method, kind)
                 around(dist.ProcessGroup, method, enter, self._leave_method, optional=True)
         # NCCL and HCCL launch batched sends and receives only here.
+        around(dist.ProcessGroup, "_start_coalescing", self._begin_batch, optional=True)
         around(dist.ProcessGroup, "_end_coalescing", self._enter_batch, self._leave_method, optional=True)
+        # On devices and releases that cannot coalesce, torch_npu hands the whole batch to the back end.
+        for backend in hccl.backend_types():
+            around(backend, "batch_isend_irecv", self._enter_hccl_batch, self._leave_method, optional=True)
         around(
             dist,
             "_broadcast_coalesced",
@@ -130,11 +137,26 @@ class CollectiveRanges:
 
     def _enter_method(self, kind: str, args: tuple[Any, ...], _kwargs: Any) -> _Open:
         has_peer = kind in ("send", "recv") and len(args) == 4
-        return self._open_call(kind, args[0], _largest_bytes(args[1:3]), args[2] if has_peer else marks.NO_PEER)
+        peer = args[2] if has_peer else marks.NO_PEER
+        return self._open_call(kind, args[0], _largest_bytes(args[1:3]), peer, args[1:3])
+
+    def _begin_batch(self, args: tuple[Any, ...], _kwargs: Any) -> None:
+        self._batches[group_name(args[0])] = []
 
     def _enter_batch(self, args: tuple[Any, ...], _kwargs: Any) -> _Open | None:
-        text = self._last_call.get(group_name(args[0]))
-        return (open_range(marks.CALL + text), text) if text else None
+        """Marks the batch's one kernel as all of its calls together, under the last call's number."""
+        if not (calls := self._batches.pop(group_name(args[0]), None)):
+            return None
+        kind, peer = _kind_and_peer([call.kind for call in calls], [call.peer for call in calls])
+        text = calls[-1]._replace(kind=kind, nbytes=sum(call.nbytes for call in calls), peer=peer).text()
+        return open_range(marks.CALL + text), text
+
+    def _enter_hccl_batch(self, args: tuple[Any, ...], _kwargs: Any) -> _Open | None:
+        if len(args) != 4 or not args[1]:
+            return None
+        backend, operations, tensors, peers = args
+        kind, peer = _kind_and_peer(["send" if "send" in each else "recv" for each in operations], peers)
+        return self._open_call(kind, hccl.group_of(backend), _bytes(tensors), peer)
 
     def _leave_method(self, opened: _Open, work: Any) -> None:
         close_range(opened[0])
@@ -156,7 +178,7 @@ class CollectiveRanges:
         if isinstance(group, torch.ScriptObject):
             group = dist.ProcessGroup.unbox(group)
         gathered_copies = args[1] if kind == "all_gather" else 1
-        return self._open_call(kind, group, _largest_bytes(args) * gathered_copies, marks.NO_PEER)
+        return self._open_call(kind, group, _largest_bytes(args) * gathered_copies, marks.NO_PEER, args[:1])
 
     def _leave_functional(self, opened: _Open, result: Any) -> None:
         close_range(opened[0])
@@ -168,14 +190,17 @@ class CollectiveRanges:
         text = self._awaited_storage.pop(_storage_id(args[0]), None)
         return open_range(marks.WAIT + text) if text else None
 
-    def _open_call(self, kind: str, group: Any, nbytes: int, peer: int) -> _Open:
+    def _open_call(self, kind: str, group: Any, nbytes: int, peer: int, tensors: tuple[Any, ...] = ()) -> _Open:
         name = group_name(group)
-        text = marks.CollectiveMark(kind, name, self._calls[name], nbytes, self._call_site(), peer).text()
+        site = self._call_site(of_parameters=kind in ("all_gather", "broadcast") and self._parameters.are_in(tensors))
+        mark = marks.CollectiveMark(kind, name, self._calls[name], nbytes, site, peer)
         self._calls[name] += 1
-        self._last_call[name] = text
+        if name in self._batches:
+            self._batches[name].append(mark)
+        text = mark.text()
         return open_range(marks.CALL + text), text
 
-    def _call_site(self) -> int:
+    def _call_site(self, of_parameters: bool) -> int:
         frames = []
         frame: FrameType | None = sys._getframe(
             1
@@ -183,7 +208,7 @@ class CollectiveRanges:
         while frame:
             frames.append(frame)
             frame = frame.f_back
-        key = tuple((frame.f_code, frame.f_lasti) for frame in frames)
+        key = of_parameters, tuple((frame.f_code, frame.f_lasti) for frame in frames)
         if key not in self._site_numbers:
             # In the profiler's format for frames, so that one table of rules matches both.
             site = [
@@ -191,11 +216,17 @@ class CollectiveRanges:
                 for frame in frames
                 if not frame.f_code.co_filename.startswith(_HOOK_FOLDER)
             ]
+            site += [marks.OF_PARAMETERS] if of_parameters else []
             if site not in self._call_sites:
                 self._callers.append(line_of(self._stacks.frames_from(frames[0])))
                 self._call_sites.append(site)
             self._site_numbers[key] = self._call_sites.index(site)
         return self._site_numbers[key]
+
+
+def _kind_and_peer(kinds: list[str], peers: list[int]) -> tuple[str, int]:
+    kind = "send_recv" if set(kinds) == {"send", "recv"} else kinds[-1]
+    return kind, peers[0] if len(set(peers)) == 1 else marks.NO_PEER
 
 
 def _largest_bytes(arguments: tuple[Any, ...]) -> int:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 import torch.distributed as dist
 
 from proflaunch.hook.patches import After, Before, Patches
@@ -58,6 +59,12 @@ def _torch_schedule(schedule: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout
     return DeclaredLayout(dims, pipeline=stages[0].group or dist.group.WORLD)
 
 
+def _hyper_parallel_schedule(schedule: Any, /, *_: Any, **_kwargs: Any) -> DeclaredLayout | None:
+    names = {"PP": "real_stage_num", "VPP": "n_local_stages", "MB": "micro_batch_num"}
+    dims = {name: value for name, field in names.items() if isinstance(value := getattr(schedule, field, None), int)}
+    return DeclaredLayout(dims) if torch.is_grad_enabled() else None  # or else an evaluation
+
+
 def _megatron_loop(*_: Any, **call: Any) -> DeclaredLayout | None:
     # Without a pipeline its micro_batch_size is unused, and callers pass anything.
     return None if call.get("forward_only") else DeclaredLayout({"MB": call["num_microbatches"]})
@@ -103,6 +110,7 @@ def _torchtitan_micro_batches(engine: Any, /, *_: Any, **call: Any) -> DeclaredL
 DECLARED_LAYOUTS: dict[str, Callable[..., DeclaredLayout | None]] = {
     "torch.distributed.pipelining.schedules:PipelineScheduleSingle.step": _torch_schedule,
     "torch.distributed.pipelining.schedules:PipelineScheduleMulti.step": _torch_schedule,
+    "hyper_parallel.core.pipeline_parallel.scheduler:PipelineScheduleRuntime.run": _hyper_parallel_schedule,
     f"{_MEGATRON_SCHEDULES}:forward_backward_no_pipelining": _megatron_loop,
     f"{_MEGATRON_SCHEDULES}:forward_backward_pipelining_without_interleaving": _megatron_pipeline,
     f"{_MEGATRON_SCHEDULES}:forward_backward_pipelining_with_interleaving": _megatron_pipeline,
@@ -122,6 +130,14 @@ def watch_if_imported(patches: Patches, target: str, before: Before, after: Afte
     module, _, qualified = target.partition(":")
     owner, name = find_owner(module, qualified)
     if owner is not None:
+        patches.around(owner, name, before, after, optional=True)
+
+
+def watch_again(patches: Patches, target: str, before: Before, after: After | None = None) -> None:
+    """Patches the target again if it was replaced after its import, as MindSpeed replaces Megatron's functions."""
+    module, _, qualified = target.partition(":")
+    owner, name = find_owner(module, qualified)
+    if owner is not None and not patches.is_in_place(owner, name):
         patches.around(owner, name, before, after, optional=True)
 
 

@@ -37,6 +37,18 @@ def abort() -> None:
             backend.abort_hccl_comm("the process received a signal to end")
 
 
+def backend_types() -> set[type]:
+    """Returns the classes of HCCL's back end, including one that no group uses yet."""
+    compiled = getattr(getattr(sys.modules.get("torch_npu"), "_C", None), "_distributed_c10d", None)
+    types = {getattr(compiled, "ProcessGroupHCCL", None), *(type(backend) for _, backend in _backends())}
+    return {each for each in types if isinstance(each, type)}
+
+
+def group_of(backend: Any) -> str:
+    # With TORCH_DISTRIBUTED_DEBUG=DETAIL, torch wraps the back end.
+    return next((name for name, each in _backends() if getattr(each, "wrapped_pg", each) is backend), "")
+
+
 def _backends() -> Iterator[tuple[str, Any]]:
     for group, name in process_groups().items() if "torch_npu" in sys.modules else ():
         try:

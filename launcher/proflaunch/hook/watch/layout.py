@@ -13,6 +13,7 @@ import torch.distributed as dist
 from proflaunch.hook.patches import FAILED, Patches
 from proflaunch.hook.torch_compat import GROUP_NAMES
 from proflaunch.hook.watch.frameworks import DECLARED_LAYOUTS, DeclaredLayout, watch
+from proflaunch.hook.watch.hyper_parallel import HyperParallelMeshes
 from proflaunch.runs.record import PIPELINE_LABEL, Group
 
 _MESH_FACTORIES = ("from_group", "_flatten", "_unflatten")
@@ -34,6 +35,7 @@ class Layout:
         self._micro_batch_reader: object = None
         patches.when_imported("torch.distributed.device_mesh", self._watch_meshes)
         patches.when_imported("torch.nn.parallel.distributed", self._watch_ddp)
+        self._hyper_parallel = HyperParallelMeshes(patches, self._add_label)
         for target, read in DECLARED_LAYOUTS.items():
             watch(patches, target, functools.partial(self._note_declared, read))
 
@@ -52,8 +54,11 @@ class Layout:
             self._patches.session.warn("rank_missing", message)
         groups = {group.name: group for group in self._record.groups}
         for group, name in process_groups().items():
-            labels = self._labels.get(name, set()) | {getattr(group, "group_desc", "")}
-            groups[name] = Group(name, dist.get_process_group_ranks(group), sorted(labels - {"", "undefined"}))
+            labels = (self._labels.get(name, set()) | {getattr(group, "group_desc", "")}) - {"", "undefined"}
+            ranks = dist.get_process_group_ranks(group)
+            if labels <= {"default_pg"}:
+                labels |= self._hyper_parallel.labels_by_ranks(ranks)
+            groups[name] = Group(name, ranks, sorted(labels))
         self._record.groups = list(groups.values())
 
     def pipeline_ranks(self) -> list[int] | None:
@@ -86,6 +91,9 @@ class Layout:
                     timeouts.append(options._timeout.total_seconds())  # type: ignore[union-attr]
         return min(timeouts, default=None)
 
+    def _add_label(self, group: Any, label: str) -> None:
+        self._labels.setdefault(group_name(group), set()).add(label)
+
     def _watch_meshes(self, module: Any) -> None:
         # A dimension that spans the world reuses the default group, so its name is only on the mesh.
         self._patches.around(module.DeviceMesh, "__init__", after=lambda args, _: self._note_mesh(args[0]))
@@ -99,7 +107,7 @@ class Layout:
     def _note_mesh(self, mesh: Any) -> None:
         groups = getattr(mesh, "_dim_group_names", None) or [info[-1] for info in getattr(mesh, "_dim_group_infos", ())]
         for group, dimension in zip(groups, getattr(mesh, "mesh_dim_names", None) or (), strict=False):
-            self._labels.setdefault(group, set()).add(f"mesh_{dimension}")
+            self._add_label(group, f"mesh_{dimension}")
 
     def _watch_ddp(self, module: Any) -> None:
         self._patches.around(module.DistributedDataParallel, "__init__", after=self._note_ddp)
@@ -113,7 +121,7 @@ class Layout:
             return
         for label, group in declared.groups:
             if isinstance(group, dist.ProcessGroup):
-                self._labels.setdefault(group_name(group), set()).add(label)
+                self._add_label(group, label)
         if self._pipeline_ranks is None and declared.pipeline is not None:
             self._pipeline_ranks = dist.get_process_group_ranks(declared.pipeline)
         self._stated_dims |= {name: value for name, value in declared.dims.items() if name != "MB"}

@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from proflaunch.hook.patches import FAILED, Patches
 from proflaunch.hook.settings import Missed
 from proflaunch.hook.torch_compat import ENGINE, TRACING_CONTEXT
-from proflaunch.hook.watch.frameworks import UPDATES, find_owner, watch
+from proflaunch.hook.watch.frameworks import UPDATES, find_owner, watch, watch_again
 from proflaunch.hook.watch.graphs import Graphs
 from proflaunch.hook.watch.step_log import StepLog
 
@@ -80,8 +80,11 @@ class StepFinder:
             self._record.steps += 1
             self._on_step(self._record.steps)
 
-    def _optimizer_built(self, _args: Any, _result: Any) -> None:
+    def _optimizer_built(self, args: Any, _result: Any) -> None:
+        if args:
+            self._session.optimizers[id(args[0])] = args[0]
         self._find_function()
+        self._watch_replaced_updates()
         if self._has_optimizer:
             if self._log:
                 self._log.note_new_optimizer()
@@ -93,6 +96,10 @@ class StepFinder:
             self.counted_backward_passes = False
         if self._record.steps == 0:
             self._on_step(0)
+
+    def _watch_replaced_updates(self) -> None:
+        for target in UPDATES if self._source in ("auto", "optimizer") else ():
+            watch_again(self._patches, target, self._enter_update, self._leave_update)
 
     def _watch_optimizers(self) -> None:
         self._has_optimizer = True
@@ -155,6 +162,8 @@ class StepFinder:
         if self._backward_depth:
             return  # a graph replayed within the script's own backward pass
         self._record.backward_passes += 1
+        if self._record.backward_passes == 1:
+            self._watch_replaced_updates()  # a library may patch after the optimizer is built, too
         if self._source == "function":
             if self._find_function():
                 self._count()  # the call under way began before it could be wrapped
