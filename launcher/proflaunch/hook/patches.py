@@ -61,7 +61,7 @@ class Patches:
         while not any(current is each for each in self._replacements):
             if getattr(current, "__globals__", None) is not globals():
                 return False
-            current = current.__wrapped__  # type: ignore[union-attr]  # the window's patch lies over this one
+            current = current.__wrapped__  # the window's patch lies over this one
         return True
 
     def observed(
