@@ -14,6 +14,7 @@ import time
 import fsspec
 import pytest
 
+from proflaunch.analysis.summaries import summary_version
 from proflaunch.cli.main import main
 from proflaunch.runs.spool import Spool
 from proflaunch.storage import drafts
@@ -162,7 +163,9 @@ def test_the_names_in_a_trace_stay_text(tmp_path, capsys):
 def test_the_names_in_a_stored_summary_stay_text(run, capsys):
     def rename(summary):
         summary["steps"][0]["label"] = summary["structure"]["operators"][0][3] = HOSTILE
-        summary["steps"][0]["idle_causes"] = {HOSTILE: 1.0}
+        summary["version"] = summary_version()
+        row = ["operator", [HOSTILE, "other"], [summary["steps"][0]["number"]], [1], [1.0]]
+        summary["causes"] = {"totals": [row, ["line", [HOSTILE, HOSTILE], *row[2:], [1.0], [1.0]]]}
         summary["warnings"].append({"code": HOSTILE, "message": HOSTILE})
 
     edit_json(run / "rank_0/summary.json", rename)
@@ -170,7 +173,8 @@ def test_the_names_in_a_stored_summary_stay_text(run, capsys):
 
     assert main(["collect", "run"]) == 0
     assert_stays_text(run, "".join(capsys.readouterr()))
-    assert all(f"'{HOSTILE}" in (run / name).read_text() for name in ("detail.csv", "structure.csv", "operators.csv"))
+    tables = ("detail.csv", "structure.csv", "operators.csv", "kernels.csv")
+    assert all(f"'{HOSTILE}" in (run / name).read_text() for name in tables)
 
 
 def on_a_terminal(*arguments, **settings):

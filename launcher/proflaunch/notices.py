@@ -51,7 +51,8 @@ SECTIONS = {
         Kind("hook_fault", NEVER, "proflaunch's code raised an exception inside a rank. The job went on without the feature that the message names.", "Report it as a bug, with the message and the rank's `record.json`."),
     ],
     "The traces": [
-        Kind("unreadable", ALWAYS, "A file is cut off or damaged, or an Ascend capture has not been parsed. Its rank is left out, unless the run has its stored summary.", "Copy the file again. Parse a capture with `proflaunch collect RUN` or `torch_npu.profiler.profiler.analyse(FOLDER)`."),
+        Kind("unreadable", ALWAYS, "A file or archive is cut off, damaged or over a limit, a link has no target, or an Ascend capture has not been parsed. Its rank is left out, unless the run has its stored summary.", "Copy the file again. Parse a capture with `proflaunch collect RUN` or `torch_npu.profiler.profiler.analyse(FOLDER)`."),
+        Kind("archive_skipped", NEVER, "An archive lies beside the traces and holds another run, so it was not read.", "To analyze the archive, give its own path."),
         Kind("run_incomplete", ALWAYS, "A run folder has no manifest, or files that were stored in it are missing or changed.", "Copy the whole folder again. If the job ended before the run was stored, run `proflaunch collect RUN`."),
         Kind("summary_outdated", SOMETIMES, "The run's stored rank summaries are of another version than this release writes, and its traces are not at hand. Partial if the message names something that is missing as a result.", "Copy the run's traces too, so that they are analyzed afresh. If a later release wrote the run, upgrade proflaunch."),
         Kind("trace_repaired", NEVER, "The trace had invalid JSON, which was repaired. No time was lost.", "The results can be used as they are. Other tools may refuse the file."),
@@ -72,6 +73,7 @@ SECTIONS = {
         Kind("dims_unknown", NEVER, "Some parallel dimensions were not found, so ND will use the values in its yaml.", "Give them with `dims.*` at launch, or with `analyze --dims`."),
         Kind("dims_mismatch", NEVER, "The dimensions disagree with the job's number of ranks, with each other or with the traces.", "Correct the values given with `dims.*` or `--dims`, or give those that were found wrongly."),
         Kind("unclassified", NEVER, "Over 2% of the step is communication of no known axis, which ND reads as idle.", "Name its group or call site in a [rules file](analyze.md#your-own-rules), or give the degrees with `--dims`."),
+        Kind("parameters_broadcast", NEVER, "The script broadcasts parameters during its steps. That may be hand-written ZeRO, but a broadcast's axis is never inferred, so it is `unclassified` and `OP` is unknown.", "If each rank updates only a share of the parameters, use the rule in the message."),
         Kind("odd_step", NEVER, "A step is longer or shorter than the typical one by over 1.5 times and over 10 ms, as with an evaluation or a checkpoint.", "Leave it out of the mean with the `--steps` value in the message."),
         Kind("window_not_typical", NEVER, "The profiled steps do not stand for the job: they belong to a trial or to another training in the same process, miss a long step that recurs, or come before a slowdown.", "Profile again with the `profile.skip_first` in the message."),
         Kind("stage_missing", NEVER, "Some pipeline stage has no profiled rank, so the mean does not represent the whole pipeline.", "Profile with `profile.ranks=per_stage` or `all`."),

@@ -44,7 +44,7 @@ def links(rows: Iterable[MatrixRow]) -> list[Link]:
 
 def group_sizes(found: list[Link]) -> dict[str, int]:
     """Returns the size of each group in which the rank has a link to every other. In a ring it has only two."""
-    ends = defaultdict(set)
+    ends: dict[str, set[int]] = defaultdict(set)
     for link in found:
         ends[link.group].update(map(int, link.pair.split("-")))
     return {group: len(ranks) for group, ranks in ends.items() if 3 < len(ranks) == max(ranks) + 1}
