@@ -10,7 +10,7 @@ from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.run_text import rate_text
 
 _SHOWN = 3
-_MIN_PHASE_SHARE = 0.01
+_MIN_PHASE_SHARE, _MIN_COVER = 0.01, 0.05
 
 
 def main_idle_causes(job: JobSummary) -> dict[str, float]:
@@ -47,6 +47,10 @@ def _top_work(tables: Explanation, level: str) -> str:
 def _flops_text(flops: Flops) -> str:
     if flops.tflops is None:
         return upper_first(flops.note)
+    if flops.cover < _MIN_COVER:
+        return (
+            f"Unknown: only {flops.cover:.0%} of compute is products with shapes. Graphs and fused kernels hide theirs."
+        )
     rate = f"{rate_text(flops.tflops)} TFLOP/s" if flops.tflops >= 1 else f"{rate_text(flops.tflops * 1e3)} GFLOP/s"
     text = f"At least {rate} a rank"
     if flops.mfu is not None:

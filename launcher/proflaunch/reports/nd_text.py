@@ -40,7 +40,7 @@ def nd_report(job: JobSummary) -> list[str]:
     if job.transfers:
         lines.append("Matched across ranks, per step: ms waiting for peers, ms moving data, GB/s")
     for each in job.transfers:
-        rate = f"{each.gigabytes_per_s:9.2f}" if each.gigabytes_per_s else f"{'':9}"
+        rate = f"{gb:9{'.2f' if gb >= 0.1 else '.2g'}}" if (gb := each.gigabytes_per_s) else f"{'':9}"
         note = "not all ranks were profiled, so waiting is a lower bound" if each.is_lower_bound else ""
         lines.append(f"  {each.column:<17} {each.waiting_ms:10.3f} {each.transfer_ms:10.3f} {rate}  {note}".rstrip())
     return lines

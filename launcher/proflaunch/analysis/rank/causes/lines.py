@@ -95,4 +95,6 @@ Lines = FrameLines | SampledLines
 
 
 def find_lines(host: Host) -> Lines:
-    return SampledLines(host) if host.timeline.samples and host.timeline.samples.samples else FrameLines(host)
+    stored = host.timeline.samples
+    has_lines = stored and stored.samples and any(line for line, _ in stored.lines)
+    return SampledLines(host) if has_lines else FrameLines(host)
