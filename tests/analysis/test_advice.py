@@ -1,5 +1,6 @@
 """Each rule of advice has a job in which it speaks, and a like job in which it must not."""
 
+import msgspec
 import pytest
 
 from proflaunch.analysis import causes as facts
@@ -66,8 +67,8 @@ CASES = {
     "host_sync": (rank(sync(80), idle={"late": 15}), 15, rank(sync(80), idle={"queued": 15})),
     "slow_launches": (rank(idle=LATE | {"late_in_launch": 45}), 45, rank(idle=LATE | {"late_in_launch": 5})),
     "many_operators": (rank(idle=LATE), 60, rank(line(55), idle=LATE)),
-    "no_loader_workers": (rank(idle=LOADING, known=[facts.NO_WORKERS]), 60, rank(idle=LOADING, known=[facts.WORKERS])),
-    "slow_loader": (rank(idle=LOADING, known=[facts.WORKERS]), 60, rank(idle=LOADING, known=[facts.NO_WORKERS])),
+    "no_loader_workers": (rank(idle=LOADING, known=[facts.NO_WORKERS]), 60, rank(idle=LOADING)),
+    "slow_loader": (rank(idle=LOADING), 60, rank(idle=LOADING, known=[facts.NO_WORKERS])),
     "pageable_copies": (copy("Pageable"), 15, copy("Pinned")),
     "other_copies": (copy("Pinned"), 15, copy("Pageable")),
     "missing_graph_kernels": (queued("queued_graph"), 0, queued("queued_short")),
@@ -151,3 +152,50 @@ def test_a_slow_link_among_those_of_its_transport(transport, costs):
     job = job_of(rank(links, row("link", "dp", "0-7", transport, ms=16, amount=6e7), known=[facts.ASCEND]))
 
     assert [each.cost_ms for each in job.findings if "link 0-7" in each.message] == pytest.approx(costs)
+
+
+def test_several_slow_functions_are_all_named_and_not_taken_for_many_operators():
+    lines = [row("line", f"train.py:1 in {name}", ms=20, amount=20) for name in ("mask", "log", "score")]
+
+    (finding,) = job_of(rank(lines, idle=LATE)).findings
+
+    assert ([fix.rule for fix in finding.fixes], finding.advice.count("20 ms at train.py")) == (["slow_function"], 3)
+
+
+def test_a_slow_ranks_line_is_in_the_function_that_takes_longer_than_on_its_peers():
+    def idle_rank(number, **lines):
+        rows = [Total("line", (line, ""), [0, 1], [1, 1], [ms, ms]) for line, ms in lines.items()]
+        summary = rank(number=number, idle={"late": sum(lines.values())}, dp_wait=90 - sum(lines.values()))
+        summary.steps.append(msgspec.structs.replace(summary.steps[0], number=1))
+        summary.causes.totals = rows
+        return summary
+
+    usual = idle_rank(0, **{"a.py:1 in prepare": 30, "a.py:2 in prepare": 20})
+    slow = idle_rank(1, **{"a.py:1 in prepare": 20, "a.py:2 in prepare": 30, "a.py:5 in log": 30})
+
+    assert [each.where for each in job_of([usual, slow]).findings if each.kind == "slow_rank"] == [["a.py:5 in log"]]
+
+
+def test_kernels_on_several_streams_save_no_more_than_the_step():
+    assert savings(rank(kernel("vectorized_elementwise_kernel", 300))) == {"unfused_kernels": pytest.approx(100)}
+
+
+def test_small_calls_within_layers_are_not_to_be_joined():
+    summary = waiting(calls=200, nbytes=400_000)
+    summary.causes.totals[0].key = (*summary.causes.totals[0].key[:-1], facts.SMALL_IN_FORWARD)
+
+    assert "fewer layers" in job_of(summary).findings[0].advice
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "peak"),
+    [("NVIDIA H100 PCIe", "bf16", 756), ("NVIDIA H100 MIG 3g.40gb", "bf16", None), ("NVIDIA H100", "fp64", None)],
+)
+def test_a_peak_is_used_only_where_it_applies(device, dtype, peak):
+    job = job_of(rank(GEMM, row("flops", "gemm", dtype, ms=100, amount=1), device=device))
+
+    assert job.explanation.flops.peak_tflops == peak
+
+
+def test_families_of_names_that_only_look_alike():
+    assert list(map(family_of, ("SigmoidGrad", "aten::normal_", "wgrad_alg0_engine"))) == ["other", "other", "conv"]

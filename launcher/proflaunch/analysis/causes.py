@@ -11,18 +11,18 @@ OWNER = "owner"  # operator or range, pass
 LINE = "line"  # line, what it called; the ms in long stretches of Python, and those with no other cause
 SYNC = "sync"  # call, operator, line
 PHASE = "phase"  # name, line
-CALLER = "caller"  # column, label, line, what it called, SMALL or nothing; bytes, and the time of calls with a size
+CALLER = "caller"  # column, label, line, what it called, whether small; bytes, and the time of calls with a size
 LINK = "link"  # group, pair, transport; bytes
 KEY_LENGTHS = {KERNEL: 2, OPERATOR: 2, COPY: 2, FLOPS: 3, OWNER: 2, LINE: 2, SYNC: 3, PHASE: 2, CALLER: 5, LINK: 3}
 
 REMAINDER = "(all others)"
 BETWEEN_OPERATORS, NO_OPERATOR = "(between operators)", "(none)"
 WITHOUT_GRADIENTS = "forward without gradients"
-SMALL = "small"
+SMALL, SMALL_IN_FORWARD = "small", "small in forward"
 SMALL_MESSAGE_BYTES = 128 << 10  # up to this size, a collective's time is mostly latency
 
 # What a trace shows to be in use, so that advice never says to turn it on.
-COMPILED, GRAPHS, SHAPES, STACKS, WORKERS = "compiled", "graphs", "shapes", "stacks", "loader workers"
+COMPILED, GRAPHS, SHAPES, STACKS = "compiled", "graphs", "shapes", "stacks"
 NO_WORKERS, FUSABLE_OPTIMIZER, FUSED_OPTIMIZER = "no loader workers", "fusable optimizer", "fused optimizer"
 ASCEND = "ascend"
 
@@ -128,6 +128,7 @@ class Caller(msgspec.Struct):
     ms: float  # exposed
     nbytes: float | None
     is_small: bool
+    is_small_in_forward: bool
 
 
 class Bandwidth(msgspec.Struct):

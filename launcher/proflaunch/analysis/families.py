@@ -6,10 +6,10 @@ from functools import lru_cache
 # The first that matches wins: an implicit GEMM is a convolution, and a fused softmax is no reduction.
 _PATTERNS = {
     "attention": "attention|attn|flash|fmha|sdpa",
-    "conv": "conv(?!ert)|[dw]grad|fprop|winograd|igemm|implicit_gemm|scudnn",
+    "conv": "conv(?!ert)|(?-i:[dw]grad|[DW]grad)|fprop|winograd|igemm|implicit_gemm|scudnn",
     "gemm": r"gem[mv]|matmul|cutlass|nvjet|cijk_|^bmm_|splitkreduce|triton_tem|^aten::(\w*mm|mv|addmv|linear)$",
     "fused": "^triton_|^## Call CompiledFxGraph",
-    "norm": "norm|bn_[fb]w",
+    "norm": "norm(?!al_?$|al_kernel)|bn_[fb]w",
     "embedding": "embedding",
     "optimizer": "adam|foreach|multi_tensor_apply",
     "layout": "copy|transpose|transdata|nchwtonhwc|nhwctonchw|catarray|concat|^(cast|slice|aten::cat)$",

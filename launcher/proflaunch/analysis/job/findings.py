@@ -13,7 +13,7 @@ from proflaunch.analysis.job.causes.advice import suggest
 from proflaunch.analysis.job.causes.bandwidth import slow_link
 from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Evidence, notable_lines
 from proflaunch.analysis.job.causes.idle import idle_findings
-from proflaunch.analysis.job.causes.tables import by_function, telling_work
+from proflaunch.analysis.job.causes.tables import by_function, function_of, telling_work
 from proflaunch.analysis.job.causes.waits import wait_findings
 from proflaunch.analysis.job.matching import Matched
 from proflaunch.analysis.job.stragglers import slow_rank, slowdown, stage_imbalance, uneven_work
@@ -60,9 +60,12 @@ def diagnose(
 
 def _with_lines(finding: Finding, evidence: Evidence) -> Finding:
     """Adds the lines on which the slow rank is idle for longer than a typical one."""
-    usual = dict(by_function((each.line, each.ms) for each in evidence.typical.idle_by_line))
+    lines = by_function((each.line, each.ms) for each in evidence.typical.idle_by_line)
+    usual = {function_of(line): ms for line, ms in lines}
     own = by_function((each.line, each.ms) for each in evidence.of_rank(finding.ranks[0]).idle_by_line)
-    finding.where = notable_lines([(line, ms - usual.get(line, 0)) for line, ms in own], 4 * finding.cost_ms)
+    finding.where = notable_lines(
+        [(line, ms - usual.get(function_of(line), 0)) for line, ms in own], 4 * finding.cost_ms
+    )
     finding.message += f" Its extra time is at {finding.where[0]}." if finding.where else ""
     return finding
 

@@ -52,11 +52,11 @@ class Sampler:
     def _sample(self) -> None:
         chance = random.Random()  # not the module's, whose numbers are the script's
         while True:
-            with suppress(Empty):
-                return self._stop.get(timeout=self._interval_s * chance.uniform(0.5, 1.5))
             self._samples.append((time.time_ns(), self._stacks.sample(self._thread, is_in_backward=True)))
             if len(self._samples) > _MOST_SAMPLES:
                 self._samples, self._interval_s = self._samples[::2], 2 * self._interval_s
+            with suppress(Empty):
+                return self._stop.get(timeout=self._interval_s * chance.uniform(0.5, 1.5))
 
 
 def _appends_time_to(times: deque[int]) -> property:

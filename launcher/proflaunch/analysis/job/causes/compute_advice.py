@@ -12,11 +12,18 @@ from proflaunch.analysis.run.wording import duration, short_name
 _WITHOUT_TENSOR_CORES = re.compile(r"^(?!.*tf32).*(sgemm|scudnn|_ffma_|simt|^Cijk_\w{4}_\w{4}_S[B_])")
 _LAYOUT_CHANGE = re.compile("(?i)nchwtonhwc|nhwctonchw|^batched_transpose")
 _WITHOUT_TF32 = re.compile(r"V100|\bT4\b|P100|MI[12]\d\d")
+_OWN_FUNCTION = re.compile(r"(?!Compiled)\w+(?<!\d)")  # an autograd.Function that is written in Python
 _UNFUSED = ("elementwise", "norm", "reduce", "layout")
 
 
 def _is_over(case: Case, ms: float, share: float) -> bool:
     return ms > share * case.evidence.step_ms
+
+
+def _without_overlap(case: Case, ms: float) -> float:
+    """Kernels on several streams add up to more than the time that they take."""
+    total_ms = sum(each.ms for each in case.evidence.tables.families)
+    return ms * min(1.0, float(case.evidence.work.compute.mean()) / total_ms) if total_ms else ms
 
 
 def _kernels(evidence: Evidence, pattern: re.Pattern[str]) -> list[Work]:
@@ -40,7 +47,9 @@ def fp32_products(case: Case) -> Suggestion:
         return None
     has_tf32 = not (is_ascend or _WITHOUT_TF32.search(tables.device_name or ""))
     way = "torch.autocast" + ", or torch.set_float32_matmul_precision('high')" * has_tf32
-    return f"Products in plain float32 take {duration(ms)}: put them on the matrix cores with {way}.", ms
+    return f"Products in plain float32 take {duration(ms)}: put them on the matrix cores with {way}.", _without_overlap(
+        case, ms
+    )
 
 
 def channels_last(case: Case) -> Suggestion:
@@ -52,7 +61,7 @@ def channels_last(case: Case) -> Suggestion:
         return None
     return (
         f"Convolutions change layout for {duration(ms)}: use memory_format=torch.channels_last for model and input.",
-        ms,
+        _without_overlap(case, ms),
     )
 
 
@@ -73,7 +82,10 @@ def unfused_kernels(case: Case) -> Suggestion:
     if not evidence.work.on_device or causes.COMPILED in evidence.facts or not _is_over(case, ms, 0.25):
         return None
     way = "torch_npu's fused operators" if causes.ASCEND in evidence.facts else "torch.compile"
-    return f"Elementwise, norm, reduction and layout kernels take {duration(ms)}: fuse them with {way}.", ms
+    return (
+        f"Elementwise, norm, reduction and layout kernels take {duration(ms)}: fuse them with {way}.",
+        _without_overlap(case, ms),
+    )
 
 
 def recomputation(case: Case) -> Suggestion:
@@ -89,5 +101,8 @@ def largest_operator(case: Case) -> Suggestion:
     of_family = next((each for each in (flops.families if flops else ()) if each.family == worst.family), None)
     if of_family and of_family.share_of_peak and of_family.share_of_peak < 1:
         text = f"Its {worst.family} kernels reach {of_family.share_of_peak:.0%} of peak: try larger or aligned shapes."
-        return text, of_family.ms * (1 - of_family.share_of_peak)
-    return f"Give {short_name(worst.name)} less to do, or a lower precision.", worst.ms
+        return text, _without_overlap(case, of_family.ms * (1 - of_family.share_of_peak))
+    name, ms = short_name(worst.name), _without_overlap(case, worst.ms)
+    if not case.evidence.work.on_device and _OWN_FUNCTION.fullmatch(name):
+        return f"{name} spends that time in its own code, outside torch's operators: speed that code up.", ms
+    return f"Give {name} less to do, or a lower precision.", ms

@@ -13,6 +13,7 @@ from proflaunch.analysis.summaries import RankSummary
 HALF, TF32, FP32, FP8 = "16-bit", "tf32", "fp32", "fp8"
 # Dense TFLOP/s from the makers' data sheets. The first pattern that is in the device's name applies.
 PEAKS: dict[str, dict[str, float]] = {
+    "MIG": {},  # a part of a card, of a size that the name does not fix
     r"V100-(SXM|DGXS)": {HALF: 125, FP32: 15.7},
     r"\bA100\b": {HALF: 312, TF32: 156, FP32: 19.5},
     r"H100.NVL": {HALF: 835},
@@ -30,7 +31,7 @@ PEAKS: dict[str, dict[str, float]] = {
     r"MI355X": {HALF: 2500},
 }
 # A trace does not say whether float32 ran as TF32, so the highest peak that could apply is used.
-_PEAK_TYPES = {"fp32": (TF32, FP32, HALF), "fp8": (FP8,)}
+_PEAK_TYPES = {"fp32": (TF32, FP32, HALF), "fp8": (FP8,), "fp64": ()}
 _SET_PEAK = "For MFU, give the device's peak with analysis.peak_tflops, or --peak-tflops."
 
 

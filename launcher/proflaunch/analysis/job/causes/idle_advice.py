@@ -16,11 +16,13 @@ def _in_python(case: Case) -> list[tuple[str, float]]:
 
 
 def slow_function(case: Case) -> Suggestion:
-    line, ms = next(iter(_in_python(case)), ("", 0.0))
-    if ms < _NOTABLE_SHARE * case.cost_ms:
+    functions = _in_python(case)
+    if sum(ms for _, ms in functions) < _NOTABLE_SHARE * case.cost_ms:
         return None
-    text = f"{line} runs no operator for {duration(ms)}: speed it up, cache it, or move it to a DataLoader worker."
-    return text, case.cost_ms  # samples may have missed some of its time
+    named = [(line, ms) for line, ms in functions[:3] if ms >= _NOTABLE_SHARE * functions[0][1]]
+    listed = " and ".join(f"{duration(ms)} at {line}" for line, ms in named)
+    text = f"No operator runs for {listed}: speed that code up, cache it, or move it to a DataLoader worker."
+    return text, case.cost_ms - sum(ms for _, ms in functions[len(named) :])  # samples may have missed some of its time
 
 
 def host_sync(case: Case) -> Suggestion:
@@ -49,7 +51,7 @@ def slow_launches(case: Case) -> Suggestion:
 
 
 def many_operators(case: Case) -> Suggestion:
-    evidence, in_python = case.evidence, sum(ms for _, ms in _in_python(case)[:1])
+    evidence, in_python = case.evidence, sum(ms for _, ms in _in_python(case))
     ms = case.cost_ms - (in_python if in_python >= _NOTABLE_SHARE * case.cost_ms else 0)
     if ms < _NOTABLE_SHARE * case.cost_ms:
         return None
@@ -57,7 +59,7 @@ def many_operators(case: Case) -> Suggestion:
     ways = ["larger micro-batches", *["torch.compile"] * (not is_compiled)]
     ways += ["graph capture"] * (evidence.work.on_device and not has_graphs)
     listed = " or ".join(filter(None, (", ".join(ways[:-1]), ways[-1])))
-    return f"Spend less host time on each operator, with {listed}.", case.cost_ms
+    return f"Spend less host time on each operator, with {listed}.", ms
 
 
 def no_loader_workers(case: Case) -> Suggestion:

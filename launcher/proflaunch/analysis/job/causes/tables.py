@@ -62,7 +62,7 @@ def _families(stages: list[Means]) -> list[Family]:
 def _caller(row: Mean) -> Caller:
     column, label, line, within, small = row.key
     nbytes = row.amount if row.amount and row.part_ms >= SIZED_SHARE * row.ms else None
-    return Caller(column, label, line, within, row.calls, row.ms, nbytes, small == causes.SMALL)
+    return Caller(column, label, line, within, row.calls, row.ms, nbytes, bool(small), small == causes.SMALL_IN_FORWARD)
 
 
 def _links(rank: RankSummary, steps: Collection[int]) -> Iterable[LinkRate]:
@@ -71,14 +71,18 @@ def _links(rank: RankSummary, steps: Collection[int]) -> Iterable[LinkRate]:
             yield LinkRate(rank.rank, row.key[0], row.key[1], row.key[2], mb, row.ms, mb / row.ms)
 
 
+def function_of(line: str) -> tuple[str, str]:
+    """A script's top level holds all of the step, so there each line counts as a function."""
+    place, _, function = line.rpartition(" in ")
+    return place if function == "<module>" else place.rpartition(":")[0], function
+
+
 def by_function(lines: Iterable[tuple[str, float]]) -> list[tuple[str, float]]:
     """Adds up lines by function. Returns each function's costliest line and its total, the largest first."""
     functions: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for line, ms in lines:
         if line and line != causes.REMAINDER and ms > 0:
-            place, _, function = line.rpartition(" in ")
-            # A script's top level holds all of the step, so only its single lines say anything.
-            functions[place if function == "<module>" else place.rpartition(":")[0], function][line] += ms
+            functions[function_of(line)][line] += ms
     totals = [(max(each, key=each.__getitem__), sum(each.values())) for each in functions.values()]
     return sorted(totals, key=lambda pair: -pair[1])
 

@@ -56,6 +56,8 @@ def join_calls(case: Case) -> Suggestion:
     ms = sum(each.ms for each in callers) + sum(each.ms for each in tables.idle_by_line if each.line in lines)
     if case.column == "op_wait":
         return "Their time is latency, not bandwidth: shard larger modules as one unit.", ms
+    if 4 * sum(each.calls for each in callers if each.is_small_in_forward) > sum(each.calls for each in callers):
+        return "Layers make them, as SyncBatchNorm does, so each needs the last: synchronize fewer layers.", ms
     return "Their time is latency, not bandwidth: put the tensors into one flat buffer, and make one call.", ms
 
 

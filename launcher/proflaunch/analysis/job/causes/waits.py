@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from proflaunch.analysis.causes import CALLER, SMALL, Caller
+from proflaunch.analysis.causes import CALLER, Caller
 from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Evidence, notable_lines
 from proflaunch.analysis.job.causes.means import mean_rows
 from proflaunch.analysis.parts import UNCLASSIFIED, WAITS
@@ -63,7 +63,7 @@ def _small_collectives(evidence: Evidence, column: str, callers: list[Caller]) -
         return None
     # The first of them also waits for whichever rank is late, so the rank that waits least shows their own cost.
     of_ranks = (mean_rows([rank], evidence.work.numbers, [CALLER])[CALLER] for rank in evidence.job.ranks)
-    waits = [sum(row.ms for row in rows if row.key[0] == column and row.key[-1] == SMALL) for rows in of_ranks]
+    waits = [sum(row.ms for row in rows if row.key[0] == column and row.key[-1]) for rows in of_ranks]
     if (cost := min(filter(None, waits))) <= least_ms:
         return None
     message = f"Small collectives take {evidence.share(cost)} of the step in {column}: {_calls_text(callers)}."

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from proflaunch.analysis.causes import CALLER, LINK, SMALL, SMALL_MESSAGE_BYTES
+from proflaunch.analysis.causes import CALLER, LINK, SMALL, SMALL_IN_FORWARD, SMALL_MESSAGE_BYTES
 from proflaunch.analysis.intervals import IntervalSet, length_within
+from proflaunch.analysis.parts import Pass
 from proflaunch.analysis.rank.causes.lines import innermost_line
 from proflaunch.analysis.rank.causes.tally import Tally
 from proflaunch.analysis.rank.exchanges import buffer_bytes
@@ -18,13 +19,13 @@ def add_callers(tally: Tally, timeline: Timeline, attributed: AttributedCalls, e
     sites, ids, sizes = Interner(), [], []
     for call, (column, label, _) in attributed:
         size = buffer_bytes(call, timeline)
-        is_small = 0 < size <= SMALL_MESSAGE_BYTES
-        ids.append(sites[column, label, call.caller, () if call.caller else call.frames, is_small])
+        small = (SMALL_IN_FORWARD if call.within == Pass.FORWARD else SMALL) * (0 < size <= SMALL_MESSAGE_BYTES)
+        ids.append(sites[column, label, call.caller, () if call.caller else call.frames, small])
         sizes.append(size if call.issued else 0)
     keys = Interner()
     of_site = [
-        keys[(column, label, *(caller or innermost_line(frames)), SMALL if is_small else "")]
-        for column, label, caller, frames, is_small in sites
+        keys[(column, label, *(caller or innermost_line(frames)), small)]
+        for column, label, caller, frames, small in sites
     ]
     spans = np.array([(at, *span) for at, (call, _) in enumerate(attributed) for span in call.spans], np.int64)
     index, start, end = spans.reshape(-1, 3).T

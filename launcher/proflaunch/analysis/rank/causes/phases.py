@@ -19,6 +19,7 @@ _NOT_THE_USERS = (
 )
 _TRAINING = rf"^({marks.FORWARD}$|{marks.BACKWARD}|{marks.OPTIMIZER}|{marks.STEP}|Optimizer\.step#)"
 _MOST_NAMES = 100
+_BETWEEN_TOKENS_NS = 20_000_000
 
 
 def add_phases(tally: Tally, host: Host, lines: Lines) -> None:
@@ -52,7 +53,7 @@ def _calls(host: Host, rows: Ints) -> IntervalSet:
 
 
 def _without_gradients(host: Host) -> IntervalSet:
-    """Joins calls with no training between them, so that what a generation loop does between tokens counts too."""
+    """Joins calls that follow closely, so that what a generation loop does between tokens counts too."""
     rows = np.flatnonzero(host.named(f"^{marks.FORWARD_WITHOUT_GRADIENTS}"))
     if len(rows):  # within an operator, it is a checkpointed block of the training's own forward pass
         rows = rows[~host.cover(host.spans.kind == SpanKind.OPERATOR).contains(host.start[rows])]
@@ -60,5 +61,7 @@ def _without_gradients(host: Host) -> IntervalSet:
     if not len(calls.start):
         return calls
     between = count_within(np.sort(host.start[host.named(_TRAINING)]), calls.end[:-1], calls.start[1:])
-    is_apart = (between > 0) | (host.thread(calls.start[1:]) != host.thread(calls.start[:-1]))
+    lengths = calls.end - calls.start
+    is_far = calls.start[1:] - calls.end[:-1] > np.maximum(_BETWEEN_TOKENS_NS, np.minimum(lengths[1:], lengths[:-1]))
+    is_apart = (between > 0) | is_far | (host.thread(calls.start[1:]) != host.thread(calls.start[:-1]))
     return IntervalSet(calls.start[np.r_[True, is_apart]], calls.end[np.r_[is_apart, True]])

@@ -26,8 +26,6 @@ _COMPILING = r"^(dynamo|entire_(frame|backward)_compile)$|^(_compile\b|compile_f
 _GARBAGE_COLLECTION = "^Python GC$"
 _FACTS = {
     causes.COMPILED: "^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph|triton_(poi|red|per|tem))",
-    causes.WORKERS: "_MultiProcessingDataLoaderIter",
-    causes.NO_WORKERS: "_SingleProcessDataLoaderIter",
     causes.FUSABLE_OPTIMIZER: r"^Optimizer\.step#(Adam|AdamW|SGD)\.step",
     causes.FUSED_OPTIMIZER: "(?i)_fused_(adam|sgd)|Fused(Adam|Sgd|Optimizer)|AdamFunctor|ApplyAdam",
 }
@@ -89,12 +87,20 @@ class Explainer:
         add_operators(tally, host, self._passes, is_operator, union([waiting, self._paused]))
         return self._finish(tally.bounds)
 
+    def _total_ns(self, pattern: str) -> int:
+        spans = self._host.cover(self._host.named(pattern))
+        return int((spans.end - spans.start).sum())
+
     def _finish(self, exposed: IntervalSet) -> Causes:
         host, timeline = self._host, self._host.timeline
         add_phases(self._tally, host, self._lines)
         add_callers(self._tally, timeline, self._attributed, exposed)
         add_links(self._tally, timeline.links)
+        with_workers, without = (
+            self._total_ns(f"_{kind}DataLoaderIter") for kind in ("MultiProcessing", "SingleProcess")
+        )
         shown = {fact: any(map(re.compile(pattern).search, timeline.names)) for fact, pattern in _FACTS.items()} | {
+            causes.NO_WORKERS: without > with_workers,
             causes.GRAPHS: timeline.device.in_graph.any(),
             causes.SHAPES: len(timeline.products) > 1,
             causes.STACKS: host.has_frames,
