@@ -28,11 +28,12 @@ def analyze(
     steps: Iterable[int] | int | str | None = None,
     rules: str | os.PathLike[str] | None = None,
     peak_tflops: float | None = None,
+    whole: bool = False,
 ) -> "Analysis":
     """Analyzes the paths as `proflaunch analyze` does, without printing. Raises ProflaunchError if it has no result."""
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise UsageError("pass each run, trace or folder as a separate argument: analyze(*paths).")
-    options = Options(dims=checked_dims(dims or {}))
+    options = Options(dims=checked_dims(dims or {}), whole=bool(whole))
     if steps is not None:
         options.steps = str(steps) if isinstance(steps, int | str) else ",".join(map(str, steps))
         check_ranges("steps=", options.steps)

@@ -1,6 +1,7 @@
 """Runs the real commands, as a user would."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -136,3 +138,12 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def analyze_here(folder, *arguments):
+    """Like `analyze`, in this process, which saves starting Python."""
+    from proflaunch.cli.main import main
+
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        status = main(["analyze", *map(str, arguments), "--out", str(folder / "results")])
+    return Result(status, out.getvalue(), err.getvalue(), folder / "results")

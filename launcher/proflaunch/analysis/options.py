@@ -18,6 +18,7 @@ class Options(msgspec.Struct):
     stall_s: float = WatchConfig.stall_s
     slowdown: float = WatchConfig.slowdown
     peak_tflops: float | None = None  # of one rank's device, in place of the built-in figure
+    whole: bool = False  # read a trace that has no step marks as one step
 
 
 def checked_peak(setting: str, value: object) -> float:

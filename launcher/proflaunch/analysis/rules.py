@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from proflaunch.analysis.parts import AXES
 from proflaunch.runs.record import PIPELINE_LABEL
+from proflaunch.traces.collective_names import EXPERT_KERNEL, TENSOR_PARALLEL_KERNEL
 
 REDUCTIONS = ("all_reduce", "reduce")
 SHARDING = ("all_gather", "reduce_scatter")
@@ -104,6 +105,7 @@ class SiteRule:
     label: str
     kinds: tuple[str, ...] = ()  # the kinds of collective that it applies to; all if empty
     overrides_name: bool = False  # wins over the group's name, because this code reuses groups named for other axes
+    is_kernel: bool = False  # matches a kernel's own name, and makes that kernel communication
 
 
 def _hyper_parallel(text: str, purpose: str, label: str, kinds: tuple[str, ...] = ()) -> SiteRule:
@@ -203,4 +205,6 @@ SITE_RULES = (
     # Kernels whose name shows their purpose.
     SiteRule("(dpsk::ep|deep_ep)::.*pp_(send|recv)", "pp", "pipeline p2p"),
     SiteRule("(dpsk::ep|deep_ep)::", "ep", "expert parallel"),
+    SiteRule(EXPERT_KERNEL, "ep", "expert parallel", overrides_name=True, is_kernel=True),
+    SiteRule(TENSOR_PARALLEL_KERNEL, "tensor", "overlapped tensor parallel", overrides_name=True, is_kernel=True),
 )

@@ -47,6 +47,14 @@ class Exchanges(msgspec.Struct):
     sent_bytes: list[int] = []  # on Ascend, where the group's size, and so the buffer's, is unknown
 
 
+class KernelTimes(msgspec.Struct, array_like=True):
+    """One kernel's calls in one step. It is stored as an array, so the order of the fields must not change."""
+
+    calls: int
+    ms: float
+    ms_before_end: float  # from the end of a call to the end of the step, on average
+
+
 class Step(msgspec.Struct):
     number: int
     label: str
@@ -57,6 +65,7 @@ class Step(msgspec.Struct):
     exchanges: list[Exchanges] = []
     starved_ms: float = 0.0  # time spent waiting for a CPU core
     other_exchanges: list[Exchanges] = []  # those that cannot tell waiting from transfer, such as sends
+    unknown_kernels: dict[str, KernelTimes] = {}  # the longest that count as compute and might be waits
 
     @property
     def compute(self) -> float:
@@ -115,6 +124,7 @@ class RankLayout(msgspec.Struct):
     stated: dict[str, int] = {}
     inferred: dict[str, int] = {}
     unknown: list[str] = []  # degrees that its communication does not determine
+    has_unknown_traffic: bool = False  # of kernels whose group the trace does not show, so arithmetic is unsafe too
     stage: int | None = None
     pipeline_peers: list[int] = []
 

@@ -36,14 +36,15 @@ class Parser(argparse.ArgumentParser):
 def add_shared_options(parser: Parser, steps_are: str) -> None:
     add = parser.add_argument
     add("--steps", metavar="9,11-13", help=f"the steps {steps_are} (all)")
-    add("--rules", metavar="FILE", help="your own map of groups to axes, and call-site rules")
+    add("--whole", action="store_true", help="read a trace with no step marks as one step")
+    add("--rules", metavar="FILE", help="your own map of groups, call sites and kernels to axes")
     add("--strict", action="store_true", help="exit with 3 if the result is partial")
 
 
 def read_options(parsed: argparse.Namespace, dims: str) -> Options:
     if parsed.steps is not None:
         check_ranges("--steps ", parsed.steps)
-    options = Options(dims=checked_dims(dims), steps=parsed.steps)
+    options = Options(dims=checked_dims(dims), steps=parsed.steps, whole=parsed.whole)
     if parsed.rules:
         from proflaunch.flows.analyze.rules_file import with_rules_file  # YAML is slow to import
 

@@ -32,6 +32,8 @@ class Capture:
     stopped: bool = False
     starved_ms: list[float] = field(default_factory=list)  # per whole step: time spent waiting for a CPU core
     path: str | None = None  # relative to the rank's folder; set once the trace is complete on disk
+    step_ms: list[float] = field(default_factory=list)  # per whole step, by the monotonic clock
+    clock_step_ms: float = 0.0  # by how much the wall clock was set while the profiler ran
 
 
 @dataclass
@@ -62,6 +64,7 @@ class RankRecord:
     exit_time_ns: int | None = None
     warnings: list[Notice] = field(default_factory=list)
     process_start: int | None = None  # in clock ticks since boot; distinguishes a later process with the same pid
+    unrecorded_device: str | None = None  # an accelerator that the job uses, when only the CPU was profiled
 
 
 def rank_folder(rank: int) -> str:

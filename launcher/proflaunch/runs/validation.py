@@ -95,7 +95,8 @@ def check_record(file: Location, record: RankRecord, allowed_prefix: str = "") -
     check_numbers(file, [*record.stated_dims.values(), *record.inferred_dims.values()], 1, MOST_RANKS)
     check_numbers(file, [record.steps, *record.unprofiled_step_ms])
     for capture in record.captures:
-        check_numbers(file, [capture.first_step, capture.whole_steps, *capture.starved_ms])
+        check_numbers(file, [capture.first_step, capture.whole_steps, *capture.starved_ms, *capture.step_ms])
+        check_numbers(file, [abs(capture.clock_step_ms)])
 
 
 def read_receipts(run: Location, names: Sequence[str], token: str, files: dict[str, StoredFile]) -> list[Receipt]:

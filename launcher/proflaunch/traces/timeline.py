@@ -23,6 +23,7 @@ NO_THREAD = -1
 MOST_FLOPS = 1e20  # of one operator; more would take a day
 BEFORE_THE_TRACE = -(2**62)
 WHOLE_TRACE = "whole trace"  # the label of the only step of a trace that has no step numbers
+CUT_STEP = "optimizer step "  # begins the label of a step that was cut from such a trace
 
 
 class SpanKind(IntEnum):
@@ -194,6 +195,7 @@ class Timeline:
     group_sizes: dict[str, int] = field(default_factory=dict)  # of groups whose ranks are not listed
     device_name: str | None = None
     peak_tflops: float | None = None  # in 16 bits, where the trace itself shows it
+    unread_ms: dict[str, float] = field(default_factory=dict)  # by category: device records that no reader knows
     is_ascend: bool = False  # its sizes are the bytes that the rank sent, and copies are not in its list of kernels
 
     def attach(self, record: RankRecord, kept_steps: range) -> None:

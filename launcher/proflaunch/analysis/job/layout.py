@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from proflaunch.analysis.job.arithmetic import implied_degrees
-from proflaunch.analysis.rank.dimensions import COLUMN_DEGREE
+from proflaunch.analysis.rank.dimensions import COLUMN_DEGREE, MODEL_DEGREES
 from proflaunch.analysis.summaries import RankSummary
 from proflaunch.dimension_names import DIMENSIONS, WORLD_FACTORS, fits, ranks_needed
 from proflaunch.notices import Notice
@@ -19,7 +19,13 @@ class JobLayout:
     warnings: list[Notice] = field(default_factory=list)
 
 
-def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str, int], exactly: bool) -> JobLayout:
+def job_layout(
+    ranks: list[RankSummary],
+    world_size: int | None,
+    given: dict[str, int],
+    exactly: bool,
+    has_waiting_kernels: bool = False,
+) -> JobLayout:
     """Returns the layout. `given` overrides the dimensions found; with `exactly` it replaces them, in its order."""
     layout = _combine(ranks)
     stated = {name: value for name, value in layout.dims.items() if name not in layout.inferred}
@@ -28,15 +34,16 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
     elif not layout.stages and len(set((stages := _stages_by_peers(ranks)).values())) == layout.dims.get("PP"):
         layout.stages = stages
     dims = layout.dims
+    in_doubt = has_waiting_kernels or any(rank.layout.has_unknown_traffic for rank in ranks)
     if world_size and all(rank.waits_are_visible for rank in ranks):
-        left_open = {name for rank in ranks for name in rank.layout.unknown}
+        left_open = {name for rank in ranks for name in rank.layout.unknown} | set(MODEL_DEGREES if in_doubt else ())
         # A degree is 1 if no rank has any collective that could belong to it.
         shown = {name for rank in ranks for name in rank.layout.inferred}
         dims.update({name: 1 for name in _DEGREES if name not in dims and name not in left_open | shown})
     dims.update(given)
     layout.inferred -= set(given)
     if world_size:
-        _add_implied(layout, ranks, world_size)
+        _add_implied(layout, ranks, world_size, in_doubt)
     if dims.get("PP") == 1 and "VPP" not in given:
         dims.pop("VPP", None)
     layout.dims = dict(given) if exactly else {name: dims[name] for name in DIMENSIONS if name in dims}
@@ -50,13 +57,15 @@ def job_layout(ranks: list[RankSummary], world_size: int | None, given: dict[str
     return layout
 
 
-def _add_implied(layout: JobLayout, ranks: list[RankSummary], world_size: int) -> None:
+def _add_implied(layout: JobLayout, ranks: list[RankSummary], world_size: int, in_doubt: bool) -> None:
     """Adds the degrees that follow by arithmetic. They count as inferred unless the stated factors alone give them."""
     columns = {source.column for rank in ranks for step in rank.steps for source in step.sources}
     in_use = {degree for column, degree in COLUMN_DEGREE.items() if column in columns}
     stated = {name: layout.dims[name] for name in WORLD_FACTORS if name in layout.dims.keys() - layout.inferred}
     implied, certain = implied_degrees(layout.dims, world_size, in_use), implied_degrees(stated, world_size, ())
-    layout.dims.update(implied)
+    if in_doubt:  # an inferred OP that spans all ranks would otherwise rule out the axis of the unknown traffic
+        implied = certain
+    layout.dims.update({name: value for name, value in implied.items() if name not in layout.dims})
     layout.inferred |= implied.keys() - certain.keys()
 
 

@@ -7,11 +7,15 @@ import numpy as np
 
 from proflaunch.analysis.job.matching import Matched
 from proflaunch.analysis.job.workload import Matrix, Workload, typical
+from proflaunch.analysis.parts import QUEUED, QUEUED_UNKNOWN
 from proflaunch.analysis.summaries import Finding
 from proflaunch.ranges import name_numbers
+from proflaunch.traces.timeline import Mask
 
 _MIN_SHARE_OF_STEPS = 0.8  # an excess is reported only if it shows in this share of the steps
 _MIN_STEPS_FOR_UNEVEN_WORK = 3
+_SHORT_WINDOW_STEPS = 10  # in fewer, a slow rank need only stand out in most
+_MAX_RIVAL_SHARE = 1 / 3  # of its excess, that other ranks may have in the remaining steps
 
 
 class _Jitter(NamedTuple):
@@ -25,10 +29,15 @@ class _Jitter(NamedTuple):
 _DEVICE_JITTER = _Jitter(0.04, 0.08, 0.2)
 _HOST_JITTER = _Jitter(0.15, 0.4, 20.0)  # host timings vary with caches, clock speeds and other processes
 
+_CHECK_HOST = "Check its CPUs, and work that only it does (logging, saving, garbage collection)."
 _ADVICE_BY_CAUSE = {
     "compute": "Check its device for throttling or errors, and whether it is given larger batches than its peers.",
     "data loading": "Check the disk or shard that it reads, and its DataLoader workers.",
-    "host time outside operators": "Check its CPUs, and work that only it does (logging, saving, garbage collection).",
+    "host time outside operators": _CHECK_HOST,
+    "host time, which leaves its device idle": _CHECK_HOST,
+    "copies, or gaps between kernels that were launched in time": (
+        "Check its link to the host, and look for other processes on its device."
+    ),
 }
 
 
@@ -55,13 +64,21 @@ def slow_rank(work: Workload, matched: Matched) -> Iterator[Finding]:
     excesses.append(beyond_peers(work.idle - work.loading))
     # With a single step, only compute counts: ranks enter it at different times, which distorts their idle time.
     excess = sum(excesses[1:], excesses[0]) if work.step_count > 1 else excesses[0]
-    stands_out = excess - work.starved > _threshold(work, work.time, work.own - excess)
-    cost = np.where(stands_out.mean(axis=1) >= _MIN_SHARE_OF_STEPS, excess.mean(axis=1), 0)
+    # Waiting for a core leaves a device idle, but cannot lengthen its kernels.
+    excused = np.minimum(work.starved, (excess - excesses[0]).clip(min=0)) if work.on_device else work.starved
+    margin = excess - excused - _threshold(work, work.time, work.own - excess)
+    stands_out = margin > 0
+    cost = np.where(_is_persistent(margin, excess), excess.mean(axis=1), 0)
     worst = int(cost.argmax())
     if cost[worst] <= 0 or np.delete(work.waits, worst, axis=0).mean(axis=1).max() < cost[worst] / 2:
         return
     slow = work.ranks[cost >= cost[worst] / 2].tolist()
-    cause = list(_ADVICE_BY_CAUSE)[int(np.argmax([each[worst].mean() for each in excesses]))]
+    by_cause = [float(each[worst].mean()) for each in excesses]
+    if work.on_device:  # a device may idle while its host is inside operators, or for a cause that is not the host
+        not_host = work.copies + (work.idle_cause(QUEUED) - work.idle_cause(QUEUED_UNKNOWN))
+        not_host_ms = float(beyond_peers(not_host)[worst].mean())
+        by_cause[2:] = 0.0, by_cause[2] - not_host_ms, not_host_ms
+    cause = list(_ADVICE_BY_CAUSE)[int(np.argmax(by_cause))]
     message = (
         f"{name_numbers('Rank', slow)} {'is' if len(slow) == 1 else 'are'} slow in {cause}: "
         f"{work.own[worst].mean():,.1f} ms of own work per step, against {(work.own - excess)[worst].mean():,.1f} ms "
@@ -69,6 +86,16 @@ def slow_rank(work: Workload, matched: Matched) -> Iterator[Finding]:
     )
     message += _delay_chain(int(work.ranks[worst]), matched, float(cost[worst]) * work.step_count)
     yield Finding("slow_rank", slow, float(cost[worst]), message, _ADVICE_BY_CAUSE[cause])
+
+
+def _is_persistent(margin: Matrix, excess: Matrix) -> Mask:
+    """Tells for each rank whether it stands out often enough. `margin` is by how much its excess passes jitter."""
+    stands_out = margin > 0
+    share = stands_out.mean(axis=1)
+    # In a short window one exception must not hide a slow rank. Ranks that take turns are uneven work instead.
+    rivals = ~stands_out @ (excess * stands_out).max(axis=0)
+    in_most = (share > 0.5) & (margin.mean(axis=1) > 0) & (rivals < _MAX_RIVAL_SHARE * excess.sum(axis=1))
+    return np.asarray((share >= _MIN_SHARE_OF_STEPS) | (in_most & (margin.shape[1] < _SHORT_WINDOW_STEPS)))
 
 
 def _delay_chain(root: int, matched: Matched, total_ms: float) -> str:
@@ -92,7 +119,7 @@ def stage_imbalance(work: Workload) -> Iterator[Finding]:
     stages, first_rank = np.unique(work.stage, return_index=True)
     if len(stages) < 2:
         return
-    compute, starved = (work.typical_of_stage(each)[first_rank] for each in (work.compute, work.starved))
+    compute, starved = (work.typical_of_stage(each)[first_rank] for each in (work.compute, work.starved_compute))
     heaviest = int(compute.mean(axis=1).argmax())
     others = np.delete(compute, heaviest, axis=0).mean(axis=0)
     stands_out = compute[heaviest] - starved[heaviest] - others > _threshold(work, work.time.mean(axis=0), others)
@@ -115,7 +142,7 @@ def uneven_work(work: Workload) -> Iterator[Finding]:
     # Subtract each rank's mean and each step's mean, which leaves the variation that moves between ranks.
     residual = work.compute - work.compute.mean(axis=1, keepdims=True)
     residual -= residual.mean(axis=0)
-    stands_out = (residual - work.starved).max(axis=0) > _threshold(
+    stands_out = (residual - work.starved_compute).max(axis=0) > _threshold(
         work, work.time.mean(axis=0), work.compute.mean(axis=0)
     )
     slowest = set(work.ranks[work.compute.argmax(axis=0)].tolist())

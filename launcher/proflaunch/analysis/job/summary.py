@@ -9,9 +9,11 @@ from proflaunch.analysis.job.causes.advice import write_advice
 from proflaunch.analysis.job.causes.bandwidth import bandwidths
 from proflaunch.analysis.job.causes.tables import explain
 from proflaunch.analysis.job.findings import diagnose
+from proflaunch.analysis.job.late_start import find_late_start
 from proflaunch.analysis.job.layout import job_layout
 from proflaunch.analysis.job.matching import match_exchanges
 from proflaunch.analysis.job.stages import stage_figures
+from proflaunch.analysis.job.waiting_kernels import waiting_kernel_warnings
 from proflaunch.analysis.job.warnings import job_warnings
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.run.summary import Judged, add_throughput, judge_run
@@ -86,9 +88,15 @@ def _profiled_steps(
 ) -> JobSummary:
     ranks = sorted(ranks, key=lambda rank: rank.rank)
     chosen = _choose_steps(ranks, options.steps)
+    late_warnings = []
+    if (late := find_late_start(ranks)) and late.step in chosen:
+        is_left_out = options.steps is None and max(chosen) > late.step
+        chosen -= {late.step} if is_left_out else set()
+        late_warnings.append(late.warning(is_left_out))
     steps = [step for rank in ranks for step in rank.steps if step.number in chosen]
+    waiting_kernels = waiting_kernel_warnings(ranks)
     world_size = next((rank.world_size for rank in ranks if rank.world_size), None)
-    layout = job_layout(ranks, world_size, options.dims, exact_dims)
+    layout = job_layout(ranks, world_size, options.dims, exact_dims, bool(waiting_kernels))
     unprofiled = [rank.unprofiled_step_ms for rank in ranks if rank.unprofiled_step_ms]
     return JobSummary(
         ranks=ranks,
@@ -106,6 +114,8 @@ def _profiled_steps(
         warnings=[
             *warnings,
             *merge_warnings({rank.rank: rank.warnings for rank in ranks}),
+            *late_warnings,
+            *waiting_kernels,
             *layout.warnings,
             *_unrecorded_steps(options.steps, chosen),
         ],

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from statistics import median, median_low
+from statistics import fmean, median, median_low
 
-from proflaunch.analysis.parts import IDLE, UNCLASSIFIED
+from proflaunch.analysis.parts import DATA_LOADING, IDLE, UNCLASSIFIED
 from proflaunch.analysis.summaries import JobSummary, RankSummary
 from proflaunch.errors import first_few
 from proflaunch.notices import Notice
@@ -50,12 +50,26 @@ def _odd_steps(job: JobSummary) -> Iterable[Notice]:
         cause = f"as the finding {' and '.join(dict.fromkeys(each.kind for each in known))} explains"
     if odd and len(odd) < len(step_times):
         times = first_few([f"{step_times[number]:.1f} ms" for number in sorted(odd)])
+        advice = f"To average the others, use --steps {format_ranges(set(step_times) - odd)}."
+        if not known and _is_loading(job, odd, fmean(step_times[number] for number in odd) - typical):
+            cause = "mostly in waiting for the DataLoader"
+            advice = "If that recurs in the job, it belongs in the mean." if len(odd) > 1 else advice
         yield Notice.of(
             "odd_step",
             f"{name_numbers('step', odd)} took {times} against a typical "
             f"{typical:.1f} ms, {cause}."
-            f"{_late_rank_note(ranks, odd)} To average the others, use --steps {format_ranges(set(step_times) - odd)}.",
+            f"{_late_rank_note(ranks, odd)} {advice}",
         )
+
+
+def _is_loading(job: JobSummary, odd: set[int], extra_ms: float) -> bool:
+    """Tells whether data loading, on the rank with the most, makes up most of the odd steps' extra time."""
+    loading: dict[int, float] = {}
+    for rank in job.ranks:
+        for step in job.averaged(rank):
+            loading[step.number] = max(loading.get(step.number, 0.0), step.idle_causes.get(DATA_LOADING, 0.0))
+    usual = median(ms for number, ms in loading.items() if number not in odd)
+    return fmean(loading[number] for number in odd) - usual > extra_ms / 2 > 0
 
 
 def _late_rank_note(ranks: Sequence[RankSummary], numbers: set[int]) -> str:

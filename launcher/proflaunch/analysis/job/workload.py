@@ -34,6 +34,7 @@ class Workload:
         )
         self.host_delay = (late - sum(map(self.idle_cause, PAUSES))).clip(min=0)
         self.starved = self.of(lambda step: step.starved_ms)
+        self.starved_compute = self.starved * (not self.on_device)  # waiting for a core cannot lengthen a kernel
         self.waits = self.of(lambda step: sum(step.parts.get(part, 0.0) for part in (*WAITS, UNCLASSIFIED)))
         self.own = self.compute + self.idle  # "own work": the step without its communication waits
         # Pipeline stages do different work, so a pipeline's ranks can be compared only if their stages are known.

@@ -124,6 +124,8 @@ class _AxisClassifier:
     def _by_call_site(self, call: Call) -> tuple[SiteRule, Attribution] | None:
         for frame in call.frames:
             for rule in self._rules_matching(frame):
+                if rule.is_kernel and frame != call.frames[0]:
+                    continue
                 if (not rule.kinds or call.kind in rule.kinds) and (column := self._column(rule.purpose, call)):
                     return rule, Attribution(column, rule.label, CALL_SITE)
         return None

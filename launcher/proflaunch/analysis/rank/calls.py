@@ -16,9 +16,10 @@ from proflaunch.analysis.rules import DDP_REDUCER
 from proflaunch.runs import marks
 from proflaunch.runs.window_samples import Line
 from proflaunch.traces.collective_names import C10D_OPERATOR, kind_of
-from proflaunch.traces.timeline import DeviceKind, SpanKind
+from proflaunch.traces.timeline import NO_THREAD, DeviceKind, DeviceRecords, Ints, SpanKind
 
 _NUMBERED_MARKS = ("ProfilerStep#", marks.STEP, marks.CALL)
+_COLLECTIVE_RANGE = rf"^({C10D_OPERATOR.pattern}|nccl:|record_param_comms|{marks.CALL})"
 SMALL_BYTES = 1024  # up to this size, a tensor is a loss, norm, count or flag, not a parameter or activation
 
 
@@ -58,7 +59,7 @@ def find_device_calls(host: Host, passes: Passes) -> list[Call]:
     timeline = host.timeline
     kernels = timeline.device.rows(timeline.device.kind == DeviceKind.COMMUNICATION)
     kernels = kernels.rows(np.lexsort((kernels.end, kernels.start)))
-    places = host.place(kernels.launch_time, kernels.launch_thread)
+    places = host.place(kernels.launch_time, _calling_threads(host, kernels))
     within = np.where(places < 0, Pass.UNSPLIT, passes.at(places)).tolist()
     around = np.where(places < 0, Pass.UNSPLIT, passes.around(places)).tolist()
     sites = CallSites(host)
@@ -73,6 +74,26 @@ def find_device_calls(host: Host, passes: Passes) -> list[Call]:
         call.kind = call.kind or kind_of(name)
         calls.append(call)
     return calls
+
+
+def _calling_threads(host: Host, kernels: DeviceRecords) -> Ints:
+    """Returns the thread that asked for each kernel.
+
+    Non-blocking NCCL launches from a thread of its own, which has no operators. The caller is then the thread that
+    is inside a collective at that moment, if there is only one.
+    """
+    threads = kernels.launch_thread.copy()
+    rows = np.flatnonzero((threads != NO_THREAD) & ~np.isin(threads, np.flatnonzero(np.bincount(host.spans.thread))))
+    if not len(rows):
+        return threads
+    is_collective = host.named(_COLLECTIVE_RANGE)
+    ranges, found = host.cover(is_collective), np.zeros(len(rows), np.int64)
+    for thread in np.unique(host.spans.thread[is_collective]):
+        is_open = ranges.contains(host.place(kernels.launch_time[rows], np.full(len(rows), thread)))
+        threads[rows[is_open]] = thread
+        found += is_open
+    threads[rows[found > 1]] = NO_THREAD
+    return threads
 
 
 class CallSites:

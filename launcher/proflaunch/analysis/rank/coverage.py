@@ -3,17 +3,25 @@
 import re
 from collections.abc import Iterator
 
+from proflaunch.accelerators import ACCELERATORS
 from proflaunch.analysis.intervals import IntervalSet, cover, length_within
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank.host import Host
-from proflaunch.analysis.rank.step_parts import AttributedCalls, bounds
+from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls, bounds
 from proflaunch.analysis.rules import DDP_REDUCER, SHARDING
+from proflaunch.errors import first_few
 from proflaunch.notices import Notice
 from proflaunch.traces.timeline import KERNEL_LAUNCH, DeviceKind, StepMark, Timeline, matching_names
 
-_DEVICE_BACKEND = re.compile("nccl|hccl|xccl")
+_DEVICE_LIBRARIES = ("nccl", "hccl", "xccl", "cncl", "mccl")
+_DEVICE_BACKEND = re.compile("|".join(_DEVICE_LIBRARIES))
+# Launches on any device, and operators that have no form for the CPU.
+_ON_A_DEVICE = re.compile(
+    rf"{KERNEL_LAUNCH.pattern}|^[a-z]+\w*(LaunchKernel|KernelLaunch|InvokeKernel)\w*$|^runFunction - "
+    r"|^aten::(cudnn_(conv|batch_norm)|miopen_|_(flash|efficient|cudnn)_attention_)"
+)
 _MUST_BE_AWAITED = ("all_reduce", "all_to_all", "recv", *SHARDING)
-_COLLECTIVE_CALL = "^(nccl:|record_param_comms)"
+_COLLECTIVE_CALL = "^(nccl:|xccl:|record_param_comms)"  # not MTIA's hccl:, which stays open until the wait
 _TORCH_KERNEL = re.compile("at::native")
 _NOTABLE_SHARE = 0.02
 _HOST_ONLY = Notice.of(
@@ -37,7 +45,21 @@ def host_warnings(host: Host) -> Iterator[Notice]:
     """Yields warnings for a trace with no kernels. A partial warning means that the trace shows no waits at all."""
     timeline, used = host.timeline, _libraries_used(host.timeline)
     has_device_backend = _DEVICE_BACKEND.search(timeline.backend or "") and "gloo" not in used
-    if "nccl" in used or has_device_backend or any(map(KERNEL_LAUNCH.search, timeline.names)):
+    record = timeline.record
+    if timeline.unread_ms and not any(each.code == "ascend_trace_alone" for each in timeline.warnings):
+        yield _unread(timeline, "These times are the host's, and show neither the device's work nor the waits.")
+    elif record and record.unrecorded_device:
+        message = (
+            f"the job runs on {record.unrecorded_device}, which was not recorded, so these times are the host's, "
+            "and show neither the waits nor the device's compute and idle time."
+        )
+        yield Notice.of("host_only_trace", message)
+    elif (
+        used.intersection(_DEVICE_LIBRARIES)
+        or has_device_backend
+        or (record and record.device in ACCELERATORS)
+        or any(map(_ON_A_DEVICE.search, timeline.names))
+    ):
         yield _HOST_ONLY
     elif used and not (host.has_hook_ranges or host.has_frames):
         yield _NO_STACKS
@@ -47,6 +69,8 @@ def device_warnings(host: Host, attributed: AttributedCalls, step_spans: list[St
     """Yields the same for a trace with kernels, where only known communication kernels count as waits."""
     timeline, used, steps = host.timeline, _libraries_used(host.timeline), bounds(step_spans)
     length = max(1, int((steps.end - steps.start).sum()))
+    if sum(timeline.unread_ms.values()) * NS_PER_MS > _NOTABLE_SHARE * length:
+        yield _unread(timeline, "Their time counts as idle.")
     unseen = _idle_on_gloo(host), _unknown_kernels(host)
     on_gloo, unknown = (length_within(each, *steps).sum() / length for each in unseen)
     is_notable = max(on_gloo, unknown) > _NOTABLE_SHARE or (used and "gloo" not in used)
@@ -58,11 +82,23 @@ def device_warnings(host: Host, attributed: AttributedCalls, step_spans: list[St
         yield Notice.of("wait_unseen", message)
     if unknown > _NOTABLE_SHARE:
         message = f"for {unknown:.0%} of the step collectives ran unrecognized kernels. That counts as compute."
+        message += " To count it as a wait, list them under `kernels` in a rules file (--rules)."
         yield Notice.of("wait_unseen", message)
 
 
+def has_unseen_waits(warnings: list[Notice]) -> bool:
+    return any(notice.code == "wait_unseen" for notice in warnings)
+
+
+def _unread(timeline: Timeline, effect: str) -> Notice:
+    categories = first_few([name[:40] for name in sorted(timeline.unread_ms)])
+    message = f"the trace has device records of a kind that proflaunch does not read ({categories}). {effect}"
+    return Notice.of("device_unread", message)
+
+
 def _libraries_used(timeline: Timeline) -> set[str]:
-    return {name.partition(":")[0] for name in timeline.names if name.startswith(("gloo:", "nccl:", "c10d::"))}
+    prefixes = ("gloo:", "c10d::", *(f"{name}:" for name in _DEVICE_LIBRARIES))
+    return {name.partition(":")[0] for name in timeline.names if name.startswith(prefixes)}
 
 
 def _idle_on_gloo(host: Host) -> IntervalSet:

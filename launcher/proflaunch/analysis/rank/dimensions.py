@@ -1,13 +1,18 @@
 """Finds ND's dimensions on one rank: from what the job declares, and otherwise from its collectives."""
 
+import re
+
 from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rank.axes import CALL_SITE, INFERRED, Attribution
 from proflaunch.analysis.rank.calls import Call
 from proflaunch.analysis.rules import ALL_TO_ALL, POINT_TO_POINT, SHARDING, group_names
 from proflaunch.analysis.summaries import RankLayout
+from proflaunch.traces.collective_names import is_communication_kernel
 from proflaunch.traces.timeline import Timeline
 
 COLUMN_DEGREE = {"mp_wait": "MP", "sp_wait": "MP", "pp_wait": "PP", "cp_wait": "CP", "ep_wait": "EP", "op_wait": "OP"}
+_THROUGH_BACK_END = re.compile(r"[nr]ccl\w*Kernel|mscclKernel|^hcom|(Aicpu|Aiv)Kernel|^c10d::\w+$|^record_param_comms")
+MODEL_DEGREES = ("MP", "PP", "CP", "EP")  # those that a kernel of unknown purpose might belong to
 # The degrees that an unclassified collective of each kind might belong to.
 _POSSIBLE_DEGREES = {
     "all_reduce": ("MP",),
@@ -20,7 +25,7 @@ _POSSIBLE_DEGREES = {
 }
 
 
-def rank_layout(timeline: Timeline, attributed: list[tuple[Call, Attribution]]) -> RankLayout:
+def rank_layout(timeline: Timeline, attributed: list[tuple[Call, Attribution]], has_unseen_waits: bool) -> RankLayout:
     layout = RankLayout(inferred=dict(timeline.record.inferred_dims) if timeline.record else {})
     pipeline: list[int] = []
     for group in timeline.groups.values():
@@ -54,9 +59,23 @@ def rank_layout(timeline: Timeline, attributed: list[tuple[Call, Attribution]]) 
             found[degree] = max(len(ranks), found.get(degree, 1))
         else:
             unknown.add(degree)
+    layout.has_unknown_traffic = has_unseen_waits or (len(timeline.device) > 0 and _has_unknown_library(attributed))
+    unknown.update(MODEL_DEGREES if layout.has_unknown_traffic else ())
     layout.stated |= timeline.stated_dims
     layout.unknown, layout.pipeline_peers = sorted(unknown), sorted(peers)
     # A pipeline may send on a larger group. The job then finds the stages from the peers.
     if timeline.rank in pipeline and len(pipeline) == layout.stated.get("PP", len(pipeline)):
         layout.stage = pipeline.index(timeline.rank)
     return layout
+
+
+def _has_unknown_library(attributed: list[tuple[Call, Attribution]]) -> bool:
+    """Tells whether a library communicates past torch's process groups, with no rule that gives its axis."""
+    unruled = {
+        call.frames
+        for call, attribution in attributed
+        if attribution.column == UNCLASSIFIED or attribution.evidence == INFERRED
+    }
+    return any(
+        is_communication_kernel(frames[0]) and not any(map(_THROUGH_BACK_END.search, frames)) for frames in unruled
+    )

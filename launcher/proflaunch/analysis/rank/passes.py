@@ -10,7 +10,7 @@ from proflaunch.traces.timeline import Autograd, DeviceKind, DeviceRecords, Ints
 
 BACKWARD_NODE = "^autograd::engine::evaluate_function"
 _BACKWARD_CALL = rf"^{marks.BACKWARD}|torch/(autograd/__init__|_tensor)\.py\(\d+\): backward"
-_OPTIMIZER_STEP = r"^Optimizer\.step#"
+OPTIMIZER_STEP = r"^Optimizer\.step#"
 _CLIP_OR_ZERO_GRAD = r"(^|/)clip_grads?\.py|(clip|zero)_grad(?!.*\.py\()"  # but not a script named after them
 _OPTIMIZER = rf"Optimizer\.step|torch/optim/|components/optim|{_CLIP_OR_ZERO_GRAD}|^{marks.OPTIMIZER}"
 _MODULE_CALL = rf"^nn\.Module: |^{marks.FORWARD}"
@@ -36,7 +36,7 @@ class Passes:
             forward = forward | with_gradients
         in_forward = host.cover(forward)
         # The innermost range wins: Lightning runs forward inside optimizer.step, and others step inside a pass.
-        steps = np.flatnonzero(host.named(_OPTIMIZER_STEP))
+        steps = np.flatnonzero(host.named(OPTIMIZER_STEP))
         inner_steps = steps[union([backward, in_forward]).contains(host.start[steps])]
         optimizer = np.flatnonzero(host.named(_OPTIMIZER))
         within_modules = optimizer[in_forward.contains(host.start[optimizer]) & uses_frames]

@@ -13,10 +13,13 @@ from proflaunch.analysis.rank import coverage
 from proflaunch.analysis.rank.axes import classify
 from proflaunch.analysis.rank.calls import Call, find_device_calls
 from proflaunch.analysis.rank.causes.summary import Explainer, host_pauses
+from proflaunch.analysis.rank.clock_steps import correct_clock_step
+from proflaunch.analysis.rank.communication_kernels import add_unknown_kernels, with_communication
 from proflaunch.analysis.rank.dimensions import rank_layout
 from proflaunch.analysis.rank.exchanges import add_exchanges, coordinates
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.host_calls import find_host_calls
+from proflaunch.analysis.rank.optimizer_steps import cut_at_optimizer_steps
 from proflaunch.analysis.rank.passes import Passes, kernel_passes
 from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, communication_priority, split_steps
 from proflaunch.analysis.rank.step_spans import device_step_spans, host_step_spans
@@ -38,6 +41,7 @@ class RankAnalysis(NamedTuple):
     step_spans: list[StepMark]
     attributed: AttributedCalls
     priorities: list[Priority]  # highest priority first
+    timeline: Timeline  # with the steps, kinds of kernel and times that the analysis used
 
 
 def summarize_rank(timeline: Timeline, options: Options) -> RankSummary:
@@ -46,8 +50,12 @@ def summarize_rank(timeline: Timeline, options: Options) -> RankSummary:
 
 def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
     timeline = replace(timeline, warnings=list(timeline.warnings))  # a copy, since the analysis appends to it
+    timeline.device = with_communication(timeline, options)
+    clock_warnings = correct_clock_step(timeline)
     host = Host(timeline)
     passes = Passes(host)
+    if not options.whole:
+        cut_at_optimizer_steps(host, passes.backward_nodes)
     on_device = len(timeline.device) > 0
     *_, loading = pauses = list(host_pauses(host))
     if on_device:
@@ -61,7 +69,7 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
     warnings = list(
         coverage.device_warnings(host, attributed, step_spans) if on_device else coverage.host_warnings(host)
     )
-    timeline.warnings += warnings
+    timeline.warnings += clock_warnings + warnings
     if host.has_hook_ranges and not on_device and not warnings:
         coverage.warn_of_unseen_waits(timeline, attributed, step_spans)
     communication, computing = communication_priority(attributed), union(list(compute.values()))
@@ -72,6 +80,7 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         priorities: list[Priority] = [compute, communication, {COPIES: copying}, loading]
         steps = split_steps(step_spans, priorities, attributed, communication)
         causes = explainer.on_device(steps, computing, copying)
+        add_unknown_kernels(steps, step_spans, timeline)
     else:
         priorities = [communication, *pauses, compute]
         steps = split_steps(step_spans, priorities, attributed, {})
@@ -85,8 +94,8 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         clock="device" if on_device else "host",
         world_size=timeline.world_size,
         device=record.device if record else None,
-        waits_are_visible=not is_partial(warnings),
-        layout=rank_layout(timeline, attributed),
+        waits_are_visible=not is_partial(clock_warnings + warnings),
+        layout=rank_layout(timeline, attributed, on_device and coverage.has_unseen_waits(warnings)),
         unprofiled_step_ms=median(record.unprofiled_step_ms) if record and record.unprofiled_step_ms else None,
         warnings=timeline.warnings,
         coordinates=coordinates(timeline, attributed),
@@ -99,7 +108,7 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         summary.structure = find_structure(host, passes, step_spans, attributed, compute, paused, summary.layout)
     elif timeline.apportioned:
         summary.no_structure = "it has no kernel list"
-    return RankAnalysis(summary, step_spans, attributed, priorities)
+    return RankAnalysis(summary, step_spans, attributed, priorities, timeline)
 
 
 def _attribute(

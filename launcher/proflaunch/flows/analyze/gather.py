@@ -4,16 +4,18 @@ import gc
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.rank.summary import summarize_rank
-from proflaunch.analysis.summaries import RankSummary, Structure
+from proflaunch.analysis.rank.summary import analyze_rank
+from proflaunch.analysis.summaries import RankSummary, Step, Structure
 from proflaunch.errors import NotATraceError, ProflaunchError, TraceError
 from proflaunch.notices import Notice
 from proflaunch.traces.sources import OnProgress, TraceSource, read_timeline
-from proflaunch.traces.timeline import WHOLE_TRACE
+from proflaunch.traces.timeline import CUT_STEP, WHOLE_TRACE
 
 _CLOCK_SKEW_NS = 60 * 10**9
+_SAME_START_SHARE = 0.2  # of a step
 
 
 @dataclass
@@ -34,8 +36,8 @@ def summarize_trace(source: TraceSource, options: Options, on_progress: OnProgre
     collecting = gc.isenabled()
     gc.disable()  # reading makes millions of short-lived objects, with no reference cycles
     try:
-        timeline = read_timeline(source, on_progress)
-        summary = summarize_rank(timeline, options)
+        analysis = analyze_rank(read_timeline(source, on_progress), options)
+        summary, timeline = analysis.summary, analysis.timeline
     except TraceError as error:
         if isinstance(error, NotATraceError) and not source.named:
             return None
@@ -56,10 +58,11 @@ def gather(outcomes: Sequence[Outcome]) -> tuple[list[RankSummary], list[Notice]
     for trace in traces:
         by_rank[trace.summary.rank].append(trace)
     for rank, cycles in by_rank.items():
-        marked = [step.number for each in cycles for step in each.summary.steps if step.label != WHOLE_TRACE]
+        marked = [step.number for each in cycles for step in each.summary.steps if _is_marked(step)]
         if len({each.process for each in cycles}) > 1 or len(set(marked)) < len(marked):
             _refuse(f"rank {rank} was recorded by different runs", cycles)
     _check_ranks_agree([cycles[0] for cycles in by_rank.values()])
+    _align_cut_steps([cycles[0] for cycles in by_rank.values()])
     ranks = [_join_cycles([each.summary for each in by_rank[rank]]) for rank in sorted(by_rank)]
     _keep_small(ranks)
     return ranks, warnings
@@ -106,13 +109,47 @@ def _refuse(reason: str, traces: list[TraceSummary]) -> None:
     raise ProflaunchError(f"{reason}. Name the traces of one run, or move the others away:{listing}")
 
 
+def _is_marked(step: Step) -> bool:
+    return not step.label.startswith((WHOLE_TRACE, CUT_STEP))
+
+
+def _align_cut_steps(firsts: list[TraceSummary]) -> None:
+    """Numbers steps that were cut from unmarked traces alike on all ranks, where some began recording steps later."""
+    cut = [trace for trace in firsts if trace.summary.steps[0].label.startswith(CUT_STEP)]
+    for trace in cut[1:]:
+        late_ms, steps = (trace.began_ns - cut[0].began_ns) / 1e6, cut[0].summary.steps
+        for step, start_ms in zip(steps[1:], accumulate(step.time for step in steps), strict=False):
+            if abs(late_ms - start_ms) < _SAME_START_SHARE * min(step.time, start_ms):
+                _renumber(trace.summary, step.number)
+                message = (
+                    f"by the wall clock it began recording {late_ms / 1000:,.1f} s late, so its steps are numbered"
+                )
+                trace.summary.warnings.append(Notice.of("late_start", f"{message} from {step.number}."))
+                break
+
+
+def _renumber(summary: RankSummary, first: int) -> None:
+    shift = first - summary.steps[0].number
+    for step in summary.steps:
+        step.number += shift
+        if step.label.startswith(CUT_STEP):
+            step.label = f"{CUT_STEP}{step.number}"
+    for row in summary.causes.totals:
+        row.steps = [number + shift for number in row.steps]
+    if structure := summary.structure:
+        for segment in structure.rows:
+            segment.step += shift
+        for use in structure.operators:
+            use.step += shift
+        structure.matmul_ms = {number + shift: ms for number, ms in structure.matmul_ms.items()}
+        structure.fused_matmul_ms = {number + shift: ms for number, ms in structure.fused_matmul_ms.items()}
+
+
 def _join_cycles(cycles: list[RankSummary]) -> RankSummary:
     joined, *later = cycles
     for cycle in later:
-        if cycle.steps[0].label == WHOLE_TRACE:
-            cycle.steps[0].number = joined.steps[-1].number + 1
-            for row in cycle.causes.totals:
-                row.steps = [cycle.steps[0].number]
+        if not _is_marked(cycle.steps[0]):
+            _renumber(cycle, joined.steps[-1].number + 1)
         joined.causes.totals += cycle.causes.totals
         joined.causes.facts = sorted({*joined.causes.facts, *cycle.causes.facts})
         if joined.structure and cycle.structure:

@@ -144,5 +144,5 @@ def _with_stored_summaries(
 def _summaries_fit(manifest: Manifest, given: Options) -> bool:
     """Tells whether the stored summaries hold for these options. Degrees and rules affect them; steps do not."""
     return over_stored(given, manifest) == over_stored(
-        Options(steps=given.steps, peak_tflops=given.peak_tflops), manifest
+        Options(steps=given.steps, peak_tflops=given.peak_tflops, whole=given.whole), manifest
     )

@@ -1,8 +1,9 @@
-"""Reads the user's rules file: a map of groups to axes, and call-site rules that are tried before the built-in ones."""
+"""Reads the user's rules file: the axes of groups, call sites and kernels, tried before the built-in rules."""
 
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import yaml
@@ -23,9 +24,16 @@ class _Site(msgspec.Struct, forbid_unknown_fields=True):
     kinds: list[str] = []
 
 
+class _Kernel(msgspec.Struct, forbid_unknown_fields=True):
+    contains: Annotated[str, msgspec.Meta(min_length=1)]
+    axis: str
+    label: str | None = None
+
+
 class _Rules(msgspec.Struct, forbid_unknown_fields=True):
     groups: dict[str, str] = {}
     sites: list[_Site] = []
+    kernels: list[_Kernel] = []
 
 
 def with_rules_file(options: Options, path: str) -> Options:
@@ -36,7 +44,8 @@ def with_rules_file(options: Options, path: str) -> Options:
         raise UsageError(f"rules file {path}: {error.strerror}.") from error
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         problem = " ".join(str(error).split())
-        raise UsageError(f"rules file {path}: {problem}. It holds `groups` (name: axis) and a list `sites`.") from error
+        layout = "It holds `groups` (name: axis) and a list `sites`, and may have a list `kernels`."
+        raise UsageError(f"rules file {path}: {problem}. {layout}") from error
 
     def checked(what: str, value: str, choices: Collection[str]) -> str:
         if value not in choices:
@@ -57,5 +66,15 @@ def with_rules_file(options: Options, path: str) -> Options:
         )
         for site in rules.sites
     ]
+    kernels = [
+        SiteRule(
+            re.escape(each.contains),
+            purpose(each.axis),
+            each.label or each.contains,
+            overrides_name=True,
+            is_kernel=True,
+        )
+        for each in rules.kernels
+    ]
     groups = {name: purpose(axis) for name, axis in rules.groups.items()}
-    return msgspec.structs.replace(options, groups=groups, site_rules=sites)
+    return msgspec.structs.replace(options, groups=groups, site_rules=kernels + sites)

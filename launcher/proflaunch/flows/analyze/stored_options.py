@@ -27,6 +27,7 @@ def over_stored(given: Options, manifest: Manifest | None) -> Options:
         dims=base.dims | given.dims,
         steps=given.steps or base.steps,
         peak_tflops=given.peak_tflops or base.peak_tflops,
+        whole=given.whole,
         groups=base.groups | given.groups,
         site_rules=given.site_rules + base.site_rules,
     )

@@ -108,6 +108,8 @@ def _is_valid_step(step: Step) -> bool:
             *map(abs, each.elapsed_ms),
             *(nbytes >> 10 for nbytes in each.nbytes + each.sent_bytes),
         ]
+    for kernel in step.unknown_kernels.values():
+        figures += (kernel.calls - 1, kernel.ms, abs(kernel.ms_before_end))
     adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
     return adds_up and _are_in_range(figures) and _COLUMNS.issuperset(columns) and _PARTS.issuperset(step.parts)
 

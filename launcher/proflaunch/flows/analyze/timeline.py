@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proflaunch.analysis.job.clocks import Alignment, RankClock, align
 from proflaunch.analysis.job.summary import merge_warnings
@@ -73,6 +73,12 @@ class _Reader:
         for trace, cycle in sorted(self._kept, key=lambda pair: pair[0].began_ns):
             self._seen.add(trace.summary.rank)
             if self._is_wanted(trace.summary.rank):
+                # Gathering renumbers the steps of unmarked traces.
+                spans = cycle.analysis.step_spans
+                spans[:] = [
+                    replace(span, number=step.number, label=step.label)
+                    for span, step in zip(spans, trace.summary.steps, strict=False)
+                ]
                 cycles[trace.summary.rank].append(cycle)
         if absent := self._absent():
             others = self._seen | {source.record.rank for source in sources if source.record}
@@ -98,7 +104,7 @@ class _Reader:
             analysis = analyze_rank(timeline, self._options)
             began = timeline.epoch_ns + analysis.step_spans[0].start
             trace = TraceSummary(str(source.location), analysis.summary, timeline.rank, timeline.process, began)
-            self._kept.append((trace, RankTrace(timeline, analysis)))
+            self._kept.append((trace, RankTrace(analysis.timeline, analysis)))
 
     def _is_wanted(self, rank: int | None) -> bool:
         return self._wanted is None or rank is None or in_ranges(rank, self._wanted)

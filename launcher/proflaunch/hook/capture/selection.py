@@ -6,6 +6,8 @@ from proflaunch.accelerators import ACCELERATORS
 from proflaunch.hook.session import RankSession
 from proflaunch.ranges import in_ranges, parse_ranges
 
+_OTHER_ACCELERATORS = ("xpu", "mtia", "hpu", "mlu", "musa")
+
 
 def is_selected(session: RankSession, pipeline_ranks: list[int] | None) -> bool:
     record, mode = session.record, session.settings.profile.ranks
@@ -33,6 +35,8 @@ def resolve_device(session: RankSession) -> str:
     if profile.device != "auto":
         return profile.device
     device = next((name for name in ACCELERATORS if _is_in_use(name)), "cpu")
+    if device == "cpu":
+        session.record.unrecorded_device = session.guarded("looking for other accelerators", _other_accelerator)
     if profile.expected_device not in (None, device):
         session.warn(
             "device_fallback",
@@ -46,6 +50,15 @@ def profiled_accelerator(session: RankSession) -> str | None:
     """Returns the device whose activity is recorded, or None if only the host's is."""
     device = session.record.device
     return device if device in ACCELERATORS and session.settings.profile.activities != "cpu" else None
+
+
+def _other_accelerator() -> str | None:
+    """Returns an accelerator that the job uses and proflaunch does not record. Other vendors rename PrivateUse1."""
+    renamed = getattr(torch._C, "_get_privateuse1_backend_name", lambda: "privateuseone")()
+    for name in (*_OTHER_ACCELERATORS, renamed):
+        if getattr(vars(torch).get(name), "is_initialized", bool)():
+            return str(name)
+    return None
 
 
 def _is_in_use(device: str) -> bool:

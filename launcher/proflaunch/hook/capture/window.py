@@ -27,7 +27,8 @@ class Window:
         self._session = session
         self._cycle = cycle
         self._step_range: Any = None
-        self._starved_before_ns = 0
+        self._starved_before_ns = self._step_began_ns = 0
+        self._wall_offset_ns = _wall_offset_ns()
         self._thread = threading.get_native_id()
         self.is_on_main_thread = is_main_thread()
         self.step = cycle.start
@@ -61,12 +62,14 @@ class Window:
             # A mark of our own, since a script's idle profiler also emits ProfilerStep ranges.
             self._starved_before_ns = starved_ns()
             self._step_range = open_range(f"{marks.STEP}{step}") if CAN_MARK else None
+            self._step_began_ns = _monotonic_ns()
 
     def end_step(self) -> None:
         if self._passes:
             self._session.guarded("counting micro-batches", self._passes.note_step_end)
         self._close_step_range()
         if self.step >= self._cycle.first_kept:
+            self.capture.step_ms.append((_monotonic_ns() - self._step_began_ns) / 1e6)
             self.capture.whole_steps += 1
             self.capture.starved_ms.append((starved_ns() - self._starved_before_ns) / 1e6)
 
@@ -90,6 +93,7 @@ class Window:
         started = time.monotonic()
         self._profiler.stop()
         self.capture.stopped = True
+        self.capture.clock_step_ms = round((_wall_offset_ns() - self._wall_offset_ns) / 1e6, 1)
         self.stopping_took_s = time.monotonic() - started
 
     def export(self) -> None:
@@ -104,6 +108,15 @@ class Window:
         step_range, self._step_range = self._step_range, None
         if step_range is not None:
             close_range(step_range)
+
+
+def _monotonic_ns() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
+def _wall_offset_ns() -> int:
+    """Returns the wall clock's lead over the monotonic one. A pause between two readings can only lower it."""
+    return max(time.clock_gettime_ns(time.CLOCK_REALTIME) - _monotonic_ns() for _ in range(3))
 
 
 def start_profiler(session: RankSession, cycle: Cycle) -> Profiler:

@@ -100,6 +100,7 @@ def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timel
         timeline.syncs = Syncs(syncs.start, syncs.end, syncs.name, syncs.thread)
         if matching_names(timeline.names, _ROCM_CALL)[launches.name].any():
             _cut_overlong_kernels(records, in_graph, timeline)
+            _cut_overlong_copies(records, in_graph, timeline)
     _warn_of_several_devices(records, timeline)
     return DeviceRecords(
         records.start,
@@ -130,6 +131,24 @@ def _cut_overlong_kernels(records: RawDeviceRecords, in_graph: Ints, timeline: T
     if len(overlong):
         records.end[rows[overlong]] = records.start[rows[overlong + 1]]
         message = f"{len(overlong)} kernels outlasted later ones on their stream, and were cut where the next starts."
+        timeline.warnings.append(Notice.of("kernels_cut", message))
+
+
+def _cut_overlong_copies(records: RawDeviceRecords, in_graph: Ints, timeline: Timeline) -> None:
+    """Only later kernels show that a copy is too long, since copy engines may share a stream's number."""
+    rows = np.flatnonzero(in_graph == 0)
+    is_kernel = records.kind[rows] != DeviceKind.MEMORY
+    order = np.lexsort((is_kernel, records.start[rows], records.stream[rows], records.device[rows]))
+    rows, is_kernel = rows[order], is_kernel[order]
+    kernels, following = rows[is_kernel], np.cumsum(is_kernel)[~is_kernel]
+    has_enough = following + _OUTLASTED_KERNELS <= len(kernels)
+    copies, following = rows[~is_kernel][has_enough], following[has_enough]
+    later = kernels[following + _OUTLASTED_KERNELS - 1]
+    same_stream = (records.stream[copies] == records.stream[later]) & (records.device[copies] == records.device[later])
+    overlong = same_stream & (records.end[copies] > records.end[later])
+    if count := int(overlong.sum()):
+        records.end[copies[overlong]] = records.start[kernels[following[overlong]]]
+        message = f"{count} copies outlasted later kernels on their stream, and were cut where the next starts."
         timeline.warnings.append(Notice.of("kernels_cut", message))
 
 

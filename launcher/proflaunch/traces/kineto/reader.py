@@ -12,9 +12,17 @@ import numpy as np
 from proflaunch.errors import TraceError
 from proflaunch.limits import LARGEST_NUMBER
 from proflaunch.notices import Notice
-from proflaunch.traces.autograd_marks import mark_autograd
+from proflaunch.traces.autograd_marks import mark_autograd, mark_backward_by_name
 from proflaunch.traces.collective_names import C10D_OPERATOR, COMMUNICATION_KERNEL, kind_of
 from proflaunch.traces.event_stream import CHUNK_BYTES, EventStream
+from proflaunch.traces.kineto.categories import (
+    COPY_KERNEL,
+    DEVICE_CATEGORIES,
+    HOST_CATEGORIES,
+    IGNORED_CATEGORIES,
+    LAUNCH_CATEGORIES,
+    READ_CATEGORIES,
+)
 from proflaunch.traces.kineto.devices import MEMORY_CATEGORY, Launches, MemoryEvents, RawDeviceRecords, link_launches
 from proflaunch.traces.kineto.events import Event, decode_events, largest_input, type_width
 from proflaunch.traces.kineto.flops import COUNTED_OPERATORS, count_flops
@@ -32,23 +40,6 @@ from proflaunch.traces.timeline import (
     matching_names,
 )
 
-# Other categories, such as gpu_user_annotation and cuda_sync, are not work and are ignored.
-_HOST_CATEGORIES = {
-    "cpu_op": SpanKind.OPERATOR,
-    "Operator": SpanKind.OPERATOR,
-    "user_annotation": SpanKind.ANNOTATION,
-    "python_function": SpanKind.FRAME,
-}
-_LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver", "Runtime")
-_DEVICE_CATEGORIES = {
-    "kernel": DeviceKind.COMPUTE,
-    "Kernel": DeviceKind.COMPUTE,
-    "gpu_memcpy": DeviceKind.MEMORY,
-    "gpu_memset": DeviceKind.MEMORY,
-    "Memcpy": DeviceKind.MEMORY,
-    "Memset": DeviceKind.MEMORY,
-}
-_CATEGORIES = {*_HOST_CATEGORIES, *_LAUNCH_CATEGORIES, *_DEVICE_CATEGORIES}
 _LONGEST_TRACE_FROM_ZERO_NS = 3600 * 10**9  # a start of 0 means no timestamp, unless a trimmed trace counts from 0
 _DESCRIBES_COLLECTIVE = re.compile(
     rf"^({C10D_OPERATOR.pattern}|record_param_comms|gloo:|nccl:|symm_mem::)|{COMMUNICATION_KERNEL.pattern}"
@@ -96,26 +87,35 @@ class _Builder:
         self._messages = Interner({_Message(): 0})
         self._tables: dict[str, EventTable] = defaultdict(lambda: EventTable(self._names, self._threads))
         self._untimed = self._latest = 0
+        self._unread_us: dict[tuple[str, str], float] = defaultdict(float)  # by category and process
 
     def add(self, events: list[Event]) -> None:
         by_category = defaultdict(list)
         for event in events:
             by_category[event.cat].append(event)
         for category, members in by_category.items():
-            if category in _CATEGORIES:
+            if category in READ_CATEGORIES:
                 self._add_category(category, members)
             elif category == MEMORY_CATEGORY and self.timeline.detailed:
                 self._memory.add(members)
+            elif category not in IGNORED_CATEGORIES:
+                for event in members:
+                    if event.dur > 0:
+                        self._unread_us[category, str(event.pid)] += event.dur
 
     def finish(self) -> Timeline:
         timeline = self.timeline
         timeline.collectives = self._collectives()
         timeline.products += [count_flops(*key) for key in list(self._counted)[1:]]
         timeline.host = self._host_spans()
+        mark_backward_by_name(timeline.host, timeline.names)
+        for (category, process), us in self._unread_us.items():
+            if process != timeline.process:  # Kineto gives each device a process of its own
+                timeline.unread_ms[category] = timeline.unread_ms.get(category, 0.0) + us / 1000
         launches = Launches.joined(
             [
                 self._drop_untimed(Launches(*table.times(), *map(table.column, ("name", "thread", "correlation"))))
-                for _, table in self._pop_tables(_LAUNCH_CATEGORIES)
+                for _, table in self._pop_tables(LAUNCH_CATEGORIES)
             ]
         )
         timeline.device = link_launches(self._device_records(), launches, timeline)
@@ -132,7 +132,7 @@ class _Builder:
         first_row = len(table)
         names = table.add(events)
         self._register_new_names()
-        kind = _HOST_CATEGORIES.get(category)
+        kind = HOST_CATEGORIES.get(category)
         if kind is None:
             table.extend("correlation", [event.args.correlation for event in events])
         elif not self.timeline.process:
@@ -143,7 +143,7 @@ class _Builder:
             if self.timeline.detailed:
                 table.extend("shapes", [self._shapes[bytes(event.args.input_dims)] for event in events])
             self._add_products(table, first_row, names, events)
-        elif category in _DEVICE_CATEGORIES:
+        elif category in DEVICE_CATEGORIES:
             table.extend("device", [self._devices[event.pid] for event in events])
         if kind is not SpanKind.FRAME and not self._collective_names.isdisjoint(names):
             wanted = self._collective_names
@@ -173,11 +173,11 @@ class _Builder:
 
     def _host_spans(self) -> HostSpans:
         pieces = []
-        for category, table in self._pop_tables(_HOST_CATEGORIES):
-            kind = np.full(len(table), _HOST_CATEGORIES[category], np.int8)
+        for category, table in self._pop_tables(HOST_CATEGORIES):
+            kind = np.full(len(table), HOST_CATEGORIES[category], np.int8)
             name, thread, autograd = table.column("name"), table.column("thread"), np.zeros(len(table), np.int8)
             spans = HostSpans(*table.times(), name, thread, kind, autograd, table.filled(table.collectives))
-            if _HOST_CATEGORIES[category] is SpanKind.OPERATOR:
+            if HOST_CATEGORIES[category] is SpanKind.OPERATOR:
                 mark_autograd(spans, table.column("sequence"), table.column("forward_thread"))
                 if table.products:
                     spans.product = table.filled(table.products)
@@ -188,10 +188,12 @@ class _Builder:
 
     def _device_records(self) -> RawDeviceRecords:
         is_communication = matching_names(self.timeline.names, COMMUNICATION_KERNEL)
+        is_copy = matching_names(self.timeline.names, COPY_KERNEL)
         pieces = []
-        for category, table in self._pop_tables(_DEVICE_CATEGORIES):
+        for category, table in self._pop_tables(DEVICE_CATEGORIES):
             name, device, stream, correlation = map(table.column, ("name", "device", "thread", "correlation"))
-            kind = np.full(len(table), _DEVICE_CATEGORIES[category], np.int8)
+            kind = np.full(len(table), DEVICE_CATEGORIES[category], np.int8)
+            kind[is_copy[name]] = DeviceKind.MEMORY
             kind[is_communication[name] & (kind == DeviceKind.COMPUTE)] = DeviceKind.COMMUNICATION
             records = RawDeviceRecords(
                 *table.times(), name, kind, device, stream, correlation, table.filled(table.collectives)
@@ -215,7 +217,7 @@ class _Builder:
             elements = max(args.elements_in, args.elements_out)
             return _Message(kind_of(args.collective), group, elements, type_width(args.dtype))
         # A kernel's name is not used here, only as a last resort later: NCCL runs several collectives as SendRecv.
-        return _Message(None if event.cat in _DEVICE_CATEGORIES else kind_of(event.name), group, *largest_input(args))
+        return _Message(None if event.cat in DEVICE_CATEGORIES else kind_of(event.name), group, *largest_input(args))
 
     def _collectives(self) -> list[Collective]:
         # A tensor list has no recorded type, so take it from the back end's span of the same kind and size.
