@@ -74,7 +74,7 @@ def test_an_old_file_read_whole_has_backward_on_autograds_thread(tmp_path):
     (row,) = result.detail()
     assert right["steps"]["whole"] == figures(row)
     # The expected figure is a sum, in which kernels on several streams overlap.
-    assert row["comp_bw"] == pytest.approx(right["summed_kernels_of_autograd_thread"], rel=0.02)
+    assert row["comp_bw"] == pytest.approx(right["summed_kernels_of_autograd_thread"], rel=0.01)
 
 
 def test_mtias_records_are_read(tmp_path):

@@ -79,9 +79,17 @@ def kernel_passes(host: Host, passes: Passes) -> tuple[DeviceRecords, Ints]:
     unmarked = which == Pass.OTHER
     if not host.has_hook_ranges:
         which[unmarked] = Pass.FORWARD  # without the hook, no range marks forward
+        which[unmarked & np.isin(kernels.launch_thread, _backward_threads(host))] = Pass.BACKWARD
     has_operators = (host.spans.kind == SpanKind.OPERATOR).any()
     which[(places < 0) | (unmarked & (kernels.in_graph > 0)) | ~has_operators] = Pass.UNSPLIT
     return kernels, which
+
+
+def _backward_threads(host: Host) -> Ints:
+    """Returns the threads that run only backward. In old files they also launch kernels between operators."""
+    counts = np.bincount(host.spans.thread)
+    backward = np.bincount(host.spans.thread[host.spans.autograd == Autograd.BACKWARD], minlength=len(counts))
+    return np.flatnonzero((backward == counts) & (counts > 0))
 
 
 def _recomputation(host: Host, nodes: IntervalSet, with_gradients: Mask) -> IntervalSet:
