@@ -141,9 +141,10 @@ def is_running(pid):
 
 
 def analyze_here(folder, *arguments):
-    """Like `analyze`, in this process, which saves starting Python."""
+    """Like `analyze`, but quicker: in this process, and writing only summary.json and detail.csv."""
     from proflaunch.cli.main import main
 
+    files = ["--json", folder / "summary.json", "--detail", folder / "detail.csv"]
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
-        status = main(["analyze", *map(str, arguments), "--out", str(folder / "results")])
-    return Result(status, out.getvalue(), err.getvalue(), folder / "results")
+        status = main(["analyze", *map(str, (*arguments, *files))])
+    return Result(status, out.getvalue(), err.getvalue(), folder)
