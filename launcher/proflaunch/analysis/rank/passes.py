@@ -10,7 +10,7 @@ from proflaunch.traces.timeline import Autograd, DeviceKind, DeviceRecords, Ints
 
 BACKWARD_NODE = "^autograd::engine::evaluate_function"
 _BACKWARD_CALL = rf"^{marks.BACKWARD}|torch/(autograd/__init__|_tensor)\.py\(\d+\): backward"
-_OPTIMIZER_STEP = r"^Optimizer\.step#"
+OPTIMIZER_STEP = r"^Optimizer\.step#"
 _CLIP_OR_ZERO_GRAD = r"(^|/)clip_grads?\.py|(clip|zero)_grad(?!.*\.py\()"  # but not a script named after them
 _OPTIMIZER = rf"Optimizer\.step|torch/optim/|components/optim|{_CLIP_OR_ZERO_GRAD}|^{marks.OPTIMIZER}"
 _MODULE_CALL = rf"^nn\.Module: |^{marks.FORWARD}"
@@ -36,7 +36,7 @@ class Passes:
             forward = forward | with_gradients
         in_forward = host.cover(forward)
         # The innermost range wins: Lightning runs forward inside optimizer.step, and others step inside a pass.
-        steps = np.flatnonzero(host.named(_OPTIMIZER_STEP))
+        steps = np.flatnonzero(host.named(OPTIMIZER_STEP))
         inner_steps = steps[union([backward, in_forward]).contains(host.start[steps])]
         optimizer = np.flatnonzero(host.named(_OPTIMIZER))
         within_modules = optimizer[in_forward.contains(host.start[optimizer]) & uses_frames]
@@ -79,9 +79,17 @@ def kernel_passes(host: Host, passes: Passes) -> tuple[DeviceRecords, Ints]:
     unmarked = which == Pass.OTHER
     if not host.has_hook_ranges:
         which[unmarked] = Pass.FORWARD  # without the hook, no range marks forward
+        which[unmarked & np.isin(kernels.launch_thread, _backward_threads(host))] = Pass.BACKWARD
     has_operators = (host.spans.kind == SpanKind.OPERATOR).any()
     which[(places < 0) | (unmarked & (kernels.in_graph > 0)) | ~has_operators] = Pass.UNSPLIT
     return kernels, which
+
+
+def _backward_threads(host: Host) -> Ints:
+    """Returns the threads that run only backward. In old files they also launch kernels between operators."""
+    counts = np.bincount(host.spans.thread)
+    backward = np.bincount(host.spans.thread[host.spans.autograd == Autograd.BACKWARD], minlength=len(counts))
+    return np.flatnonzero((backward == counts) & (counts > 0))
 
 
 def _recomputation(host: Host, nodes: IntervalSet, with_gradients: Mask) -> IntervalSet:
