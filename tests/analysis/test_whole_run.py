@@ -1,6 +1,7 @@
 """The whole run's figures and findings, on made-up logs with planted causes."""
 
 import math
+import os
 import random
 
 import pytest
@@ -274,6 +275,37 @@ def test_logs_that_sigkill_cut_short_give_the_steps_so_far(data):
     node = reduce_node(lambda: [cut])
 
     assert (node.steps()["ms"].tolist() if node else []) == [11 + step for step in range(len(cut.steps) // 33)]
+
+
+WORK = st.builds(
+    Work,
+    st.sampled_from(["f", "g"]),
+    st.sampled_from([0, 1, 30, 500, 5000]),
+    st.sampled_from(["cpu", "sleep", "gc", "compile", "starved", "device"]),
+)
+
+
+@settings(max_examples=int(os.environ.get("EXAMPLES", 150)))
+@given(st.integers(1, 70), st.lists(st.tuples(WORK, st.integers(1, 20), st.integers(0, 70)), max_size=4), st.data())
+def test_any_run_can_be_judged(steps, planted, data):
+    """Its record may end before the window, as after a signal."""
+
+    def plan(rank, step):
+        return [work for work, period, first in planted if step >= first and step % period == 0 and rank <= first % 2]
+
+    events = [Event(step, new_optimizer=True) for step in data.draw(st.lists(st.integers(2, 70), max_size=2))]
+    options = window(31, 31, 31) if data.draw(st.booleans()) else {}
+
+    job = watched_job(
+        plan,
+        steps,
+        events=sorted(events, key=lambda each: each.step),
+        on_device=data.draw(st.booleans()),
+        sample_ms=300,
+        **options,
+    )
+
+    assert all(0 < finding.cost_ms < math.inf for finding in job.findings)
 
 
 def gate(runs):

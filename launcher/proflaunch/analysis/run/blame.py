@@ -175,7 +175,7 @@ def _grown_code(before: _Use, after: _Use, extra_ms: float) -> tuple[list[Frame]
 
 def _is_beyond_chance(before: _Use, after: _Use, ms: tuple[float, float]) -> bool:
     """Tells whether a line's share of the samples has risen by over three standard errors."""
-    if not after.samples:
+    if not (after.samples and before.ms and after.ms):
         return False
     old, new = ms[0] / before.ms, ms[1] / after.ms
     pooled = min(1.0, (old * before.samples + new * after.samples) / (before.samples + after.samples))

@@ -32,7 +32,7 @@ def paid_for(series: Series, ms: Floats, pause: Floats, is_compiling: bool = Fal
 
 def recompiling(series: Series, lost: Floats, stall_ms: float) -> Iterator[Finding]:
     cost = series.per_step(lost.sum())
-    if lost.max() < stall_ms and cost < _MIN_COMPILE_SHARE * _mean_ms(series):
+    if lost.max() < stall_ms and cost <= _MIN_COMPILE_SHARE * _mean_ms(series):
         return
     ranks = _worst({rank.watch.rank: rank.watch.compile_ms for rank in series.ranks})
     functions: Counter[str] = Counter()
@@ -57,7 +57,7 @@ def recompiling(series: Series, lost: Floats, stall_ms: float) -> Iterator[Findi
 
 def gc_pauses(series: Series, lost: Floats, stall_ms: float) -> Iterator[Finding]:
     # Almost every job has one full collection early on.
-    if lost.max() < stall_ms and series.per_step(lost.sum() - lost.max()) < _MIN_GC_SHARE * _mean_ms(series):
+    if lost.max() < stall_ms and series.per_step(lost.sum() - lost.max()) <= _MIN_GC_SHARE * _mean_ms(series):
         return
     ranks = _worst({rank.watch.rank: rank.watch.gc_ms for rank in series.ranks})
     steps = np.flatnonzero(lost > lost.max() / 4).tolist()

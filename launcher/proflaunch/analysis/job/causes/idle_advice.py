@@ -98,6 +98,8 @@ def tiny_kernels(case: Case) -> Suggestion:
 
 
 def missing_launches(case: Case) -> Suggestion:
+    if any(each.name != causes.NO_OPERATOR for each in case.evidence.tables.kernels if each.level == causes.OPERATOR):
+        return _if_largest(case, parts.QUEUED_UNKNOWN, "`proflaunch timeline` shows what the host does before them.")
     keep = ", and keep trace_view.json and kernel_details.csv" * (causes.ASCEND in case.evidence.facts)
     return _if_largest(case, parts.QUEUED_UNKNOWN, f"Record the host's activity too{keep}.")
 

@@ -21,7 +21,7 @@ _LESS_TRAFFIC = {
     "cp_wait": "Lower the context-parallel degree.",
     "ep_wait": "Keep the expert group within a node, or lower its degree.",
 }
-_OVERLAPPING_SOURCES = ("ddp", "fsdp")  # on the host's clock, only their labels show that they overlap
+_OVERLAPPING_SOURCES = ("ddp", "fsdp", "overlapped")  # on the host's clock, only their labels show that they overlap
 _HIDDEN_SHARE = 0.05
 
 
