@@ -1,7 +1,7 @@
 """The names of ND's parallel dimensions, and the check of their degrees against the world size."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 DIMENSIONS = ("DP", "MP", "PP", "CP", "EP", "MB", "MBS", "OP", "VPP")
 WORLD_FACTORS = ("DP", "MP", "PP", "CP")  # their product is the world size
@@ -10,6 +10,12 @@ WORLD_FACTORS = ("DP", "MP", "PP", "CP")  # their product is the world size
 def dimension_name(typed: str) -> str:
     name = typed.strip().upper()
     return "MP" if name == "TP" else name
+
+
+def dims_option(known: Mapping[str, int], unknown: Iterable[str] = ()) -> str:
+    """Returns the whole option to type, with N for what is unknown. For others' traces --dims replaces all columns."""
+    values = {**known, **dict.fromkeys(unknown, "N")}
+    return "--dims " + ",".join(f"{name}={value}" for name, value in values.items())
 
 
 def ranks_needed(dims: Mapping[str, int]) -> int:

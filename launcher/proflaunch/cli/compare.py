@@ -12,7 +12,8 @@ from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, printa
 from proflaunch.flows.analyze.compare import compare_paths, find_runs
 from proflaunch.notices import Notice, is_partial
 from proflaunch.reports.comparison import comparison_json, comparison_text, diff_csv
-from proflaunch.reports.nd_csv import real_rows_csv
+from proflaunch.reports.nd_command import nd_advice
+from proflaunch.reports.nd_csv import real_rows
 from proflaunch.storage.location import Location
 
 _EXAMPLES = """\
@@ -28,6 +29,8 @@ def main(arguments: list[str]) -> int:
     limit = _limit(parsed.max_slowdown, paths)
     if (parsed.step_trainer or parsed.recompute) and not parsed.csv:
         raise UsageError("--step-trainer and --recompute add columns to ND's file. Name it with --csv FILE.")
+    if (parsed.sp or parsed.stage0) and not parsed.csv:
+        raise UsageError("--sp and --stage0 change ND's file. Name it with --csv FILE.")
     if parsed.diff and not (before or len(paths) == 2):
         raise UsageError(f"--diff sets one run against another, not {len(paths)}. Give two, or --before and --after.")
     outputs = OutputFiles({"--csv": parsed.csv, "--json": parsed.json, "--diff": parsed.diff}, paths)
@@ -38,11 +41,12 @@ def main(arguments: list[str]) -> int:
     warnings += undecided
     if not outputs.take_stdout:
         print(printable(comparison_text(runs)), flush=True)
-    if parsed.csv:
-        outputs.write("--csv", _rows(runs, parsed, warnings))
+    advice = _write_rows(runs, parsed, outputs, warnings) if parsed.csv else ""
     if parsed.json:
         outputs.write("--json", comparison_json(runs, too_slow, warnings))
     Terminal().warn(warnings)
+    if advice:
+        say(advice)
     if parsed.diff and not runs[1].work:
         raise ProflaunchError("--diff needs the kernels or operators of both runs, and one has no trace with any.")
     if parsed.diff:
@@ -68,6 +72,8 @@ def make_parser() -> Parser:
     add("--csv", metavar="FILE", help="write one row for each run, for ND; - prints it in place of the table")
     add("--step-trainer", action="store_true", help="add the step time without the profiler to the CSV")
     add("--recompute", action="store_true", help="add off, selective or full to the CSV")
+    add("--sp", action="store_true", help="add the SP column, for sequence parallelism, to the CSV")
+    add("--stage0", action="store_true", help="write pipeline stage 0's parts, which ND estimates, to the CSV")
     add("--diff", metavar="FILE", help="write every operator, kernel and copy of two runs, the largest change first")
     add("--json", metavar="FILE", help="write the comparison; - prints it in place of the table")
     add("--dims", action="append", metavar="DP=4,OP=4", help="ND's dimensions: once for all runs, or once for each")
@@ -110,8 +116,11 @@ def _options(parsed: Namespace, paths: list[str]) -> list[Options]:
     return options * (len(paths) // len(dims))
 
 
-def _rows(runs: list[ComparedRun], parsed: Namespace, warnings: list[Notice]) -> bytes:
+def _write_rows(runs: list[ComparedRun], parsed: Namespace, outputs: OutputFiles, warnings: list[Notice]) -> str:
+    """Writes ND's file, and returns the command that reads it."""
+    options = {"step_trainer": parsed.step_trainer, "recompute": parsed.recompute, "sp": parsed.sp}
     jobs, names = [run.job for run in runs], [run.name for run in runs]
-    content, notices = real_rows_csv(jobs, names, step_trainer=parsed.step_trainer, recompute=parsed.recompute)
+    content, written, notices = real_rows(jobs, names, first_stage=parsed.stage0, **options)
+    outputs.write("--csv", content)
     warnings += notices
-    return content
+    return nd_advice(written, "FILE" if parsed.csv == "-" else parsed.csv, parsed.recompute, parsed.stage0)

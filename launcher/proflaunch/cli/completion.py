@@ -49,12 +49,16 @@ def _candidates(before: list[str], typed: str) -> list[str]:
         return list(_SHELLS) if command == "completion" else []
     parsed = parse_run_arguments(rest)
     if "=" in typed:
-        key = typed.partition("=")[0]
-        return [f"{key}={value}" for value in _values(key.lstrip("+"), parsed)]
+        start = re.sub(r"[^=,]*$", "", typed)  # after a comma, another value follows
+        return [start + value for value in _values(typed.partition("=")[0].lstrip("+"), parsed)]
+    if typed.startswith("+"):
+        signs = "++" if typed.startswith("++") else "+"
+        keys = [*_presets(parsed), *(KEY_TYPES if signs == "++" or "." in typed else ())]
+        return [f"{signs}{key}=" for key in keys]
     wants_script = command == "run" and not parsed.target and "/" not in typed
     scripts = [*glob("*.py"), *glob("*/")] if wants_script else []
     keys = ["+profile=", *(f"{key}=" for key in KEY_TYPES)]
-    return [*scripts, *(keys if before or typed.startswith("+") or "." in typed else COMMANDS)]
+    return [*scripts, *(keys if before or "." in typed else COMMANDS)]
 
 
 def _options(command: str) -> list[str]:
@@ -67,6 +71,10 @@ def _values(key: str, parsed: RunArguments) -> list[str]:
     if key in KEY_TYPES:
         known = {**CHOICES, "profile.ranks": RANK_MODES}
         return ["true", "false"] if KEY_TYPES[key] is bool else list(known.get(key, ()))
-    from proflaunch.config.compose import available_presets  # Hydra is slow to import
+    return list(_presets(parsed).get(key, ()))
 
-    return list(available_presets(parsed.config_dir).get(key, ()))
+
+def _presets(parsed: RunArguments) -> dict[str, set[str]]:
+    from proflaunch.config.presets import available_presets  # Hydra is slow to import
+
+    return available_presets(parsed.config_dir)

@@ -4,8 +4,11 @@ import platform
 import shutil
 from importlib.metadata import PackageNotFoundError, version
 
+from proflaunch.cli.console import Terminal
 from proflaunch.cli.run_arguments import parse_run_arguments
+from proflaunch.cli.show_config import show_config
 from proflaunch.config.compose import compose_config
+from proflaunch.config.unused import unused_settings
 from proflaunch.errors import UsageError, printable
 from proflaunch.flows.run.prepare import Preparation
 from proflaunch.launch.devices import visible_accelerators
@@ -27,7 +30,12 @@ def main(arguments: list[str]) -> int:
     if parsed.help:
         print(_HELP)
         return 0
+    if parsed.cfg or parsed.info:
+        return show_config(parsed)
+    if parsed.points:
+        raise UsageError("doctor checks one launch. To check every run of a sweep, give proflaunch --dry-run.")
     config = compose_config(parsed.overrides, parsed.config_dir)
+    Terminal().warn(unused_settings(parsed.overrides, parsed.config_dir))
     prepared = Preparation(config, "run", parsed.target)
     _show("ok", "versions", _versions())
     status = 0

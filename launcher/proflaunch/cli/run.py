@@ -1,13 +1,14 @@
 """`proflaunch [run]`: launches a script, profiles it and stores the run."""
 
-from proflaunch.cli.console import Terminal
+from dataclasses import replace
+
+from proflaunch.cli.launching import start
 from proflaunch.cli.run_arguments import parse_run_arguments
-from proflaunch.config.compose import available_presets
-from proflaunch.config.sweep import SWEEP_SECTION
+from proflaunch.cli.show_config import show_config
+from proflaunch.config.presets import available_presets
 from proflaunch.errors import UsageError
-from proflaunch.flows.run.launch import Run, launch_script
-from proflaunch.flows.run.sweep import plan_sweep, run_sweep
-from proflaunch.launch.torchrun import torchrun_arguments
+from proflaunch.flows.run.launch import Run
+from proflaunch.launch.checks import check_target
 
 _HELP = """\
 usage: proflaunch [run] [OPTION ...] (SCRIPT | -m MODULE) [KEY=VALUE ...] [-- SCRIPT_ARG ...]
@@ -17,7 +18,12 @@ Runs the script under torchrun, profiles some of its steps, and writes a run fol
 options:
   --dry-run          show every key's value, what the scheduler said, and the torchrun command
   --multirun         run every combination of KEY=a,b,c; {{KEY}} in SCRIPT_ARG is that run's value
+  --points FILE      sweep the rows of a CSV, whose columns are {{sweep.NAME}}; --top N takes the first N
+  --point N          start only run N of the sweep, from 0, as a task of a job array does
   --config-dir DIR   also look for presets in DIR/profile/
+  --config-path DIR, --config-name NAME
+                     start from the keys in DIR/NAME.yaml
+  --cfg job, --info  print the configuration, or where it comes from, as in Hydra
   --nproc-per-node N, --nnodes N, --master-addr HOST, ...
                      torchrun's own options, which set the launch.* keys
 
@@ -39,26 +45,14 @@ def main(arguments: list[str]) -> int:
     if parsed.help:
         print(_HELP.format(presets=", ".join(sorted(available_presets(parsed.config_dir)["profile"]))))
         return 0
-    if parsed.target is None:
+    if parsed.cfg or parsed.info:
+        return show_config(parsed)
+    if (target := parsed.target) is None:
         raise UsageError("name a script, or a module with -m, before any --. See proflaunch run --help.")
     if parsed.multirun:
-        folder, runs = plan_sweep(parsed.overrides, parsed.config_dir, parsed.target, Terminal())
-        if not parsed.dry_run:
-            return run_sweep(folder, runs, ["proflaunch", *arguments], Terminal)
-        for run in runs:
-            print("---")
-            _show_plan(run)
-        return 0
-    if swept := next((key for key, _ in parsed.overrides if key.startswith(SWEEP_SECTION)), None):
-        raise UsageError(f"{swept} belongs to a sweep. Add --multirun.")
-    run = Run.of(parsed.overrides, parsed.config_dir, parsed.target)
-    if parsed.dry_run:
-        _show_plan(run)
-        return 0
-    return launch_script(run, ["proflaunch", *arguments], Terminal()).status
+        check_target(target)
 
+    def make_run(overrides: list[tuple[str, str]], script_arguments: list[str]) -> Run:
+        return Run.of(overrides, parsed.config_dir, replace(target, arguments=script_arguments))
 
-def _show_plan(run: Run) -> None:
-    prepared = run.prepare(dry_run=True)
-    Terminal().warn(prepared.warnings)
-    print(prepared.plan(["torchrun", *torchrun_arguments(prepared.config.launch, run.target, "SPOOL")]))
+    return start(parsed, target.arguments, make_run, ["proflaunch", *arguments])

@@ -1,24 +1,21 @@
 """`proflaunch wrap`: profiles a command that starts its own ranks."""
 
-from pathlib import Path
-
-from proflaunch.cli.console import Terminal
+from proflaunch.cli.launching import start
 from proflaunch.cli.run_arguments import parse_run_arguments
-from proflaunch.config.compose import compose_config
+from proflaunch.cli.show_config import show_config
 from proflaunch.errors import UsageError
-from proflaunch.flows.run.launch import launch_wrapped
-from proflaunch.flows.run.prepare import Preparation
-from proflaunch.launch.wrapped import runnable
+from proflaunch.flows.run.launch import WrappedRun
 
 _HELP = """\
-usage: proflaunch wrap [--dry-run] [--config-dir DIR] [KEY=VALUE ...] -- COMMAND ...
+usage: proflaunch wrap [--dry-run] [--config-dir DIR] [--multirun | --points FILE] [KEY=VALUE ...] -- COMMAND ...
 
 Profiles the ranks that the command starts: every Python process that torchrun or deepspeed starts, or that trains.
-The keys are those of `proflaunch run`. The command decides how many ranks there are and where they meet.
+The keys and sweeps are those of `proflaunch run`. The command decides how many ranks there are and where they meet.
 
 examples:
   proflaunch wrap +profile=npu_level1 -- bash pretrain.sh
-  proflaunch wrap profile.ranks=rank0 -- accelerate launch --multi_gpu train.py"""
+  proflaunch wrap profile.ranks=rank0 -- accelerate launch --multi_gpu train.py
+  proflaunch wrap --multirun sweep.tp=1,2,4 -- TP={sweep.tp} bash pretrain.sh"""
 
 
 def main(arguments: list[str]) -> int:
@@ -27,21 +24,12 @@ def main(arguments: list[str]) -> int:
     if parsed.help:
         print(_HELP)
         return 0
+    if parsed.cfg or parsed.info:
+        return show_config(parsed)
     if parsed.target or not words:
         raise UsageError("give the command after --, as in: proflaunch wrap -- bash pretrain.sh")
-    if parsed.multirun:
-        raise UsageError("--multirun is for proflaunch run. Wrap each command in turn, and use compare --csv.")
-    command = runnable(words)
-    config = compose_config(parsed.overrides, parsed.config_dir)
-    if unused := min(config.launch.given().keys() - {"nnodes", "node_rank"}, default=None):
-        raise UsageError(f"launch.{unused} would have no effect, since the command starts the ranks. Tell it instead.")
-    prepared = Preparation(config, _name_of(words), dry_run=parsed.dry_run, wraps=True).check_all()
-    if parsed.dry_run:
-        Terminal().warn(prepared.warnings)
-        print(prepared.plan(words))
-        return 0
-    return launch_wrapped(prepared, command, ["proflaunch", "wrap", *arguments], Terminal()).status
 
+    def make_run(overrides: list[tuple[str, str]], command: list[str]) -> WrappedRun:
+        return WrappedRun.of(overrides, parsed.config_dir, command)
 
-def _name_of(words: list[str]) -> str:
-    return Path(next((word for word in words if word.endswith((".py", ".sh"))), words[0])).stem
+    return start(parsed, words, make_run, ["proflaunch", "wrap", *arguments])

@@ -23,7 +23,8 @@ def _world_size(launch: LaunchConfig) -> int | None:
 def check_target(target: Target) -> None:
     if target.is_module:
         if not _module_exists(target.name):
-            raise UsageError(f"-m {target.name}: no such module, here or on Python's path.")
+            hint = " -m is torchrun's --module. For a sweep, write --multirun." if target.name.endswith(".py") else ""
+            raise UsageError(f"-m {target.name}: no such module, here or on Python's path.{hint}")
         return
     path = Path(target.name)
     if not os.path.exists(path):
@@ -53,7 +54,15 @@ def check_against_world_size(config: Config) -> None:
             f"profile.ranks={ranks} names rank {highest}, but with launch.nproc_per_node={size} "
             f"the last rank is {size - 1}."
         )
+    if problem := layout_problem(config):
+        raise UsageError(problem)
+
+
+def layout_problem(config: Config) -> str:
+    """Says why the degrees cannot fit the job's ranks. Returns "" if they fit, or the ranks cannot be counted yet."""
+    size = _world_size(config.launch)
     degrees = {name: value for name, value in config.dims.given().items() if name in WORLD_FACTORS}
-    if size and not fits(degrees, size):
-        given = " x ".join(f"dims.{name}={value}" for name, value in degrees.items())
-        raise UsageError(f"{given} does not fit launch.nproc_per_node={size}: DP x MP x PP x CP must equal it.")
+    if not size or fits(degrees, size):
+        return ""
+    given = " x ".join(f"dims.{name}={value}" for name, value in degrees.items())
+    return f"{given} does not fit launch.nproc_per_node={size}: DP x MP x PP x CP must equal it."

@@ -44,7 +44,7 @@ def name_without_rendezvous(given: str | None, topology: Topology, parent: Locat
     token = name_of_job("job", topology.job_id or name)
     # Slurm's job id, and so the token and the derived name, count the restarts already.
     counts_restarts = in_slurm_step() and topology.origins.get("job_id") == "SLURM_JOB_ID" and "." in token
-    is_taken = _is_finished if counts_restarts else _has_had_ranks
+    is_taken = _is_finished if counts_restarts else has_had_ranks
     is_restart = restart_count() > 0 and (bool(given) or not counts_restarts)
     if not is_restart and not is_taken(parent / name):
         return name, token
@@ -71,6 +71,6 @@ def _is_finished(folder: Location) -> bool:
     return (folder / MANIFEST_FILE).exists()
 
 
-def _has_had_ranks(folder: Location) -> bool:
+def has_had_ranks(folder: Location) -> bool:
     """Tells whether an earlier start used the folder. No rank of this one stores anything before all nodes start."""
     return _is_finished(folder) or (folder.exists() and any(map(_OF_RANKS_THAT_HAVE_RUN.match, folder.files())))

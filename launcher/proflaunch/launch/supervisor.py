@@ -32,7 +32,7 @@ class TorchrunJob:
     def __init__(self, words: list[str]) -> None:
         self._words = words
         self._ended_by: int | None = None
-        self._is_warned = False
+        self._warned_by = 0
         self._interrupts = 0
 
     def run(self) -> JobEnd:
@@ -52,8 +52,10 @@ class TorchrunJob:
                 elif time.monotonic() - needed_at > _WITHOUT_RANKS_S:
                     self._child.kill()  # torchrun ignores signals while it waits for the other nodes to finish
         if self._ended_by:
-            return JobEnd(128 + self._ended_by, f"the job was ended by {signal_name(self._ended_by)}", signalled=True)
-        return replace(process_end("torchrun", self._child.returncode), signalled=self._is_warned)
+            reason = f"the job was ended by {signal_name(self._ended_by)}"
+            return JobEnd(128 + self._ended_by, reason, signalled=True, signal_number=self._ended_by)
+        end = process_end("torchrun", self._child.returncode)
+        return replace(end, signalled=bool(self._warned_by), signal_number=self._warned_by)
 
     def outcome(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
         if self._child.returncode:
@@ -64,7 +66,7 @@ class TorchrunJob:
 
     def _pass_on(self, number: int, reached_all: bool) -> None:
         if number in WARNING_SIGNALS:
-            self._is_warned = True
+            self._warned_by = number
             if not reached_all:
                 self._child.send_signal(PASS_ON_REQUESTS[signal.Signals(number)])
             return

@@ -73,7 +73,8 @@ def runnable(words: list[str]) -> list[str]:
 def wrap_command(overrides: Sequence[tuple[str, str]], config_dir: Path | None, target: Target) -> str:
     """Returns the line that runs a script of `run` under `wrap`, with those of its keys that apply there."""
     kept, dropped = ("launch.nnodes", "launch.node_rank"), ("launch.", "output.name")
-    keys = [f"{key}={value}" for key, value in overrides if key in kept or not key.startswith(dropped)]
+    applying = [(key, value) for key, value in overrides if key in kept or not key.startswith(dropped)]
+    keys = [key if key.startswith("~") else f"{key}={value}" for key, value in applying]
     options = ["--config-dir", str(config_dir)] if config_dir else []
     python = "python" if shutil.which("python") == os.path.join(sys.prefix, "bin", "python") else sys.executable
     return shlex.join(scrub_command(["proflaunch", "wrap", *options, *keys, "--", python, *target.words]))
@@ -108,8 +109,9 @@ class WrappedJob:
             # The command inherits the signals that we ignore, as under nohup, but may install a handler of its own.
             ignored = [number for number in _PASSED_ON if signal.getsignal(number) is signal.SIG_IGN]
             with handling(ignored, probe.note, even_if_ignored=True):
-                is_signalled = _pass_signals_on(child, probe, ignored)
-        return replace(process_end(self._words[0], child.returncode), signalled=is_signalled)
+                last_signal = _pass_signals_on(child, probe, ignored)
+        end = process_end(self._words[0], child.returncode)
+        return replace(end, signalled=bool(last_signal), signal_number=last_signal)
 
     def outcome(self, spool: Spool, end: JobEnd) -> tuple[JobEnd, bool]:
         deadline = time.monotonic() + (_GRACE_AFTER_SIGNAL_S if end.signalled else _GRACE_S)
@@ -131,15 +133,15 @@ class WrappedJob:
         return subprocess.Popen([shutil.which("bash") or "sh", "-c", 'exec "$0" "$@"', *self._words], **options)
 
 
-def _pass_signals_on(child: "subprocess.Popen[bytes]", probe: SignalProbe, ignored: Collection[int]) -> bool:
-    """Returns when the command has ended, and tells whether a scheduler's SIGKILL may be near."""
-    signalled_at, is_suspending = None, False
+def _pass_signals_on(child: "subprocess.Popen[bytes]", probe: SignalProbe, ignored: Collection[int]) -> int:
+    """Returns when the command has ended, with the last signal if a scheduler's SIGKILL may be near, or else 0."""
+    last_signal, signalled_at, is_suspending = 0, 0.0, False
     while child.returncode is None:
         with suppress(subprocess.TimeoutExpired):
             child.wait(POLL_INTERVAL_S)
         for number, reached_group in probe.signals():
             if number in (*ENDING_SIGNALS, *WARNING_SIGNALS) and number not in ignored:
-                signalled_at = time.monotonic()
+                last_signal, signalled_at = number, time.monotonic()
             is_suspending |= number == signal.SIGTSTP
             if not reached_group:
                 child.send_signal(number)
@@ -148,7 +150,7 @@ def _pass_signals_on(child: "subprocess.Popen[bytes]", probe: SignalProbe, ignor
         if is_suspending and child.poll() is None and _is_stopped(child.pid):
             is_suspending = False
             os.kill(os.getpid(), signal.SIGSTOP)  # so that the shell sees Ctrl-Z take effect
-    return signalled_at is not None and time.monotonic() - signalled_at < _SIGNAL_MATTERS_S
+    return last_signal if time.monotonic() - signalled_at < _SIGNAL_MATTERS_S else 0
 
 
 def _has_left_our_group(pid: int) -> bool:

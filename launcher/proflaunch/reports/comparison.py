@@ -1,9 +1,13 @@
 """Renders a comparison of runs, as text and as JSON."""
 
+import math
+from statistics import fmean
+
 import msgspec
 
 from proflaunch.analysis.causes import NO_OPERATOR, REMAINDER
 from proflaunch.analysis.job.comparison import WHOLE_RUN, Change, ComparedRun, Measure
+from proflaunch.analysis.job.ranking import global_batch, speed_of
 from proflaunch.analysis.job.work_changes import WorkChange
 from proflaunch.analysis.run.wording import short_name
 from proflaunch.notices import Notice
@@ -33,11 +37,36 @@ def comparison_text(runs: list[ComparedRun]) -> str:
             columns.append(_padded(["against [1]", *changes], "<"))
     lines = [*(_run_heading(number, run) for number, run in enumerate(runs, 1)), ""]
     lines += ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    lines += _throughput_lines(runs)
     if any(measure.spread_ms is not None for _, measure in measured):
         lines += ["", _LEGEND.format("runs" if any(len(run.jobs) > 1 for run in runs) else "steps")]
     for number, run in enumerate(runs[1:], 2):
         lines += _work_lines(number, run, runs[0].job.mean.get("time", 0.0))
     return "\n".join(lines)
+
+
+def _throughput_lines(runs: list[ComparedRun]) -> list[str]:
+    """Returns each run's samples a second if the batches differ, since step times then mislead."""
+    if len({global_batch(run.job) for run in runs} - {None}) < 2:
+        return []
+    is_profiled = not all(speed_of(job) for run in runs for job in run.jobs if global_batch(job))
+    rates = [_samples_per_s(run, is_profiled) for run in runs]
+    which = "in the profiled steps" if is_profiled else "without the profiler"
+    lines = ["", f"The global batches differ, so compare samples a second, {which}:"]
+    for number, (run, rate) in enumerate(zip(runs, rates, strict=True), 1):
+        change = f" ({rate / rates[0] - 1:+.1%})" if number > 1 and rate and rates[0] else ""
+        lines.append(
+            f"  [{number}] " + (f"{rate_text(rate)}{change} at batch {global_batch(run.job):,}" if rate else "unknown")
+        )
+    return lines
+
+
+def _samples_per_s(run: ComparedRun, is_profiled: bool) -> float | None:
+    if is_profiled:
+        rates = [(global_batch(job) or 0) * 1e3 / (job.mean.get("time") or math.inf) for job in run.jobs]
+    else:
+        rates = [(speed.samples_per_s or 0) if (speed := speed_of(job)) else 0 for job in run.jobs]
+    return fmean(rates) if all(rates) else None
 
 
 def diff_csv(run: ComparedRun) -> bytes:

@@ -6,7 +6,7 @@ from proflaunch.analysis.parts import WAITS
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
-from proflaunch.reports.nd_rows import Row, recompute_cell, select_rows, step_trainer_cell
+from proflaunch.reports.nd_rows import Row, recompute_cell, select_rows, sp_cell, step_trainer_cell
 from proflaunch.reports.tables import as_csv, detail, encode_csv
 
 REAL_COLUMNS = ("time", "comp", *WAITS)
@@ -35,22 +35,39 @@ def real_csv(job: JobSummary) -> bytes:
     return _single_row_csv(job, {column: job.mean[column] for column in REAL_COLUMNS})
 
 
-def real_rows_csv(
-    jobs: Sequence[JobSummary], names: Sequence[str] = (), *, step_trainer: bool = False, recompute: bool = False
-) -> tuple[bytes, list[Notice]]:
-    """Returns a CSV with a row per job, and warnings that use `names`. Older NDs fail on the two optional columns."""
+def real_rows_csv(jobs: Sequence[JobSummary], names: Sequence[str] = (), **options: bool) -> tuple[bytes, list[Notice]]:
+    content, _, warnings = real_rows(jobs, names, **options)
+    return content, warnings
+
+
+def real_rows(
+    jobs: Sequence[JobSummary],
+    names: Sequence[str] = (),
+    *,
+    step_trainer: bool = False,
+    recompute: bool = False,
+    sp: bool = False,
+    first_stage: bool = False,
+) -> tuple[bytes, list[JobSummary], list[Notice]]:
+    """Returns a CSV with a row per job, the jobs that got a row, and warnings that use `names`.
+
+    Older NDs fail on the columns `step_trainer` and `recompute`.
+    """
     warnings: list[Notice] = []
     names = names or [f"run {number}" for number in range(1, len(jobs) + 1)]
-    rows, dimensions = select_rows([Row(*pair) for pair in zip(names, jobs, strict=True)], warnings)
+    given = [Row(name, job, first_stage) for name, job in zip(names, jobs, strict=True)]
+    rows, dimensions = select_rows(given, warnings, sp)
     if not rows:
         raise ProflaunchError("\n".join(["no run can be written to ND's file.", *(each.message for each in warnings)]))
     optional = {"step_trainer": step_trainer_cell} if step_trainer else {}
     optional |= {"recompute": recompute_cell} if recompute else {}
-    table: list[Sequence[object]] = [[*dimensions, *REAL_COLUMNS, *optional]]
+    table: list[Sequence[object]] = [[*dimensions, *(["SP"] if sp else []), *REAL_COLUMNS, *optional]]
     for row in rows:
-        times = [f"{row.job.mean[column]:.3f}" for column in REAL_COLUMNS]
-        table.append([*map(row.degree, dimensions), *times, *(cell(row, warnings) for cell in optional.values())])
-    return encode_csv(table), warnings
+        degrees = [*map(row.degree, dimensions), *([sp_cell(row, warnings)] if sp else [])]
+        parts = row.parts()
+        times = [f"{parts[column]:.3f}" for column in REAL_COLUMNS]
+        table.append([*degrees, *times, *(cell(row, warnings) for cell in optional.values())])
+    return encode_csv(table), [row.job for row in rows], warnings
 
 
 def perf_parts_csv(job: JobSummary) -> bytes:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from proflaunch.analysis.summaries import JobSummary
+from proflaunch.analysis.summaries import JobSummary, mean_parts
+from proflaunch.dimension_names import dims_option
 from proflaunch.notices import Notice
 
 _MIN_USEFUL_ROWS = 3
@@ -16,13 +17,30 @@ _FULL_FROM = 0.6
 class Row(NamedTuple):
     name: str
     job: JobSummary
+    first_stage: bool = False  # the parts are stage 0's, and not the mean of all ranks
 
     def degree(self, dimension: str) -> int | None:
         has_one_stage = dimension == "VPP" and self.job.dims.get("PP") == 1
         return self.job.dims.get(dimension, 1 if has_one_stage else None)
 
+    def parts(self) -> dict[str, float]:
+        """Returns the row's times. They are empty if stage 0's are wanted, and none of its ranks is known."""
+        job = self.job
+        if (
+            not self.first_stage
+            or job.dims.get("PP") == 1
+            or not (job.dims.get("PP") or job.stages or job.mean["pp_wait"])
+        ):
+            return job.mean
+        steps = [step for rank in job.ranks if job.stages.get(rank.rank) == 0 for step in job.averaged(rank)]
+        return mean_parts(steps) if steps else {}
 
-def select_rows(rows: list[Row], warnings: list[Notice]) -> tuple[list[Row], list[str]]:
+    def uses(self, column: str) -> bool:
+        """Tells whether the job has traffic on an axis, even if all of it is hidden behind compute."""
+        return self.job.mean[column] > 0 or any(source.column == column for source in self.job.sources)
+
+
+def select_rows(rows: list[Row], warnings: list[Notice], has_sp: bool = False) -> tuple[list[Row], list[str]]:
     """Returns the rows and the dimension columns to write, and appends a warning for each that is left out.
 
     ND fails on an empty degree. For a dimension with no column, it uses the value from its YAML file in every row.
@@ -39,12 +57,24 @@ def select_rows(rows: list[Row], warnings: list[Notice]) -> tuple[list[Row], lis
         if unknown := [row.name for row in kept if row.degree(name) is None]:
             known = next(filter(None, (row.degree(name) for row in kept)))
             message = f"{name} is not known for {', '.join(unknown)}, so it has no column and ND will use the value "
-            message += f"from its YAML file for every row. The other runs have {name}={known}. Give it with --dims."
+            message += f"from its YAML file for every row. The other runs have {name}={known}. "
+            first = next(row for row in kept if row.name == unknown[0])
+            message += f"For {first.name}, give {dims_option(first.job.dims, [name])}"
             warnings.append(Notice.of("nd_column_left_out", message))
         else:
             columns.append(name)
-    warnings += _layout_warnings(kept, columns)
+    warnings += _layout_warnings(kept, columns, has_sp)
     return kept, columns
+
+
+def sp_cell(row: Row, warnings: list[Notice]) -> str:
+    """ND reads any text as true, 0 and False too, so a run without sequence parallelism gets an empty cell."""
+    if row.uses("sp_wait"):
+        return "1"
+    if row.degree("MP") != 1 and (row.uses("unclassified") or not row.job.waits_are_visible):
+        message = f"{row.name} has traffic of unknown purpose, which may be sequence parallelism. Check its blank SP."
+        warnings.append(Notice.of("nd_cell_blank", message))
+    return ""
 
 
 def step_trainer_cell(row: Row, warnings: list[Notice]) -> str:
@@ -88,15 +118,28 @@ def _reason_to_drop(row: Row, varied: list[str]) -> str | None:
         return "none of its steps was profiled"
     if round(row.job.mean["time"], 3) == 0:
         return "its step time is zero"
+    if not row.parts():
+        return "no profiled rank is known to be of stage 0. Profile it with profile.ranks=per_stage"
     if unknown := [name for name in varied if row.degree(name) is None]:
-        return f"the runs differ in {', '.join(unknown)}, which is not known for this one. Give it with --dims"
+        option = dims_option(row.job.dims, unknown)
+        return f"the runs differ in {', '.join(unknown)}, which is not known for this one. Give it {option}"
     return None
 
 
-def _layout_warnings(rows: list[Row], columns: list[str]) -> Iterator[Notice]:
+def _layout_warnings(rows: list[Row], columns: list[str], has_sp: bool) -> Iterator[Notice]:
+    with_sp = [row.name for row in rows if row.uses("sp_wait")]
+    # Without tensor parallelism SP changes nothing.
+    if not has_sp and with_sp and any(row.degree("MP") != 1 and not row.uses("sp_wait") for row in rows):
+        message = (
+            f"only {', '.join(with_sp)} used sequence parallelism, and the file has no SP column, so ND will use the "
+            "value from its YAML file for every row. Write the file with proflaunch compare --csv FILE --sp."
+        )
+        yield Notice.of("nd_sp_differs", message)
     by_layout = defaultdict(list)
     for row in rows:
-        by_layout[row.job.mean["comp_rec"] > 0, tuple(map(row.degree, columns))].append(row.name)
+        by_layout[row.job.mean["comp_rec"] > 0, has_sp and row.uses("sp_wait"), tuple(map(row.degree, columns))].append(
+            row.name
+        )
     for names in by_layout.values():
         if len(names) > 1:
             yield Notice.of("nd_same_layout", f"{', '.join(names)} share a layout, so ND gives them the same estimate.")

@@ -13,6 +13,7 @@ class JobEnd:
     reason: str = ""  # empty when the job succeeded
     time_ns: int = 0
     signalled: bool = False  # the launcher got a stop or warning signal, so SIGKILL may follow soon
+    signal_number: int = 0  # of that signal, where the status may not show it
 
 
 def first_failure(failures: list[tuple[int, int]], records: list[RankRecord]) -> JobEnd:

@@ -62,6 +62,7 @@ class RankRecord:
     exit_time_ns: int | None = None
     warnings: list[Notice] = field(default_factory=list)
     process_start: int | None = None  # in clock ticks since boot; distinguishes a later process with the same pid
+    error: str | None = None  # the exception that ended the script, in one line
 
 
 def rank_folder(rank: int) -> str:

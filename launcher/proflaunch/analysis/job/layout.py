@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from proflaunch.analysis.job.arithmetic import implied_degrees
 from proflaunch.analysis.rank.dimensions import COLUMN_DEGREE
 from proflaunch.analysis.summaries import RankSummary
-from proflaunch.dimension_names import DIMENSIONS, WORLD_FACTORS, fits, ranks_needed
+from proflaunch.dimension_names import DIMENSIONS, WORLD_FACTORS, dims_option, fits, ranks_needed
 from proflaunch.notices import Notice
 
 _DEGREES = ("MP", "PP", "CP", "EP", "OP")
@@ -105,10 +105,16 @@ def _check_dims(layout: JobLayout, dims: dict[str, int], world_size: int | None,
     if not exactly and (missing := [name for name in wanted if name not in dims]):
         message = (
             f"{', '.join(missing)} could not be found, so ND will use the values in its YAML file. "
-            f"Give them as dims.{missing[0]}=N at launch, or with analyze --dims."
+            f"Give them as dims.{missing[0]}=N at launch, or with analyze {dims_option(layout.dims, missing)}"
         )
         layout.warnings.append(Notice.of("dims_unknown", message))
     shown = layout.dims
+    if dropped := {name: dims[name] for name in DIMENSIONS if name in dims and name not in shown}:
+        message = (
+            f"--dims leaves out {', '.join(dropped)}, which the traces show, so ND will use the values in its YAML "
+            f"file. To keep them, give {dims_option(shown | dropped)}"
+        )
+        layout.warnings.append(Notice.of("dims_left_out", message))
     if {"DP", "OP"} <= set(shown) and shown["DP"] * shown.get("CP", 1) % shown["OP"]:
         message = f"OP {shown['OP']} does not divide DP {shown['DP']}, as it must. Check the dimensions."
         layout.warnings.append(Notice.of("dims_mismatch", message))

@@ -15,6 +15,7 @@ from proflaunch.notices import Notice
 from proflaunch.runs.manifest import Manifest
 from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.stored_windows import is_on_demand, stored_windows
+from proflaunch.runs.sweep_folder import finished_start, is_sweep, read_plan
 from proflaunch.runs.validation import manifest_or_damage, read_run_info
 from proflaunch.storage.location import Location
 
@@ -29,6 +30,11 @@ def find_runs(paths: Sequence[str]) -> list[str]:
         if folder.is_folder() and is_on_demand(folder) and read_run_info(folder).wants_traces:
             found += [f"{path.rstrip('/')}/{window.folder.name}" for window in stored_windows(folder)] or [path]
             continue
+        if is_sweep(folder):  # of a run that was started again, only the start that counts
+            starts = (finished_start(folder, run.name) for run in read_plan(folder).runs)
+            if finished := [f"{path.rstrip('/')}/{each.folder.name}" for each in starts if each]:
+                found += finished
+                continue
         is_parent = folder.is_folder() and not (folder / RUN_FILE).exists()
         inside = [name.split("/") for name in folder.files()] if is_parent else []
         found += [f"{path.rstrip('/')}/{first}" for first, *rest in inside if rest == [RUN_FILE]] or [path]

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -28,8 +29,8 @@ from proflaunch.launch.space import before_launch
 from proflaunch.launch.spool_watcher import SpoolWatcher
 from proflaunch.launch.supervisor import Job, TorchrunJob
 from proflaunch.launch.topology import Topology
-from proflaunch.launch.torchrun import Target, torchrun_command
-from proflaunch.launch.wrapped import WrappedJob, wrap_command
+from proflaunch.launch.torchrun import Target, torchrun_arguments, torchrun_command
+from proflaunch.launch.wrapped import WrappedJob, runnable, wrap_command
 from proflaunch.notices import Notice
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.naming import already_used, claim
@@ -54,6 +55,9 @@ class Launched:
     job: "JobSummary | None" = None  # on the node that merged the run, if anything was profiled
     folder: Location | None = None
     signalled: bool = False  # a signal came, or a disk is frozen, so a sweep must start no more runs
+    signal_number: int = 0  # of that signal, if known
+    was_cut_short: bool = False  # the signal came while the job ran
+    in_background: bool = False  # a wrapped command has left ranks running
 
 
 class Run(NamedTuple):
@@ -67,20 +71,57 @@ class Run(NamedTuple):
     def of(cls, overrides: Sequence[tuple[str, str]], config_dir: Path | None, target: Target) -> "Run":
         return cls(compose_config(overrides, config_dir), target, wrap_command(overrides, config_dir, target))
 
+    @property
+    def words(self) -> list[str]:
+        return self.target.words
+
+    @property
+    def short_name(self) -> str:
+        return self.target.short_name
+
     def prepare(self, dry_run: bool = False) -> Preparation:
-        return Preparation(self.config, self.target.short_name, self.target, dry_run).check_all()
+        return Preparation(self.config, self.short_name, self.target, dry_run).check_all()
+
+    def planned_command(self, prepared: Preparation) -> list[str]:
+        return ["torchrun", *torchrun_arguments(prepared.config.launch, self.target, "SPOOL")]
+
+    def launch(self, command: list[str], console: Console) -> Launched:
+        """Runs the script under torchrun. `command` is the line to record. Raises UsageError if no rank may start."""
+        prepared = self.prepare()
+        launch = _Launch(prepared, command, console, self.wrap_command)
+        return launch.run(TorchrunJob(torchrun_command(prepared.config.launch, self.target, launch.spool.path)))
 
 
-def launch_script(run: Run, command: list[str], console: Console) -> Launched:
-    """Runs the script under torchrun. `command` is the line to record. Raises UsageError if no rank may start."""
-    prepared = run.prepare()
-    launch = _Launch(prepared, command, console, run.wrap_command)
-    return launch.run(TorchrunJob(torchrun_command(prepared.config.launch, run.target, launch.spool.path)))
+class WrappedRun(NamedTuple):
+    """A command that starts its own ranks, with its configuration."""
 
+    config: Config
+    words: list[str]
 
-def launch_wrapped(prepared: Preparation, words: list[str], command: list[str], console: Console) -> Launched:
-    launch = _Launch(prepared, command, console)
-    return launch.run(WrappedJob(words, launch.spool.path))
+    @classmethod
+    def of(cls, overrides: Sequence[tuple[str, str]], config_dir: Path | None, words: list[str]) -> "WrappedRun":
+        runnable(words or [""])
+        config = compose_config(overrides, config_dir)
+        if unused := min(config.launch.given().keys() - {"nnodes", "node_rank"}, default=None):
+            raise UsageError(
+                f"launch.{unused} would have no effect, since the command starts the ranks. Tell it instead."
+            )
+        return cls(config, words)
+
+    @property
+    def short_name(self) -> str:
+        return Path(next((word for word in self.words if word.endswith((".py", ".sh"))), self.words[0])).stem
+
+    def prepare(self, dry_run: bool = False) -> Preparation:
+        return Preparation(self.config, self.short_name, dry_run=dry_run, wraps=True).check_all()
+
+    def planned_command(self, _prepared: Preparation) -> list[str]:
+        return self.words
+
+    def launch(self, command: list[str], console: Console) -> Launched:
+        words = runnable(self.words)
+        launch = _Launch(self.prepare(), command, console)
+        return launch.run(WrappedJob(words, launch.spool.path))
 
 
 class _Launch:
@@ -103,6 +144,7 @@ class _Launch:
         self._storer = Storer(self.spool, destination, console)
         self._failures: list[Notice] = []
         self._announced: str | None = None
+        self._in_background = False
 
     def run(self, job: Job) -> Launched:
         if self._prepared.topology.nodes > 1:  # the run's name is not known before the rendezvous
@@ -121,7 +163,16 @@ class _Launch:
         with suppress(FrozenError):  # a log that nobody reads, or that is on the frozen disk
             unless_frozen(lambda: self._report(end, stored), "stderr", _LAST_MESSAGE_TIMEOUT_S)
         status = end.status or (STRICT_STATUS if self._prepared.config.output.strict and not stored.complete else 0)
-        return Launched(status, stored.job, stored.folder, stored.end.signalled)
+        signal_number = self._end.signal_number or self._storer.signal_number
+        return Launched(
+            status,
+            stored.job,
+            stored.folder,
+            stored.end.signalled,
+            signal_number,
+            self._end.signalled,
+            self._in_background,
+        )
 
     def _report(self, end: JobEnd, stored: Stored) -> None:
         self._console.warn(self._failures)
@@ -162,19 +213,21 @@ class _Launch:
             return self._storer.unless_frozen(lambda: self._store(job))
         except (Exception, KeyboardInterrupt) as error:
             self._failures.append(unfinished_run(error, self.spool))
+            if isinstance(error, KeyboardInterrupt):
+                self._storer.signal_number = signal.SIGINT
             must_stop = self._storer.signalled or isinstance(error, FrozenError | KeyboardInterrupt)
             return Stored(replace(self._end, signalled=must_stop), complete=not self._profile.enabled)
 
     def _store(self, job: Job) -> Stored:
         spool, is_enabled = self.spool, self._profile.enabled
         with self._lock:
-            self._end, in_background = job.outcome(spool, self._end)
+            self._end, self._in_background = job.outcome(spool, self._end)
             spool.note_end(self._end)
             self._watcher.finish()
             self._uploader.finish()
             self._live.finish()
             spool.note_warnings(self._prepared.warnings)
-            if is_enabled and in_background:
+            if is_enabled and self._in_background:
                 # Without our stdout and stderr, so that whoever reads those sees their end.
                 start_storer([*STORE_COMMAND, "run"], spool, subprocess.DEVNULL)
                 self._console.warn([_still_running(self._prepared.folder)])

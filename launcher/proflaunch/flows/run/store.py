@@ -47,9 +47,10 @@ class Storer:
         self._destination = destination
         self._console = console
         self.signalled = False
+        self.signal_number = 0
 
-    def on_signal(self, _number: int, _frame: object) -> None:
-        self.signalled = True
+    def on_signal(self, number: int, _frame: object) -> None:
+        self.signalled, self.signal_number = True, number
 
     def unless_frozen(self, work: Callable[[], T]) -> T:
         """Runs `work`, and raises FrozenError if the spool or the output folder stops answering."""

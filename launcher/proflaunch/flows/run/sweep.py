@@ -1,91 +1,156 @@
-"""`proflaunch run --multirun`: the runs of a sweep, one after another, and their one ND file."""
+"""Starts the runs of a sweep one after another, and ranks them."""
 
-import re
-import shlex
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proflaunch.config.sweep import expand_sweep, unfilled_placeholders
-from proflaunch.errors import ProflaunchError, UsageError, first_few
+from proflaunch.errors import ProflaunchError, first_few
 from proflaunch.flows.console import Console
-from proflaunch.flows.run.launch import Run, launch_script
-from proflaunch.flows.run.prepare import Preparation
-from proflaunch.launch.checks import check_target
-from proflaunch.launch.torchrun import Target
+from proflaunch.flows.run.bounded_console import BoundedConsole
+from proflaunch.flows.run.launch import Launched
+from proflaunch.flows.run.sweep_plan import Sweep, store_plan
 from proflaunch.notices import Notice
-from proflaunch.storage.frozen import unless_frozen
-from proflaunch.storage.location import Location
+from proflaunch.runs.nodes import collect_command
+from proflaunch.runs.sweep_folder import finished_start, read_ending
+from proflaunch.storage.frozen import FrozenError, unless_frozen
+from proflaunch.storage.retry import error_text
 
 if TYPE_CHECKING:
-    from proflaunch.analysis.summaries import JobSummary
+    from proflaunch.analysis.job.ranking import Outcome
+    from proflaunch.flows.collect.sweep_results import SweepResults
 
 
-def plan_sweep(
-    overrides: list[tuple[str, str]], config_dir: Path | None, target: Target, console: Console
-) -> tuple[Location, list[Run]]:
-    """Returns the sweep's folder and its runs. All are checked now, so that a mistake in the last wastes no time."""
-    check_target(target)
-    points = expand_sweep(overrides, target.arguments)
-    console.warn(Notice.of("placeholder_unfilled", each) for each in unfilled_placeholders(overrides, target.arguments))
-    runs = [Run.of(each.overrides, config_dir, replace(target, arguments=each.script_arguments)) for each in points]
-    first = Preparation(runs[0].config, f"{target.short_name}-sweep", dry_run=True).check_all()
-    if first.topology.nodes > 1 and not (runs[0].config.output.name or first.topology.job_id):
-        raise UsageError("a sweep on several nodes needs a name that they share. Give output.name.")
-    for index, (point, run) in enumerate(zip(points, runs, strict=True)):
-        config = run.config
-        config.output.dir = f"{config.output.dir.rstrip('/')}/{first.folder.name}"
-        values = "".join(f"_{key.rpartition('.')[2]}-{value}" for key, value in point.swept.items())
-        config.output.name = re.sub(r"[^\w.-]+", "-", f"{index:0{len(str(len(points) - 1))}}{values}")[:100]
-        run.prepare(dry_run=True)
-    return first.folder, runs
-
-
-def run_sweep(folder: Location, runs: list[Run], command: list[str], new_console: Callable[[], Console]) -> int:
+def run_sweep(sweep: Sweep, command: list[str], new_console: Callable[[], Console]) -> int:
     """Returns the first failed run's status. The sweep goes on after a failure, but not after a signal."""
-    console = new_console()
-    jobs: dict[str, JobSummary] = {}
-    failures: dict[str, int] = {}
-    warnings: list[Notice] = []
-    for number, run in enumerate(runs, 1):
-        name = str(run.config.output.name)
-        console.say(f"run {number} of {len(runs)}: {name}")
+    return _Runner(sweep, command, new_console).run()
+
+
+class _Runner:
+    def __init__(self, sweep: Sweep, command: list[str], new_console: Callable[[], Console]) -> None:
+        self._sweep, self._command, self._new_console = sweep, command, new_console
+        self._console = BoundedConsole(new_console())
+        self._launched: dict[int, Launched] = {}
+        self._refusals: dict[int, str] = {}
+        self._outcomes: dict[int, Outcome] = {}
+        self._statuses: dict[int, int] = {}
+        self._results: SweepResults | None = None
+        self._failure: Notice | None = None  # of the last try to write the ranking
+        self._is_frozen = False
+
+    def run(self) -> int:
+        sweep = self._sweep
+        if sweep.is_stored:
+            store_plan(sweep)
+        self._announce()
+        stop_status = 0
+        for position, index in enumerate(sweep.left, 1):
+            launched = self._launch(index)
+            self._update_ranking()  # after each run, so that a sweep that is killed keeps its rows
+            if launched.signalled or launched.in_background or self._is_frozen:
+                stop_status = self._stop(launched, sweep.left[position:])
+                break
+        if not sweep.left:
+            self._update_ranking()
+        self._report()
+        return next((status for _, status in sorted(self._statuses.items()) if status), stop_status)
+
+    def _announce(self) -> None:
+        sweep = self._sweep
+        self._console.warn(sweep.warnings)
+        if done := [sweep.plan.runs[index].name for index in sweep.done]:
+            self._console.say(f"going on with {sweep.folder}, with {len(sweep.left)} to run. Done: {first_few(done)}")
+        for index, planned in enumerate(sweep.plan.runs):
+            if planned.impossible and sweep.only in (None, index):
+                self._console.say(f"run {planned.name} is not started: {planned.impossible}")
+                self._statuses[index] = ProflaunchError.status
+
+    def _launch(self, index: int) -> Launched:
+        runs = self._sweep.plan.runs
+        self._console.say(f"run {index + 1} of {len(runs)}: {runs[index].name}")
         try:
-            launched = launch_script(run, command, new_console())  # so that each run shows all its warnings
+            # A new console, so that each run shows all its warnings.
+            launched = self._sweep.runs[index].launch(self._command, BoundedConsole(self._new_console()))
         except ProflaunchError as error:
-            console.say(f"error: {error}")
-            failures[name] = error.status
-            continue
-        if launched.status:
-            failures[name] = launched.status
-        elif launched.job and launched.job.waits_are_visible:
-            jobs[name] = launched.job
-            # After each run, so that a sweep that is cut short keeps its rows.
-            warnings = _write_rows(folder, jobs)
-        if launched.signalled:
-            if left := [str(each.config.output.name) for each in runs[number:]]:
-                console.say(f"the sweep stops after a signal or a frozen disk. Not started: {first_few(left)}")
-            break
-    console.warn(warnings)
-    for name, status in failures.items():
-        console.say(f"run {name} failed with status {status}, and has no row")
-    if jobs:
-        compare = shlex.join(["proflaunch", "compare", str(folder)])
-        console.say(f"{len(jobs)} of {len(runs)} runs have a row in {folder}/nd_real.csv. Next: {compare}")
-    return next(iter(failures.values()), 0)
+            self._console.say(f"error: {error}")
+            launched, self._refusals[index] = Launched(error.status), str(error)
+        self._launched[index], self._statuses[index] = launched, launched.status
+        return launched
 
+    def _stop(self, last: Launched, left: list[int]) -> int:
+        """Says why the sweep stops. Returns the status to exit with if no run has failed."""
+        sweep = self._sweep
+        if not left and not last.was_cut_short:
+            return 0
+        cause = "after a signal or a frozen disk"
+        if last.in_background:
+            cause = "since the command has left ranks running, which would slow the next run. Make it wait for them"
+        names = first_few([sweep.plan.runs[index].name for index in left])
+        again = f" To go on, repeat the command with output.name={sweep.folder.name}" if sweep.is_stored else ""
+        self._console.say(f"the sweep stops {cause}.{f' Not started: {names}.' if left else ''}{again}")
+        return 128 + last.signal_number if last.signal_number else ProflaunchError.status
 
-def _write_rows(folder: Location, jobs: dict[str, "JobSummary"]) -> list[Notice]:
-    """Writes the sweep's nd_real.csv, and returns the warnings about it."""
-    from proflaunch.analysis.job.comparison import batch_warnings
-    from proflaunch.reports.files import ND_REAL_FILE  # NumPy is not needed before launch
-    from proflaunch.reports.nd_csv import real_rows_csv
+    @property
+    def _makes_ranking(self) -> bool:
+        """Array tasks leave the ranking to `collect`, and of several nodes the one that merges the runs makes it."""
+        sweep, topology = self._sweep, self._sweep.topology
+        is_first = topology.nodes == 1 or (topology.is_static and topology.node_rank == 0)
+        return (
+            sweep.is_stored and sweep.only is None and (is_first or any(each.job for each in self._launched.values()))
+        )
 
-    try:
-        content, notices = real_rows_csv(list(jobs.values()), list(jobs))
-        unless_frozen(lambda: (folder / ND_REAL_FILE).publish(content), "its disk", folder.timeout_s)
-    except (ProflaunchError, OSError) as error:
-        message = f"{folder / ND_REAL_FILE} was not written ({error}). Make it with proflaunch compare --csv."
-        return [Notice.of("nd_file_unwritten", message)]
-    return [*notices, *batch_warnings(jobs)]
+    def _update_ranking(self) -> None:
+        """Nothing that goes wrong here may stop the sweep, but for a frozen disk."""
+        folder, is_signalled = self._sweep.folder, any(each.signalled for each in self._launched.values())
+        work = self._write_ranking if self._makes_ranking else self._read_statuses
+        try:
+            unless_frozen(work, str(folder), folder.timeout_s, lambda: is_signalled)
+            self._failure = None
+        except (ProflaunchError, OSError) as error:
+            self._results, self._is_frozen = None, isinstance(error, FrozenError)
+            message = f"the ranking was not made ({error_text(error)}). Make it with: {collect_command(folder)}"
+            self._failure = Notice.of("sweep_unfinished", message)
+
+    def _read_statuses(self) -> None:
+        """Adds the statuses of the runs that an earlier start has finished."""
+        for index in self._sweep.done:
+            if index not in self._statuses:
+                ended = finished_start(self._sweep.folder, self._sweep.plan.runs[index].name)
+                self._statuses[index] = ended.end.status if ended else 0
+
+    def _write_ranking(self) -> None:
+        from proflaunch.flows.collect.sweep_results import write_results  # NumPy is not needed before launch
+
+        self._read_statuses()
+        outcomes = [self._outcome(index) for index in range(len(self._sweep.runs))]
+        self._results = write_results(self._sweep.folder, outcomes)
+
+    def _outcome(self, index: int) -> "Outcome":
+        from proflaunch.analysis.job.ranking import FAILED, INTERRUPTED, NOT_RUN, UNMEASURED, Outcome
+        from proflaunch.flows.collect.sweep_results import outcome_of, stored_outcome
+
+        planned, launched = self._sweep.plan.runs[index], self._launched.get(index)
+        if index in self._outcomes:
+            return self._outcomes[index]
+        if launched is None and index in self._sweep.left:
+            return Outcome(planned.name, planned.values, NOT_RUN)
+        if launched is None:
+            outcome = stored_outcome(self._sweep.folder, planned)
+        elif launched.folder and (ended := read_ending(launched.folder)):
+            outcome = outcome_of(planned, ended, launched.job)
+        else:
+            status = INTERRUPTED if launched.was_cut_short else FAILED if launched.status else UNMEASURED
+            cause = self._refusals.get(index, f"it ended with status {launched.status}, and has no results")
+            outcome = Outcome(planned.name, planned.values, status, cause, launched.status)
+        return self._outcomes.setdefault(index, outcome)
+
+    def _report(self) -> None:
+        sweep, console = self._sweep, self._console
+        for index, status in sorted(self._statuses.items()):
+            if status and not sweep.plan.runs[index].impossible:
+                console.say(f"run {sweep.plan.runs[index].name} failed with status {status}")
+        console.warn([self._failure] if self._failure else [])
+        if self._results:
+            from proflaunch.flows.collect.sweep_results import show_results
+
+            show_results(sweep.folder, self._results, console)
+        elif sweep.is_stored and sweep.only is not None:
+            console.say(f"when all {len(sweep.runs)} runs have ended, rank them: {collect_command(sweep.folder)}")

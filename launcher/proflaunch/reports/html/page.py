@@ -22,10 +22,10 @@ _SCRIPTS = ("charts.js", "report.js")
 def report_html(job: JobSummary, name: str = "", config_yaml: str = "") -> bytes:
     if not job.ranks:
         facts = {"name": name or "Whole run", "is_partial": is_partial(job.warnings), "script": "", "script_hash": ""}
-        return _template().render(job=job, config_yaml=config_yaml, **facts).encode(errors="replace")
+        return load_template("report.html").render(job=job, config_yaml=config_yaml, **facts).encode(errors="replace")
     script = "".join((_TEMPLATES / file).read_text("utf-8") for file in _SCRIPTS)
     grid = rank_grid(job)
-    page = _template().render(
+    page = load_template("report.html").render(
         job=job,
         name=name or "Step profile",
         config_yaml=config_yaml,
@@ -46,7 +46,7 @@ def report_html(job: JobSummary, name: str = "", config_yaml: str = "") -> bytes
     return page.encode(errors="replace")  # a folder's name may not be valid UTF-8
 
 
-def _template() -> jinja2.Template:
+def load_template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -56,7 +56,7 @@ def _template() -> jinja2.Template:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"figure": _figure, "share": _share, "numbered": _numbered}
-    return environment.get_template("report.html")
+    return environment.get_template(name)
 
 
 def _figure(value: float | None, decimals: int = 3) -> str:

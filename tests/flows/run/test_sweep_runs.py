@@ -1,0 +1,149 @@
+"""Sweeps that really run. All but the manual's example wrap a shell, which starts no torch."""
+
+import fcntl
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from proflaunch.cli.main import main
+from proflaunch.flows.analyze.compare import find_runs
+from proflaunch.runs.error_text import describe_error
+
+from support.commands import PROFLAUNCH, ROOT, environment, proflaunch, read_csv, wait_until
+from support.stored_run import FORMAT_1, edit_json
+
+# Run 2 waits, the first time, and ends with 0 on a signal. Run 3 fails.
+SHELL = (
+    "echo {sweep.n} >> ran; trap 'exit 0' TERM USR1; "
+    "if [ {sweep.n} = 2 ] && [ ! -e paused ]; then touch paused; while :; do sleep 0.1; done; fi; [ {sweep.n} != 3 ]"
+)
+
+
+def sweep_of(*words):
+    return ["wrap", "--multirun", "sweep.n=1,2,3", *words, "--", "sh", "-c", SHELL]
+
+
+def statuses(folder):
+    return {row["n"]: row["status"] for row in read_csv(folder / "sweep.csv")}
+
+
+@pytest.mark.slow
+def test_the_manuals_example_names_the_fastest_of_four_layouts_at_one_batch(tmp_path):
+    line = re.search(r"```sh\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.DOTALL)[1].replace("\\\n", "")
+    words = [str(ROOT / word) if word.startswith("scripts/") else word for word in shlex.split(line)[1:]]
+
+    result = proflaunch(*words, "--length=8", "--layers=1", cwd=tmp_path)
+
+    folder = tmp_path / "profiles" / "layouts"
+    *ranked, last = read_csv(folder / "sweep.csv")
+    assert (result.status, last["tp"], last["status"]) == (1, "3", "impossible"), result.stderr
+    assert sorted((row["tp"], row["global_batch"]) for row in ranked) == [("1", "8"), ("2", "8"), ("4", "8")]
+    for row in ranked:
+        unprofiled = [float(step["ms"]) for step in read_csv(folder / row["run"] / "steps.csv")[2:8]]
+        assert float(row["samples_per_s"]) == pytest.approx(8 * len(unprofiled) / sum(unprofiled) * 1000, rel=0.01)
+    assert ranked == sorted(ranked, key=lambda row: float(row["step_ms"]))
+    assert f"the fastest is {ranked[0]['run']}," in result.stderr
+    assert "3 of 4 runs have a row" in result.stderr and " -d 4 -b 8 --recompute off " in result.stderr
+    assert "[batch_differs]" not in result.stderr
+    written = (folder / "sweep.csv").read_bytes()
+    assert (main(["collect", str(folder), "--strict"]), (folder / "sweep.csv").read_bytes()) == (0, written)
+
+
+@pytest.mark.parametrize(
+    ("number", "status", "name"),
+    [(signal.SIGKILL, -9, []), (signal.SIGTERM, 143, ["output.name=s"]), (signal.SIGUSR1, 138, ["output.name=s"])],
+    ids=["killed", "terminated", "warned"],
+)
+def test_an_interrupted_sweep_fails_and_then_runs_only_what_is_left(tmp_path, number, status, name):
+    command = [PROFLAUNCH, *sweep_of(*name, f"output.spool_dir={tmp_path}")]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment(), start_new_session=True) as first:
+        try:
+            wait_until((tmp_path / "paused").exists)
+            if number == signal.SIGTERM:
+                assert "still runs" in proflaunch(*command[1:], cwd=tmp_path).stderr
+        finally:
+            (os.killpg if number == signal.SIGKILL else os.kill)(first.pid, number)
+    (folder,) = (tmp_path / "profiles").iterdir()
+    assert (first.returncode, statuses(folder)["3"]) == (status, "not_run")
+
+    again = proflaunch(*command[1:], cwd=tmp_path)
+
+    assert (again.status, (tmp_path / "ran").read_text().split()) == (1, ["1", "2", "2", "3"]), again.stderr
+    assert statuses(folder) == {"1": "unmeasured", "2": "unmeasured", "3": "failed"}
+    assert [os.path.basename(path) for path in find_runs([str(folder)])] == ["0_n-1", "1_n-2.r1", "2_n-3"]
+
+
+def test_points_run_apart_and_another_command_cannot_join_them(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    folder = tmp_path / "profiles" / "s"
+
+    assert [main(sweep_of("output.name=s", "--point", point)) for point in "2003"] == [1, 0, 0, 2]
+    assert main(sweep_of("--point=0")) == main(sweep_of("output.name=s", "profile.active=1")) == 2
+    assert "other values, keys or arguments" in capsys.readouterr().err
+    main(["collect", str(folder)])
+
+    assert (tmp_path / "ran").read_text().split() == ["3", "1"]
+    assert statuses(folder) == {"1": "unmeasured", "3": "failed", "2": "not_run"}
+    assert "[sweep_unfinished]" in capsys.readouterr().err
+
+
+def test_a_log_that_nobody_reads_does_not_block_the_end_of_a_sweep(tmp_path):
+    reading, writing = os.pipe()
+    fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)
+    os.write(writing, b"x" * 4096)
+    command = [
+        PROFLAUNCH,
+        "wrap",
+        "--multirun",
+        "sweep.n=0,7",
+        "profile.enabled=false",
+        "--",
+        "sh",
+        "-c",
+        "exit {sweep.n}",
+    ]
+    try:
+        assert subprocess.run(command, cwd=tmp_path, stderr=writing, timeout=60).returncode == 7
+    finally:
+        os.close(reading)
+        os.close(writing)
+
+
+@pytest.mark.parametrize(
+    ("status", "errors", "expected", "cause"),
+    [
+        (
+            1,
+            [RuntimeError("Connection closed by peer"), RuntimeError("NPU out of memory. Tried")],
+            "out_of_memory",
+            "NPU",
+        ),
+        (1, [MemoryError(), None], "out_of_memory", "MemoryError"),
+        (1, [None, ValueError("bad mesh\nmore")], "failed", "it ended; ValueError: bad mesh"),
+        (137, [None, None], "failed", "the host is out of memory"),
+    ],
+)
+def test_collect_ranks_stored_runs_and_gives_the_cause_of_a_failure(tmp_path, capsys, status, errors, expected, cause):
+    def fail(receipt):
+        receipt["end"].update(status=status, reason="it ended")
+        for record, error in zip(receipt["records"], errors, strict=True):
+            record["error"] = describe_error(error)
+
+    runs = [{"name": name, "values": {"sweep.n": name}} for name in "01"]
+    (tmp_path / "sweep.json").write_text(json.dumps({"runs": runs, "settings_sha256": "", "script_sha256": ""}))
+    for name in "01":
+        shutil.copytree(FORMAT_1, tmp_path / name)
+    edit_json(tmp_path / "0/nodes/node_0.json", fail)
+
+    assert main(["collect", str(tmp_path)]) == 0
+
+    first, last = read_csv(tmp_path / "sweep.csv")
+    assert float(first["step_ms"]) == json.loads((FORMAT_1 / "summary.json").read_bytes())["unprofiled_step_ms"]
+    assert (last["n"], last["status"], cause in last["cause"]) == ("0", expected, True)
+    assert (len(read_csv(tmp_path / "nd_real.csv")), "1 of 2 runs have a row" in capsys.readouterr().err) == (1, True)
