@@ -1,5 +1,6 @@
 """Sweeps that really run. All but the manual's example wrap a shell, which starts no torch."""
 
+import csv
 import fcntl
 import json
 import os
@@ -8,6 +9,8 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -16,6 +19,7 @@ from proflaunch.flows.analyze.compare import find_runs
 from proflaunch.runs.error_text import describe_error
 
 from support.commands import PROFLAUNCH, ROOT, environment, proflaunch, read_csv, wait_until
+from support.servers import BUCKET
 from support.stored_run import FORMAT_1, edit_json
 
 # Run 2 waits, the first time, and ends with 0 on a signal. Run 3 fails.
@@ -147,3 +151,34 @@ def test_collect_ranks_stored_runs_and_gives_the_cause_of_a_failure(tmp_path, ca
     assert float(first["step_ms"]) == json.loads((FORMAT_1 / "summary.json").read_bytes())["unprofiled_step_ms"]
     assert (last["n"], last["status"], cause in last["cause"]) == ("0", expected, True)
     assert (len(read_csv(tmp_path / "nd_real.csv")), "1 of 2 runs have a row" in capsys.readouterr().err) == (1, True)
+
+
+@pytest.mark.slow
+def test_two_nodes_go_on_together_with_a_sweep_in_s3(tmp_path, s3):
+    # A rank that waits for its peer, as one of a real job does.
+    (tmp_path / "rank.py").write_text(
+        "import pathlib, sys, time\n"
+        "with open('ran', 'a') as file: file.write(sys.argv[1] + ' ')\n"
+        "while pathlib.Path('ran').read_text().count(sys.argv[1]) % 2: time.sleep(0.05)\n"
+        "sys.exit(sys.argv[1] == '3')"
+    )
+
+    def on_node(node, *words):
+        keys = ["sweep.n=1,2,3", f"output.dir=s3://{BUCKET}/sweeps", "output.name=s", "--nnodes=2"]
+        rank = [f"RANK={node}", "LOCAL_RANK=0", "WORLD_SIZE=2", "TORCHELASTIC_RUN_ID=x", sys.executable, "rank.py"]
+        wrap = ["wrap", "--multirun", *keys, f"--node-rank={node}", *words, "--", *rank, "{sweep.n}"]
+        return proflaunch(*wrap, cwd=tmp_path, env=s3.env)
+
+    def on_both_nodes(*words):
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda node: on_node(node, *words), (0, 1)))
+
+    on_both_nodes("--point=1")
+
+    first, second = on_both_nodes()
+
+    assert sorted((tmp_path / "ran").read_text().split()) == ["1", "1", "2", "2", "3", "3"], first.stderr
+    assert "[sweep_changed]" not in first.stderr + second.stderr
+    assert (first.status, second.status, "the ranking is in" in second.stderr) == (1, 1, False)
+    rows = csv.DictReader(s3.fs.cat_file(f"{BUCKET}/sweeps/s/sweep.csv").decode().splitlines())
+    assert [row["status"] for row in rows] == ["unmeasured", "unmeasured", "failed"]

@@ -40,6 +40,11 @@ class Sweep:
     warnings: list[Notice] = field(default_factory=list)
 
     @property
+    def is_first_node(self) -> bool:
+        """Is true on every node if a rendezvous chooses their ranks later."""
+        return not (self.topology.is_static and self.topology.node_rank)
+
+    @property
     def is_stored(self) -> bool:
         return any(run.config.profile.enabled for run in self.runs)
 
@@ -77,9 +82,15 @@ def store_plan(sweep: Sweep) -> None:
     is_alone = sweep.only is None and sweep.topology.nodes == 1
     if is_alone:
         sweep.plan.launcher = (os.uname().nodename, os.getpid(), start_time(os.getpid()))
-    write = file.publish if is_alone else file.create
+    if not sweep.is_first_node:
+        sweep.plan.settings_sha256 = ""  # a node's arguments may hold its rank, so only node 0's are compared
+
+    def write() -> None:
+        is_from_other_node = sweep.is_first_node and file.exists() and not read_plan(sweep.folder).settings_sha256
+        (file.publish if is_alone or is_from_other_node else file.create)(encode(sweep.plan))
+
     try:
-        before_launch(lambda: write(encode(sweep.plan)), sweep.runs[0].config.output)
+        before_launch(write, sweep.runs[0].config.output)
     except OSError as error:
         raise UsageError(f"cannot begin {sweep.folder}: {error_text(error)}. Choose another output.dir.") from error
 
@@ -153,8 +164,8 @@ def _check_earlier_start(sweep: Sweep) -> None:
         earlier = read_plan(folder)
     except ProflaunchError as error:
         raise UsageError(f"{error} Or choose another output.name.") from error
-    differs = earlier.settings_sha256 != plan.settings_sha256
-    # On several nodes each may have arguments of its own, such as its node rank.
+    differs = sweep.is_first_node and earlier.settings_sha256 not in ("", plan.settings_sha256)
+    # On several nodes the arguments may hold what changes with each start, such as the master's address.
     if [run.name for run in earlier.runs] != [run.name for run in plan.runs] or (differs and sweep.topology.nodes == 1):
         raise UsageError(
             f"{folder} holds a sweep with other values, keys or arguments, and a run is never overwritten. "
