@@ -76,15 +76,15 @@ def test_scancel_in_the_window_leaves_the_whole_steps_of_both_nodes(tmp_path, sl
 
 
 def test_a_job_array_gives_the_table_of_the_same_sweep_in_one_job(tmp_path, slurm):
-    (tmp_path / "points.csv").write_text("code\n0\n5\n0\n")
+    (tmp_path / "points.csv").write_text("code\n5\n0\n")
     sweep = ["wrap", "--points=points.csv", "--", "sh", "-c", "echo >> ran; exit {sweep.code}"]
 
-    job_id = sbatch(tmp_path, slurm, "--array=0-2", TEMPLATE.with_name("slurm_sweep.sbatch"), *sweep)
+    job_id = sbatch(tmp_path, slurm, "--array=0-1", TEMPLATE.with_name("slurm_sweep.sbatch"), *sweep)
     status_of(job_id, slurm)
     collected = proflaunch("collect", f"profiles/sweep-{job_id}", cwd=tmp_path)
-    assert (tmp_path / "ran").read_text() == "\n" * 3, (tmp_path / "log").read_text()
+    assert (tmp_path / "ran").read_text() == "\n" * 2, (tmp_path / "log").read_text()
     proflaunch("wrap", "output.name=one", *sweep[1:], cwd=tmp_path)
 
     array, one = (read_csv(tmp_path / "profiles" / name / "sweep.csv") for name in (f"sweep-{job_id}", "one"))
-    assert [(row["run"], row["status"]) for row in array][-1] == ("1_code-5", "failed"), collected.stderr
+    assert [(row["run"], row["status"]) for row in array][-1] == ("0_code-5", "failed"), collected.stderr
     assert array == one

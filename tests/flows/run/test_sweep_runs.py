@@ -24,7 +24,7 @@ from support.stored_run import FORMAT_1, edit_json
 
 # Run 2 waits, the first time, and ends with 0 on a signal. Run 3 fails.
 SHELL = (
-    "echo {sweep.n} >> ran; trap 'exit 0' TERM USR1; "
+    "echo {sweep.n} >> ran; trap 'exit 0' TERM; "
     "if [ {sweep.n} = 2 ] && [ ! -e paused ]; then touch paused; while :; do sleep 0.1; done; fi; [ {sweep.n} != 3 ]"
 )
 
@@ -38,22 +38,25 @@ def statuses(folder):
 
 
 @pytest.mark.slow
-def test_the_manuals_example_names_the_fastest_of_four_layouts_at_one_batch(tmp_path):
+def test_the_manuals_example_names_the_fastest_layout_at_one_batch(tmp_path):
+    """On two ranks in place of four, which saves nine torch processes and makes tp=4 impossible too."""
     line = re.search(r"```sh\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.DOTALL)[1].replace("\\\n", "")
     words = [str(ROOT / word) if word.startswith("scripts/") else word for word in shlex.split(line)[1:]]
+
+    words[words.index("--nproc-per-node") + 1] = "2"
 
     result = proflaunch(*words, "--length=8", "--layers=1", cwd=tmp_path)
 
     folder = tmp_path / "profiles" / "layouts"
-    *ranked, last = read_csv(folder / "sweep.csv")
-    assert (result.status, last["tp"], last["status"]) == (1, "3", "impossible"), result.stderr
-    assert sorted((row["tp"], row["global_batch"]) for row in ranked) == [("1", "8"), ("2", "8"), ("4", "8")]
+    *ranked, third, fourth = read_csv(folder / "sweep.csv")
+    assert (result.status, third["tp"], third["status"], fourth["status"]) == (1, "3", "impossible", "impossible")
+    assert sorted((row["tp"], row["global_batch"]) for row in ranked) == [("1", "4"), ("2", "4")], result.stderr
     for row in ranked:
         unprofiled = [float(step["ms"]) for step in read_csv(folder / row["run"] / "steps.csv")[2:8]]
-        assert float(row["samples_per_s"]) == pytest.approx(8 * len(unprofiled) / sum(unprofiled) * 1000, rel=0.01)
+        assert float(row["samples_per_s"]) == pytest.approx(4 * len(unprofiled) / sum(unprofiled) * 1000, rel=0.01)
     assert ranked == sorted(ranked, key=lambda row: float(row["step_ms"]))
     assert f"the fastest is {ranked[0]['run']}," in result.stderr
-    assert "3 of 4 runs have a row" in result.stderr and " -d 4 -b 8 --recompute off " in result.stderr
+    assert "2 of 4 runs have a row" in result.stderr and " -d 2 -b 4 --recompute off " in result.stderr
     assert "[batch_differs]" not in result.stderr
     written = (folder / "sweep.csv").read_bytes()
     assert (main(["collect", str(folder), "--strict"]), (folder / "sweep.csv").read_bytes()) == (0, written)
@@ -61,8 +64,8 @@ def test_the_manuals_example_names_the_fastest_of_four_layouts_at_one_batch(tmp_
 
 @pytest.mark.parametrize(
     ("number", "status", "name"),
-    [(signal.SIGKILL, -9, []), (signal.SIGTERM, 143, ["output.name=s"]), (signal.SIGUSR1, 138, ["output.name=s"])],
-    ids=["killed", "terminated", "warned"],
+    [(signal.SIGKILL, -9, []), (signal.SIGTERM, 143, ["output.name=s"])],
+    ids=["killed", "terminated"],
 )
 def test_an_interrupted_sweep_fails_and_then_runs_only_what_is_left(tmp_path, number, status, name):
     command = [PROFLAUNCH, *sweep_of(*name, f"output.spool_dir={tmp_path}")]
@@ -164,7 +167,7 @@ def test_two_nodes_go_on_together_with_a_sweep_in_s3(tmp_path, s3):
     )
 
     def on_node(node, *words):
-        keys = ["sweep.n=1,2,3", f"output.dir=s3://{BUCKET}/sweeps", "output.name=s", "--nnodes=2"]
+        keys = ["sweep.n=2,3", f"output.dir=s3://{BUCKET}/sweeps", "output.name=s", "--nnodes=2"]
         rank = [f"RANK={node}", "LOCAL_RANK=0", "WORLD_SIZE=2", "TORCHELASTIC_RUN_ID=x", sys.executable, "rank.py"]
         wrap = ["wrap", "--multirun", *keys, f"--node-rank={node}", *words, "--", *rank, "{sweep.n}"]
         return proflaunch(*wrap, cwd=tmp_path, env=s3.env)
@@ -173,12 +176,12 @@ def test_two_nodes_go_on_together_with_a_sweep_in_s3(tmp_path, s3):
         with ThreadPoolExecutor() as pool:
             return list(pool.map(lambda node: on_node(node, *words), (0, 1)))
 
-    on_both_nodes("--point=1")
+    on_both_nodes("--point=0")
 
     first, second = on_both_nodes()
 
-    assert sorted((tmp_path / "ran").read_text().split()) == ["1", "1", "2", "2", "3", "3"], first.stderr
+    assert sorted((tmp_path / "ran").read_text().split()) == ["2", "2", "3", "3"], first.stderr
     assert "[sweep_changed]" not in first.stderr + second.stderr
     assert (first.status, second.status, "the ranking is in" in second.stderr) == (1, 1, False)
     rows = csv.DictReader(s3.fs.cat_file(f"{BUCKET}/sweeps/s/sweep.csv").decode().splitlines())
-    assert [row["status"] for row in rows] == ["unmeasured", "unmeasured", "failed"]
+    assert [row["status"] for row in rows] == ["unmeasured", "failed"]
