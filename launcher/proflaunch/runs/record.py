@@ -65,6 +65,7 @@ class RankRecord:
     warnings: list[Notice] = field(default_factory=list)
     process_start: int | None = None  # in clock ticks since boot; distinguishes a later process with the same pid
     unrecorded_device: str | None = None  # an accelerator that the job uses, when only the CPU was profiled
+    error: str | None = None  # the exception that ended the script, in one line
 
 
 def rank_folder(rank: int) -> str:
