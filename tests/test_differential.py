@@ -24,6 +24,11 @@ def table():
             yield Case(start, WHENS[(row + column) % 3], event, SIGNALS[(row + column // 2 + column) % 2], target)
 
 
+def with_variants_marked():
+    """Every third case is always run, so that each event and each start is."""
+    return (pytest.param(case, marks=[pytest.mark.variant] * bool(at % 3)) for at, case in enumerate(table()))
+
+
 def expected_status(case, bare):
     """Under `run` it is the rank's own or the signal's, where torchrun gives 1."""
     if case.start == "run" and case.signal:
@@ -50,7 +55,7 @@ def test_the_table_has_every_pair_of_values():
 
 @pytest.mark.slow
 @pytest.mark.plain_python
-@pytest.mark.parametrize("case", list(table()), ids=str)
+@pytest.mark.parametrize("case", list(with_variants_marked()), ids=str)
 def test_the_job_cannot_tell(tmp_path, case):
     with ThreadPoolExecutor() as pool:
         bare, profiled = pool.map(observe, [case] * 2, [tmp_path / "bare", tmp_path / "profiled"], [False, True])

@@ -96,6 +96,7 @@ def test_a_rehearsal_installs_offline_beside_torch_and_runs_the_examples(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.variant
 def test_a_rehearsal_of_the_ascend_form(tmp_path, wheels):
     options = ["--ascend", f"--bundle={wheels}", f"--rehearse={NPU}", "--archive=chosen.tgz"]
 

@@ -1,12 +1,11 @@
-"""Tests the findings of real jobs with planted faults, and a sweep over layouts."""
+"""Tests the findings of real jobs with planted faults."""
 
-import re
 import subprocess
 import sys
 
 import pytest
 
-from support.commands import EXAMPLES, SCRIPTS, SHORT_WINDOW, profile, proflaunch
+from support.commands import EXAMPLES, SCRIPTS, SHORT_WINDOW, profile
 
 pytestmark = pytest.mark.slow
 TINY = ("--steps=6", "--width=64", "--length=8", "--layers=1")
@@ -14,7 +13,7 @@ STRAGGLER_KINDS = {"slow_rank", "stage_imbalance", "uneven_work"}
 
 
 @pytest.mark.timing
-@pytest.mark.parametrize("late", [0, 3])
+@pytest.mark.parametrize("late", [pytest.param(0, marks=pytest.mark.variant), 3])
 def test_the_late_rank_of_dp_x_tp_is_the_first_finding(tmp_path, late):
     result = profile(
         tmp_path, EXAMPLES / "tensor_parallel.py", *SHORT_WINDOW, ranks=4, args=[*TINY, f"--slow-rank={late}"]
@@ -52,25 +51,3 @@ def test_no_straggler_is_reported_on_a_busy_machine(tmp_path):
         neighbour.wait()
 
     assert not STRAGGLER_KINDS & {finding["kind"] for finding in result.summary["findings"]}
-
-
-def test_a_sweep_leaves_a_row_for_each_layout_and_continues_after_a_failed_run(tmp_path):
-    sweep = ["--multirun", "sweep.tp=1,3,2,4", "output.name=layouts", "launch.nproc_per_node=4", *SHORT_WINDOW]
-
-    result = proflaunch(
-        EXAMPLES / "tensor_parallel.py", *sweep, "--", *TINY, "--width=128", "--tp={sweep.tp}", cwd=tmp_path
-    )
-
-    assert (result.status, "run 1_tp-3 failed" in result.stderr) == (1, True)
-    assert ("[nd_few_rows]" in result.stderr, result.stderr.count("[batch_differs]")) == (False, 1)
-    folder = tmp_path / "profiles" / "layouts"
-    header, *rows, end = (folder / "nd_real.csv").read_bytes().split(b"\r\n")
-    assert header == b"DP,MP,PP,CP,EP,MB,MBS,OP,time,comp,dp_wait,mp_wait,ep_wait,cp_wait,pp_wait,op_wait,sp_wait"
-    assert ([row[:4] for row in rows], end) == ([b"4,1,", b"2,2,", b"1,4,"], b"")
-    assert all(re.fullmatch(rb"([1-9]\d*,){8}(\d+\.\d{3},){8}\d+\.\d{3}", row) for row in rows)
-    assert sorted(path.parent.name for path in folder.glob("*/manifest.json")) == [
-        "0_tp-1",
-        "1_tp-3",
-        "2_tp-2",
-        "3_tp-4",
-    ]

@@ -15,7 +15,8 @@ PIPELINE = EXAMPLES / "pipeline.py"
 
 
 def case(name, script, ranks, waits, dims, args=(), slow_rank=1, quick=False):
-    return pytest.param(script, ranks, args, slow_rank, waits, dims, id=name, marks=[] if quick else pytest.mark.slow)
+    marks = [pytest.mark.slow] * (not quick) + [pytest.mark.variant] * (name in ("tp", "interleaved", "zero-bubble"))
+    return pytest.param(script, ranks, args, slow_rank, waits, dims, id=name, marks=marks)
 
 
 DP_X_TP = {"DP": 2, "MP": 2}
@@ -60,6 +61,7 @@ def test_the_delay_shows_on_its_axis(tmp_path, script, ranks, args, slow_rank, w
 
 
 @pytest.mark.slow
+@pytest.mark.variant
 def test_without_checkpointing_nothing_is_recomputed(tmp_path):
     result = profile(tmp_path, EXAMPLES / "fsdp.py", ranks=2, args=[*TINY, "--no-checkpoint"])
 

@@ -13,7 +13,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.timing]
 
 
 @pytest.mark.parametrize(
-    ("name", "shards", "column"), [("trainer", 1, "dp_wait"), ("lightning", 1, "dp_wait"), ("fsdp1", 2, "op_wait")]
+    ("name", "shards", "column"),
+    [
+        ("trainer", 1, "dp_wait"),
+        pytest.param("lightning", 1, "dp_wait", marks=pytest.mark.variant),
+        ("fsdp1", 2, "op_wait"),
+    ],
 )
 def test_the_same_loss_the_true_layout_and_the_planted_delay(tmp_path, name, shards, column):
     result = profile(tmp_path, TRAINERS, *WINDOW, ranks=2, args=[name], env=OFFLINE)
@@ -23,6 +28,7 @@ def test_the_same_loss_the_true_layout_and_the_planted_delay(tmp_path, name, sha
     check_split(result, {"DP": 2, "OP": shards}, {0: column})
 
 
+@pytest.mark.variant
 def test_accelerate_launch(tmp_path):
     # --multi_gpu only makes it start several ranks. The script chooses the CPU.
     ranks = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]

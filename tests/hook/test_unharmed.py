@@ -5,7 +5,7 @@ import pytest
 from support.commands import SCRIPTS, SHORT_WINDOW, bare_torchrun, profile
 
 PROBE = SCRIPTS / "probe.py"
-slow = pytest.mark.slow
+slow, variant = pytest.mark.slow, pytest.mark.variant
 
 
 def run_both(folder, target, *args, ranks=1, env=None):
@@ -44,7 +44,7 @@ def test_a_hydra_app_that_changes_directory(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("start_method", ["spawn", "fork"])
+@pytest.mark.parametrize("start_method", ["spawn", pytest.param("fork", marks=variant)])
 def test_data_loader_workers(tmp_path, start_method):
     result = run_both(tmp_path, PROBE, "workers", start_method)
 
@@ -65,7 +65,9 @@ def test_full_graph_compilation_is_not_repeated(tmp_path, way, ranks):
 
 @slow
 @pytest.mark.parametrize(
-    ("its_wait", "our_steps"), [(4, [3]), (2, []), (0, [3, 4])], ids=["during", "across", "before"]
+    ("its_wait", "our_steps"),
+    [(4, [3]), (2, []), pytest.param(0, [3, 4], marks=variant)],
+    ids=["during", "across", "before"],
 )
 def test_a_script_keeps_its_own_profiler(tmp_path, its_wait, our_steps):
     result = run_both(tmp_path, PROBE, "own_profiler", its_wait)
@@ -79,7 +81,7 @@ def test_a_script_keeps_its_own_profiler(tmp_path, its_wait, our_steps):
     "where",
     [
         "collectives._largest_bytes,passes._has_parameters,kineto.TorchProfiler.export",
-        pytest.param("window.start_profiler", marks=slow),
+        pytest.param("window.start_profiler", marks=[slow, variant]),
         pytest.param("window.Window.end_step", marks=slow),
     ],
 )

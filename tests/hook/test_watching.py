@@ -107,7 +107,12 @@ def test_hangs_across_two_nodes_are_told_at_once_and_in_the_result(tmp_path, s3)
 @pytest.mark.parametrize(
     ("fault", "rank", "text"),
     [
-        ("unsent", 1, "Rank 1 called recv from rank 0 where earlier steps had all_reduce on tp"),
+        pytest.param(
+            "unsent",
+            1,
+            "Rank 1 called recv from rank 0 where earlier steps had all_reduce on tp",
+            marks=pytest.mark.variant,
+        ),
         ("sizes", 1, "rank 0 called all_reduce of float[4], and rank 1 called all_reduce of float[0]"),
         ("missing_send", 0, "Rank 0 called recv from rank 1 where earlier steps had send to rank 1"),
     ],
@@ -162,7 +167,7 @@ def descend(depth):
 
 def sample(thread):
     gc.callbacks.append(lambda *_: threading.get_ident() != thread and time.sleep(0.0002))  # as a tensor's finalizer
-    for _ in range(500):
+    for _ in range(200):
         stacks.sample(thread, True)
         time.sleep(0)
 

@@ -3,13 +3,14 @@
 import sys
 
 from proflaunch.analysis.options import checked_peak
-from proflaunch.cli.console import Terminal, progress_bar, show_summary
+from proflaunch.cli.console import Terminal, progress_bar, say, show_summary
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser, add_shared_options, read_options
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, printable
 from proflaunch.flows.analyze.outputs import check_results_folder, save_results
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.notices import is_partial
+from proflaunch.reports.nd_command import nd_advice
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.summary_json import summary_json
@@ -36,6 +37,8 @@ def main(arguments: list[str]) -> int:
         raise ProflaunchError(f"{' and '.join(needed)}: no step of this run was profiled, so it has no parts to write.")
     for flag in outputs.paths:
         outputs.write(flag, _WRITERS[flag](job))
+    if parsed.csv in outputs.saved:
+        say(nd_advice([job], parsed.csv))
     written = list(outputs.saved)
     if parsed.out:
         folder = Location.of(parsed.out)

@@ -19,6 +19,7 @@ from proflaunch.hook.background import SPOOL_TIMEOUT_S, Task, Worker
 from proflaunch.hook.imports import ImportWatcher
 from proflaunch.hook.settings import read_settings
 from proflaunch.notices import Notice
+from proflaunch.runs.error_text import describe_error
 from proflaunch.runs.processes import is_alive, start_time
 from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder, to_json, write_whole
 from proflaunch.runs.spool_files import done_marker, read_rendezvous, window_folder
@@ -129,6 +130,7 @@ class RankSession:
         """Saves the script's status at once: torchrun may kill this rank before it has shut down."""
         self.record.exit_status = _exit_status(error)
         self.record.exit_time_ns = time.time_ns()
+        self.record.error = describe_error(error)
         self.guarded("saving the exit status", self.save_and_wait)
 
     def _join_spool(self, variables: Mapping[str, str]) -> None:
@@ -152,6 +154,8 @@ class RankSession:
                 write_whole(folder / RECORD_FILE, content)
 
     def _finish(self) -> None:
+        # Under wrap nothing calls note_exit, but Python keeps the exception that it has reported.
+        self.record.error = self.record.error or describe_error(getattr(sys, "last_value", None))
         self.guarded("saving at exit", self.at_exit)
 
     def finish_before_exec(self) -> Path | None:

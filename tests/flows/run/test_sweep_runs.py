@@ -185,3 +185,12 @@ def test_two_nodes_go_on_together_with_a_sweep_in_s3(tmp_path, s3):
     assert (first.status, second.status, "the ranking is in" in second.stderr) == (1, 1, False)
     rows = csv.DictReader(s3.fs.cat_file(f"{BUCKET}/sweeps/s/sweep.csv").decode().splitlines())
     assert [row["status"] for row in rows] == ["unmeasured", "failed"]
+
+
+def test_a_rank_that_runs_out_of_memory_is_ranked_with_that_cause(tmp_path):
+    rank = ["RANK=0", "LOCAL_RANK=0", "TORCHELASTIC_RUN_ID=x", sys.executable, "-c", "bytearray({sweep.n})"]
+
+    result = proflaunch("wrap", "--multirun", f"sweep.n={2**62}", "output.name=s", "--", *rank, cwd=tmp_path)
+
+    (row,) = read_csv(tmp_path / "profiles/s/sweep.csv")
+    assert (result.status, row["status"], row["cause"]) == (1, "out_of_memory", "MemoryError")
