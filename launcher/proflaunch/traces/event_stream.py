@@ -30,8 +30,8 @@ _WRONG_ENCODINGS = {
     **dict.fromkeys((BOM_UTF16_LE, BOM_UTF16_BE), "it is UTF-16 text, as PowerShell's > writes. Save it as UTF-8"),
     GZIP_MAGIC: "it is gzipped twice. Unpack it once",
 }
-_ANOTHER_TRACE = re.compile(rb'"traceEvents"\s*:\s*\[')
-_START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
+_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_BARE_LIST = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
 _BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
 _END = re.compile(rb'\}\s*(?:,\s*)?\](?=\s*(?:,\s*"|\}\s*\Z|\Z))')
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
@@ -70,7 +70,7 @@ class EventStream(Generic[Event]):
             yield events
         while block := self._read_after(pending):
             pending += block
-        if _ANOTHER_TRACE.search(pending):
+        if _EVENTS_KEY.search(pending):
             raise TraceError("it holds several traces, one after another. Give each a file of its own")
         self.envelope += b"]" + pending
         if self.envelope.count(b"{") > self.envelope.count(b"}") and _is_truncated(self.envelope):
@@ -91,7 +91,7 @@ class EventStream(Generic[Event]):
 
     def _read_head(self) -> bytes:
         head = b""
-        while not ((start := _START.search(head)) and head[start.end() :].strip()):
+        while not ((start := _BARE_LIST.match(head) or _EVENTS_KEY.search(head)) and head[start.end() :].strip()):
             if len(head) > EVENT_BYTES and not start and not may_be_trace(head):
                 raise NotATraceError(f"{NO_EVENTS} within the limit of {EVENT_BYTES >> 20} MiB from its start")
             block = self._read_after(head)
