@@ -25,8 +25,8 @@ def table():
 
 
 def with_variants_marked():
-    """Every third case is always run, so that each event and each start is."""
-    return (pytest.param(case, marks=[pytest.mark.variant] * bool(at % 3)) for at, case in enumerate(table()))
+    """Two cases in seven are always run, which cover each event, each start and each moment."""
+    return (pytest.param(case, marks=[pytest.mark.variant] * (at % 7 not in (0, 2))) for at, case in enumerate(table()))
 
 
 def expected_status(case, bare):
