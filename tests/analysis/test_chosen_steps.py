@@ -126,10 +126,11 @@ def test_a_first_step_that_is_long_on_every_rank_stays():
         ([0, 0, 0], [0, 90, 0], []),  # one stall
         ([0, 0, 0, 0], [30, 0, 30, 0], []),
         ([0, 30, 0], [30, 0, 30], []),  # the ranks take turns
-        ([0] * 12, [30, 30, 0] * 4, []),  # a long window needs four steps in five
+        ([0] * 12, [30, 30, 0] * 4, [1]),
+        ([0] * 12, [30, 0] * 6, []),
     ],
 )
-def test_a_slow_rank_in_a_short_window(first, second, slow):
+def test_a_slow_rank_in_most_steps(first, second, slow):
     assert slow_ranks(job_of(first, second)) == slow
 
 
@@ -168,3 +169,19 @@ def test_a_run_on_a_device_that_left_no_records_is_partial(record):
     job = recorded(False, 1, **record)
 
     assert ([each.code for each in job.warnings if each.partial], job.findings) == (["host_only_trace"], [])
+
+
+@pytest.mark.parametrize("work", [BACKWARD_NODE, "aten::mm"])
+@pytest.mark.parametrize("updates", [["D", "G"], ["D", "D", "D", "G"], ["D", "D", "G", "G"], ["DD"], ["D", "GE"]])
+@pytest.mark.parametrize("beyond", [0, 1])
+def test_optimizers_that_take_turns_make_one_step_a_round(work, updates, beyond):
+    trace = Trace(backend=None)
+    for index, update in enumerate(updates * 4 + updates[:beyond]):
+        trace.span(work, 1000 * index, 600)
+        for place, name in enumerate(update):
+            trace.annotation(f"Optimizer.step#{name}.step", 1000 * index + 900 + 20 * place, 15)
+
+    summary = summarize(trace)
+
+    assert {step.time for step in summary.steps} == {len(updates)}
+    assert f"({', '.join(sorted(set(''.join(updates))))})" in summary.warnings[0].message.replace(" and ", ", ")

@@ -24,6 +24,11 @@ WORLD = {"0": ("default_pg", [0, 1])}
         "oneccl_reduce_scatter_large<float>",
         "mylib::moe_all2all_kernel",
         "ring_allgather",
+        "moeA2ADispatchKernel",
+        "a2a_kernel",
+        "void multimem_broadcast_kernel<float>(x)",
+        "NotifyDispatch",
+        "DistributeBarrier",
         "nvshmemi_signal_wait_until_on_stream_kernel",
         "aclnnMoeDistributeCombineV2_MoeDistributeCombineV2",
     ],
@@ -48,6 +53,11 @@ def test_kernels_that_communicate(name):
         "block_all_reduce_sum_f32",
         "void elementwise<AllReduceScale>(float*)",
         "BroadcastTo",
+        "quantize_for_all_gather",
+        "all_gather_dequantize_kernel",
+        "wave_allreduce_softmax",
+        "step_dispatch_kernel",
+        "_ZN7deep_ep6layout19get_dispatch_layoutILi256EEEvPKl",
         "moe_dispatch_kernel",
     ],
 )
@@ -63,6 +73,9 @@ def test_kernels_that_only_sound_like_it(name):
         ("void userbuffers_fp16_sum_inplace_gpu_rr_rs_oop<4>(int)", "sp_wait"),
         ("void hybrid_ep::dispatch_kernel<8>(Params)", "ep_wait"),
         ("barrier_kernel(unsigned int**, int)", "unclassified"),
+        ("void mori::moe::EpDispatchIntraNodeKernel<half>(x)", "ep_wait"),
+        ("_ZN7deep_ep9intranode8dispatchILi8ELi768EEEvP4int4", "ep_wait"),
+        ("_Z21kuserbuffers_pushrecviiPiS_", "mp_wait"),
         ("mylib::ring_allgather", "unclassified"),
     ],
 )
@@ -182,3 +195,57 @@ def test_rocms_copies_in_both_forms():
     (step,) = summarize(trace).steps
 
     assert (parts_us(step), step.idle_causes["copies"]) == ({"comp_unsplit": 30, "idle": 70}, pytest.approx(0.025))
+
+
+def analyze_layers(folder, layers, name, *options):
+    """Each layer gives every rank's milliseconds in a product. The named kernel follows, until 10 after the last."""
+    size = len(layers[0])
+    for rank in range(size):
+        trace, length = Trace(rank, size, {"0": ("default_pg", list(range(size)))}), sum(max(x) + 10 for x in layers)
+        for step in range(3):
+            start = time = 10**6 + step * (length + 1) * 1000
+            trace.step(step, start, (length + 1) * 1000)
+            for index, layer in enumerate(layers):
+                own, end = layer[rank] * 1000, time + (max(layer) + 10) * 1000
+                trace.kernel("gemm", start + 4 * index, time, own)
+                if name:
+                    trace.kernel(name, start + 4 * index + 2, time + own, end - time - own)
+                else:
+                    trace.collective("all_reduce", "0", start + 4 * index + 2, time + own, end - time - own)
+                time = end
+            if size > 1:
+                trace.collective("all_reduce", "0", start + 500, time, 1000)
+        trace.save(folder / "traces" / f"rank{rank}.json")
+    return analyze_here(folder, folder / "traces", *options)
+
+
+@pytest.mark.parametrize("name", ["ring_attention_send_recv_kernel", "all_gather_matmul_kernel", "swap_tokens"])
+@pytest.mark.parametrize(
+    ("layers", "warns"), [([(50, 80)], True), ([(10, 35), (35, 10)] * 20, True), ([(30, 30)] * 2, False)]
+)
+def test_fused_kernels_and_a_late_rank_that_changes_get_the_wait_check(tmp_path, name, layers, warns):
+    assert ("kernel_may_wait" in analyze_layers(tmp_path, layers, name).codes) == warns
+
+
+def test_a_guess_by_name_needs_several_ranks_and_is_named_and_can_be_undone(tmp_path):
+    alone = analyze_layers(tmp_path / "one", [(50,)], "my_reduce_scatter")
+    guessed = analyze_layers(tmp_path / "two", [(50, 50)], "my_reduce_scatter")
+
+    (message,) = (each["message"] for each in guessed.summary["warnings"] if each["code"] == "kernel_guessed")
+    (tmp_path / "rules.yaml").write_text(message.partition("as in: ")[2])
+    ruled = analyze_here(tmp_path, tmp_path / "two" / "traces", "--rules", tmp_path / "rules.yaml")
+
+    assert [each.summary["mean"]["comp"] for each in (alone, guessed, ruled)] == [60, 50, 60]
+    assert not (alone.codes | ruled.codes) & {"kernel_guessed", "rule_unused"}
+
+
+@pytest.mark.parametrize(
+    ("own", "slow"),
+    [((50, 80, 80, 80), [1, 2, 3]), ((50, 50, 80, 80), [2, 3]), ((50, 80, 80, 200), [3]), ((50, 52, 52, 52), None)],
+)
+def test_a_slow_majority_is_named_and_is_not_among_the_delayed(tmp_path, own, slow):
+    findings = analyze_layers(tmp_path, [own], None).summary["findings"]
+
+    found = next((each for each in findings if each["kind"] == "slow_rank"), {})
+    assert found.get("ranks") == slow
+    assert not set(map(str, slow or ())) & set(found.get("message", "").partition(" delay")[2])

@@ -306,3 +306,21 @@ def test_the_headline_says_when_the_job_had_more_ranks(analyze, capsys, ranks, w
     main(["analyze", "."])
 
     assert words in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize("pack", [bytes, *COMPRESS.values()])
+def test_tars_joined_with_cat_are_one_archive(analyze, pack):
+    joined = b"".join(pack(tar_of(traces(ranks))) for ranks in ([0], [1, 2], [3]))
+
+    assert analyze("t.tar", files={"t.tar": joined}) == ALL
+
+
+def test_other_data_after_a_tar_is_damage(analyze):
+    assert analyze("t.tar", files={"t.tar": tar_of(traces()) + b"x" * 1024})[1] == []
+    assert "damaged" in analyze.err
+
+
+def test_a_copy_under_another_name_is_read_once(analyze):
+    assert analyze("job", files=traces() | {"job/rank0 (1).json": trace(0)}) == ALL
+    assert analyze("job", files={"job/rank0 (1).json": trace(0, pid=7)})[0] == 1
+    assert "different runs" in analyze.err

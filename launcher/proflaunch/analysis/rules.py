@@ -16,6 +16,7 @@ SHARDING = ("all_gather", "reduce_scatter")
 ALL_TO_ALL = ("all_to_all", "dispatch", "combine")
 POINT_TO_POINT = ("send", "recv", "send_recv")
 ANY_OTHER = "other"
+COMPUTES = "compute"  # the purpose of a kernel that, by the user's rule, does not communicate
 DDP_REDUCER = "DistributedDataParallel's reducer"  # a synthetic frame, since the reducer is in C++
 
 
@@ -33,6 +34,7 @@ PURPOSES: dict[str, dict[str, str | None]] = {
     "expert": _purpose("ep", dp=REDUCTIONS),
     "sequence": _purpose(None, sp=SHARDING, cp=ALL_TO_ALL + POINT_TO_POINT, dp=REDUCTIONS),
     "mixed": _purpose(None, dp=REDUCTIONS),
+    COMPUTES: _purpose(None),
 }
 
 
@@ -105,7 +107,7 @@ class SiteRule:
     label: str
     kinds: tuple[str, ...] = ()  # the kinds of collective that it applies to; all if empty
     overrides_name: bool = False  # wins over the group's name, because this code reuses groups named for other axes
-    is_kernel: bool = False  # matches a kernel's own name, and makes that kernel communication
+    is_kernel: bool = False  # matches a kernel's own name, and decides whether that kernel is communication
 
 
 def _hyper_parallel(text: str, purpose: str, label: str, kinds: tuple[str, ...] = ()) -> SiteRule:
@@ -118,6 +120,7 @@ _FSDP = (
     r"|_flat_param|_runtime_utils)|_composable/fsdp/_fsdp_\w+)\.py\(\d+\): (?!\w*wrapper)"
 )
 _HSDP = "hyper_parallel/(core|platform/torch)/hsdp/"
+_EXPERT_EXCHANGE = r"Ep(Dispatch|Combine)|int(ra|er)node\w*::\w*(dispatch|combine)"
 _MEGATRON = "megatron/core/"
 _DEEPSPEED = "deepspeed/runtime/"
 
@@ -205,6 +208,7 @@ SITE_RULES = (
     # Kernels whose name shows their purpose.
     SiteRule("(dpsk::ep|deep_ep)::.*pp_(send|recv)", "pp", "pipeline p2p"),
     SiteRule("(dpsk::ep|deep_ep)::", "ep", "expert parallel"),
+    SiteRule(_EXPERT_EXCHANGE, "ep", "expert parallel", is_kernel=True),
     SiteRule(EXPERT_KERNEL, "ep", "expert parallel", overrides_name=True, is_kernel=True),
     SiteRule(TENSOR_PARALLEL_KERNEL, "tensor", "overlapped tensor parallel", overrides_name=True, is_kernel=True),
 )

@@ -53,6 +53,7 @@ class KernelTimes(msgspec.Struct, array_like=True):
     calls: int
     ms: float
     ms_before_end: float  # from the end of a call to the end of the step, on average
+    first_calls: list[tuple[float, float]] = []  # the same two times for each, if the kernel is long and has several
 
 
 class Step(msgspec.Struct):

@@ -20,6 +20,8 @@ from proflaunch.storage.compression import Decompressed
 from proflaunch.storage.location import Location
 
 _BLOCK_BYTES = 1 << 20
+_PADDING_BYTES = 1 << 15  # read at a time
+_DATA_FOLLOWS = "data follows its last readable member"
 _SPARE_DISK_BYTES = 1 << 30
 _NOT_COPIED = (".pt", ".pth", ".bin", ".ckpt", ".distcp", ".safetensors")  # checkpoints, which are never read
 
@@ -32,6 +34,8 @@ class TarReader:
         with closing(self._stream()) as stream:
             try:
                 self._list(stream)
+                while stream.reaches_next_archive():  # as when archives were joined with cat
+                    self._list(stream)
             except CutOffError:
                 if not self.listing.members:
                     raise
@@ -59,12 +63,9 @@ class TarReader:
                     self.listing.add_link(name, entry.linkname, entry.islnk())
                 elif entry.isreg():
                     self.listing.members[name] = self._pass_member(stream, entry)
-        # tarfile takes a damaged header for the end. Reading on also checks the compressed data's checksum.
-        block = stream.last_block
-        while block:
-            if block.strip(b"\0"):
-                raise tarfile.ReadError("data follows its last readable member")
-            block = stream.read_some(_BLOCK_BYTES)
+        # tarfile takes a damaged header for the end. Its ignore_zeros would pass over one, and lose a member.
+        if stream.last_block.strip(b"\0"):
+            raise tarfile.ReadError(_DATA_FOLLOWS)
 
     def _pass_member(self, stream: "_TarStream", entry: tarfile.TarInfo) -> Member:
         """Moves past the member's data, so that a cut-off member is never listed."""
@@ -118,7 +119,7 @@ class _TarStream:
         if not self._compression:
             if position > self._size:
                 raise CutOffError
-            self._position = self._file.seek(position)
+            self._position, self._ahead = self._file.seek(position), b""
         elif position < self._position:
             self._rewind()
         while self._position < position:
@@ -134,12 +135,26 @@ class _TarStream:
         return self.last_block
 
     def read_some(self, size: int) -> bytes:
-        block = self._plain.read(size)
+        block, self._ahead = self._ahead[:size], self._ahead[size:]
+        if len(block) < size:
+            block += self._plain.read(size - len(block))
         self._position += len(block)
         check_archive(0, self._position, self._packed_size)
         return block
 
+    def reaches_next_archive(self) -> bool:
+        """Moves past the zeros that end an archive. Reading on also checks the compressed data's checksum."""
+        end = self._position
+        while block := self.read_some(_PADDING_BYTES):
+            if rest := block.lstrip(b"\0"):
+                self._position, self._ahead = self._position - len(rest), rest + self._ahead
+                if self._position == end or self._position % tarfile.BLOCKSIZE or len(rest) % tarfile.BLOCKSIZE:
+                    raise tarfile.ReadError(_DATA_FOLLOWS)
+                return True
+        return False
+
     def _rewind(self) -> None:
+        self._ahead = b""  # read from the file, and given back
         self._position = self._file.seek(0)
         self._plain = Decompressed(self._file, self._compression) if self._compression else self._file
 

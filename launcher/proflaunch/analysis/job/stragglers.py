@@ -10,11 +10,10 @@ from proflaunch.analysis.job.workload import Matrix, Workload, typical
 from proflaunch.analysis.parts import QUEUED, QUEUED_UNKNOWN
 from proflaunch.analysis.summaries import Finding
 from proflaunch.ranges import name_numbers
-from proflaunch.traces.timeline import Mask
+from proflaunch.traces.timeline import Ints, Mask
 
 _MIN_SHARE_OF_STEPS = 0.8  # an excess is reported only if it shows in this share of the steps
 _MIN_STEPS_FOR_UNEVEN_WORK = 3
-_SHORT_WINDOW_STEPS = 10  # in fewer, a slow rank need only stand out in most
 _MAX_RIVAL_SHARE = 1 / 3  # of its excess, that other ranks may have in the remaining steps
 
 
@@ -56,11 +55,18 @@ def slowdown(work: Workload) -> float:
 def slow_rank(work: Workload, matched: Matched) -> Iterator[Finding]:
     """Finds ranks that do more own work than their peers. A slow rank's delay shows as waiting on the others."""
     alone_in_stage = (np.bincount(work.stage)[work.stage] == 1)[:, None]
+    fast_groups = [group for stage in np.unique(work.stage) if (group := _fast_minority(work, stage)) is not None]
+
+    def of_peers(values: Matrix) -> Matrix:
+        result = work.typical_of_stage(values)
+        for group in fast_groups:
+            result[work.stage == work.stage[group[0]]] = typical(values[group])
+        return result
 
     def beyond_peers(values: Matrix) -> Matrix:
-        return np.asarray(values - np.where(alone_in_stage, typical(values), work.typical_of_stage(values)))
+        return np.asarray(values - np.where(alone_in_stage, typical(values), of_peers(values)))
 
-    excesses = [work.compute - work.typical_of_stage(work.compute), beyond_peers(work.loading)]
+    excesses = [work.compute - of_peers(work.compute), beyond_peers(work.loading)]
     excesses.append(beyond_peers(work.idle - work.loading))
     # With a single step, only compute counts: ranks enter it at different times, which distorts their idle time.
     excess = sum(excesses[1:], excesses[0]) if work.step_count > 1 else excesses[0]
@@ -84,23 +90,41 @@ def slow_rank(work: Workload, matched: Matched) -> Iterator[Finding]:
         f"{work.own[worst].mean():,.1f} ms of own work per step, against {(work.own - excess)[worst].mean():,.1f} ms "
         f"for a peer, in {int(stands_out[worst].sum())} of {work.step_count} steps."
     )
-    message += _delay_chain(int(work.ranks[worst]), matched, float(cost[worst]) * work.step_count)
+    message += _delay_chain(slow, matched, float(cost[worst]) * work.step_count)
+    for group in fast_groups:
+        if work.stage[group[0]] == work.stage[worst]:
+            fast = name_numbers("rank", sorted(work.ranks[group].tolist()))
+            message += f" As these are the majority, {fast} may instead have been given less work."
     yield Finding("slow_rank", slow, float(cost[worst]), message, _ADVICE_BY_CAUSE[cause])
+
+
+def _fast_minority(work: Workload, stage: int) -> Ints | None:
+    """Returns the rows of a stage's ranks that steadily wait for most of the others, whose median is then slow."""
+    rows = np.flatnonzero(work.stage == stage)
+    if not work.on_device or work.step_count < 2 or len(rows) < 3:
+        return None
+    rows = rows[np.argsort(work.own[rows].mean(axis=1))]
+    fast, slow = np.split(rows, [int(np.diff(work.own[rows].mean(axis=1)).argmax()) + 1])
+    fast_ms = work.own[fast].max(axis=0)
+    gap = work.own[slow].min(axis=0) - fast_ms
+    is_apart = gap > _threshold(work, work.time[rows].mean(axis=0), fast_ms)
+    waits = work.waits[fast].min(axis=0) - typical(work.waits[slow]) > gap / 2
+    return fast if len(fast) < len(slow) and (is_apart & waits).mean() >= _MIN_SHARE_OF_STEPS else None
 
 
 def _is_persistent(margin: Matrix, excess: Matrix) -> Mask:
     """Tells for each rank whether it stands out often enough. `margin` is by how much its excess passes jitter."""
     stands_out = margin > 0
     share = stands_out.mean(axis=1)
-    # In a short window one exception must not hide a slow rank. Ranks that take turns are uneven work instead.
+    # A few exceptions must not hide a slow rank. Ranks that take turns are uneven work instead.
     rivals = ~stands_out @ (excess * stands_out).max(axis=0)
     in_most = (share > 0.5) & (margin.mean(axis=1) > 0) & (rivals < _MAX_RIVAL_SHARE * excess.sum(axis=1))
-    return np.asarray((share >= _MIN_SHARE_OF_STEPS) | (in_most & (margin.shape[1] < _SHORT_WINDOW_STEPS)))
+    return np.asarray((share >= _MIN_SHARE_OF_STEPS) | in_most)
 
 
-def _delay_chain(root: int, matched: Matched, total_ms: float) -> str:
-    """Returns a sentence that names the ranks that `root` delays, directly and through other process groups."""
-    reached, frontier, hops = {root}, {root}, []
+def _delay_chain(slow: list[int], matched: Matched, total_ms: float) -> str:
+    """Returns a sentence that names the ranks that the slow ones delay, directly and through other process groups."""
+    reached, frontier, hops = set(slow), set(slow), []
     while frontier:
         by_axis: dict[str, set[int]] = {}
         for rank in frontier:
@@ -111,7 +135,8 @@ def _delay_chain(root: int, matched: Matched, total_ms: float) -> str:
         reached |= frontier
         if frontier:
             hops.append(" and ".join(f"{name_numbers('rank', ranks)} in {axis}" for axis, ranks in by_axis.items()))
-    return f" It delays {', and through them '.join(hops)}." if hops else ""
+    subject = "It delays" if len(slow) == 1 else "They delay"
+    return f" {subject} {', and through them '.join(hops)}." if hops else ""
 
 
 def stage_imbalance(work: Workload) -> Iterator[Finding]:

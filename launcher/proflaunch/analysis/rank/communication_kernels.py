@@ -1,5 +1,6 @@
 """Finds communication among the kernels that a reader took for compute: by name, or by the user's rules."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -8,37 +9,83 @@ import numpy as np
 from proflaunch.analysis.families import PRODUCTS, family_of
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank.step_parts import NS_PER_MS, bounds
+from proflaunch.analysis.rules import COMPUTES, SiteRule
 from proflaunch.analysis.summaries import KernelTimes, Step
-from proflaunch.traces.collective_names import function_name, is_communication_kernel
-from proflaunch.traces.timeline import DeviceKind, DeviceRecords, StepMark, Timeline
+from proflaunch.errors import first_few
+from proflaunch.notices import Notice
+from proflaunch.traces.collective_names import (
+    demangled,
+    function_name,
+    is_communication_kernel,
+    is_named_for_collective,
+    is_of_known_library,
+)
+from proflaunch.traces.timeline import DeviceKind, DeviceRecords, Ints, StepMark, Timeline
 
 _NEVER_WAITS = re.compile(r"at::native|at_cuda_detail|cudnn|^triton_(poi|red|per|tem)_")
 _MOST_KEPT = 16  # kernels in a step, so that a rank's summary stays small
+_MOST_CALLS_KEPT = 32  # of each, for the same reason
+_NOTABLE_SHARE = 0.02
+
+
+def kernel_names(timeline: Timeline) -> dict[int, str]:
+    return {number: timeline.names[number] for number in np.flatnonzero(np.bincount(timeline.device.name)).tolist()}
+
+
+def _rule_for(name: str, options: Options) -> SiteRule | None:
+    rules = (rule for rule in options.site_rules if rule.is_kernel)
+    return next(
+        (rule for rule in rules if any(re.search(rule.pattern, form) for form in (name, demangled(name)))), None
+    )
 
 
 def with_communication(timeline: Timeline, options: Options) -> DeviceRecords:
-    """Returns the device's records with those kernels as communication.
+    """Returns the device's records with those kernels as communication, and warns of those that are a guess.
 
     This follows the reading, since an Ascend capture is first checked against totals that count them as compute.
     """
-    device, patterns = timeline.device, [re.compile(rule.pattern) for rule in options.site_rules if rule.is_kernel]
-    communicates = np.zeros(len(timeline.names), np.bool_)
-    for number in np.flatnonzero(np.bincount(device.name)).tolist():
-        name = timeline.names[number]
-        communicates[number] = is_communication_kernel(name) or any(each.search(name) for each in patterns)
-    rows = communicates[device.name] & (device.kind == DeviceKind.COMPUTE)
-    return replace(device, kind=np.where(rows, np.int8(DeviceKind.COMMUNICATION), device.kind))
+    device = timeline.device
+    communicates, computes, guessed = np.zeros((3, len(timeline.names)), np.bool_)
+    for number, name in kernel_names(timeline).items():
+        if rule := _rule_for(name, options):
+            (computes if rule.purpose == COMPUTES else communicates)[number] = True
+        elif is_communication_kernel(name):
+            is_known = is_of_known_library(name)
+            communicates[number] = is_known or timeline.world_size != 1
+            guessed[number] = communicates[number] and not is_known
+    is_compute = device.kind == DeviceKind.COMPUTE
+    _warn_of_guesses(timeline, np.flatnonzero(guessed[device.name] & is_compute))
+    kind = np.where(communicates[device.name] & is_compute, np.int8(DeviceKind.COMMUNICATION), device.kind)
+    kind[computes[device.name] & (kind == DeviceKind.COMMUNICATION)] = DeviceKind.COMPUTE
+    return replace(device, kind=kind)
 
 
-def add_unknown_kernels(steps: list[Step], step_spans: list[StepMark], timeline: Timeline) -> None:
+def _warn_of_guesses(timeline: Timeline, rows: Ints) -> None:
+    device = timeline.device
+    if not len(rows) or (device.end - device.start)[rows].sum() <= _NOTABLE_SHARE * (device.end - device.start).sum():
+        return
+    names = sorted({function_name(timeline.names[number]) for number in np.unique(device.name[rows]).tolist()})
+    text = json.dumps(names[0].rpartition("::")[2])
+    message = (
+        f"these kernels count as communication only because of their names: {first_few(names)}. To confirm that, "
+        "give each its axis in a rules file (--rules). If one does not communicate, say so there, as in: "
+        f"kernels: [{{contains: {text}, axis: compute}}]"
+    )
+    timeline.warnings.append(Notice.of("kernel_guessed", message))
+
+
+def _may_wait(name: str) -> bool:
+    return not _NEVER_WAITS.search(name) and (family_of(name) not in PRODUCTS or is_named_for_collective(name))
+
+
+def add_unknown_kernels(steps: list[Step], step_spans: list[StepMark], timeline: Timeline, options: Options) -> None:
     """Keeps the times of each step's longest kernels that might be waits, for job/waiting_kernels.py to compare."""
     if timeline.apportioned or timeline.world_size == 1:
         return
     device, functions = timeline.device, {"": 0}
     function = np.zeros(len(timeline.names), np.int32)
-    for number in np.flatnonzero(np.bincount(device.name)).tolist():
-        name = function_name(timeline.names[number])
-        if not _NEVER_WAITS.search(name) and family_of(name) not in PRODUCTS:
+    for number, kernel in kernel_names(timeline).items():
+        if _may_wait(name := function_name(kernel)) and not _rule_for(kernel, options):
             function[number] = functions.setdefault(name, len(functions))
     rows = np.flatnonzero((function[device.name] > 0) & (device.kind == DeviceKind.COMPUTE))
     rows = rows[np.argsort(device.start[rows], kind="stable")]
@@ -49,5 +96,14 @@ def add_unknown_kernels(steps: list[Step], step_spans: list[StepMark], timeline:
         calls, ns, until_end = np.bincount(ids), np.bincount(ids, end - start), np.bincount(ids, span.end - end)
         for each in np.argsort(-ns, kind="stable")[:_MOST_KEPT].tolist():
             if count := int(calls[each]):
-                times = (round(float(value) / NS_PER_MS, 4) for value in (ns[each], until_end[each] / count))
-                step.unknown_kernels[names[each]] = KernelTimes(count, *times)
+                ms, ms_before_end = _in_ms(np.array([ns[each], until_end[each] / count]))
+                step.unknown_kernels[names[each]] = times = KernelTimes(count, ms, ms_before_end)
+                if count > 1 and ms > _NOTABLE_SHARE * step.time:
+                    kept = np.flatnonzero(ids == each)[:_MOST_CALLS_KEPT]
+                    times.first_calls = list(
+                        zip(_in_ms(end[kept] - start[kept]), _in_ms(span.end - end[kept]), strict=True)
+                    )
+
+
+def _in_ms(ns: Ints) -> list[float]:
+    return [round(each / NS_PER_MS, 4) for each in ns.tolist()]

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from proflaunch.accelerators import ACCELERATORS
 from proflaunch.analysis.intervals import IntervalSet, cover, length_within
 from proflaunch.analysis.options import Options
+from proflaunch.analysis.rank.communication_kernels import kernel_names
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls, bounds
-from proflaunch.analysis.rules import DDP_REDUCER, SHARDING
+from proflaunch.analysis.rules import COMPUTES, DDP_REDUCER, SHARDING
 from proflaunch.errors import first_few
 from proflaunch.notices import Notice
 from proflaunch.traces.timeline import KERNEL_LAUNCH, DeviceKind, StepMark, Timeline, matching_names
@@ -136,6 +137,9 @@ def warn_of_unused_rules(timeline: Timeline, options: Options, attributed: Attri
     known = {name for group in timeline.groups.values() for name in (group.name, *group.labels)}
     labels = {attribution.label for _, attribution in attributed}
     unused = [name for name in options.groups if not {name, f"mesh_{name}"} & known]
+    for rule in options.site_rules:
+        if rule.purpose == COMPUTES and any(re.search(rule.pattern, name) for name in kernel_names(timeline).values()):
+            labels.add(rule.label)
     unused += [rule.label for rule in options.site_rules if rule.label not in labels]
     if unused:
         timeline.warnings.append(Notice.of("rule_unused", f"these rules matched nothing: {', '.join(unused)}."))

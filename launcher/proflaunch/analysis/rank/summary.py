@@ -80,7 +80,7 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
         priorities: list[Priority] = [compute, communication, {COPIES: copying}, loading]
         steps = split_steps(step_spans, priorities, attributed, communication)
         causes = explainer.on_device(steps, computing, copying)
-        add_unknown_kernels(steps, step_spans, timeline)
+        add_unknown_kernels(steps, step_spans, timeline, options)
     else:
         priorities = [communication, *pauses, compute]
         steps = split_steps(step_spans, priorities, attributed, {})

@@ -53,6 +53,7 @@ def gather(outcomes: Sequence[Outcome]) -> tuple[list[RankSummary], list[Notice]
     """Joins each rank's profiling cycles, and returns one summary per rank and the warnings."""
     warnings = [each for each in outcomes if isinstance(each, Notice)]
     traces = sorted((each for each in outcomes if isinstance(each, TraceSummary)), key=lambda each: each.began_ns)
+    traces = _without_copies(traces)
     warnings += _number_unranked(traces)
     by_rank = defaultdict(list)
     for trace in traces:
@@ -66,6 +67,18 @@ def gather(outcomes: Sequence[Outcome]) -> tuple[list[RankSummary], list[Notice]
     ranks = [_join_cycles([each.summary for each in by_rank[rank]]) for rank in sorted(by_rank)]
     _keep_small(ranks)
     return ranks, warnings
+
+
+def _without_copies(traces: list[TraceSummary]) -> list[TraceSummary]:
+    """Drops a trace that repeats another under a second name, as `rank0 (1).json` does."""
+    kept = []
+    alike: dict[object, list[list[Step]]] = defaultdict(list)
+    for trace in traces:
+        known = alike[trace.rank, trace.process, trace.began_ns, trace.summary.world_size]
+        if trace.rank is None or trace.summary.steps not in known:
+            known.append(trace.summary.steps)
+            kept.append(trace)
+    return kept
 
 
 def _keep_small(ranks: list[RankSummary]) -> None:

@@ -10,7 +10,7 @@ import yaml
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.parts import AXES
-from proflaunch.analysis.rules import SiteRule
+from proflaunch.analysis.rules import COMPUTES, SiteRule
 from proflaunch.errors import UsageError, did_you_mean
 from proflaunch.traces.collective_names import KINDS
 
@@ -69,7 +69,7 @@ def with_rules_file(options: Options, path: str) -> Options:
     kernels = [
         SiteRule(
             re.escape(each.contains),
-            purpose(each.axis),
+            COMPUTES if each.axis == COMPUTES else purpose(each.axis),
             each.label or each.contains,
             overrides_name=True,
             is_kernel=True,

@@ -110,6 +110,7 @@ def _is_valid_step(step: Step) -> bool:
         ]
     for kernel in step.unknown_kernels.values():
         figures += (kernel.calls - 1, kernel.ms, abs(kernel.ms_before_end))
+        figures += (figure for ms, before_end in kernel.first_calls for figure in (ms, abs(before_end)))
     adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
     return adds_up and _are_in_range(figures) and _COLUMNS.issuperset(columns) and _PARTS.issuperset(step.parts)
 
