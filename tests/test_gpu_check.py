@@ -76,6 +76,7 @@ def python_with_torch_alone(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timing
+@pytest.mark.variant
 def test_a_rehearsal_installs_offline_beside_torch_and_runs_the_examples(tmp_path, wheels, python_with_torch_alone):
     chosen = ["fsdp_1_rank", "ddp_2_ranks"]
     before = sorted(tmp_path.glob("machine/lib/*/site-packages/*"))

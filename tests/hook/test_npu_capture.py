@@ -107,6 +107,7 @@ def test_every_option_reaches_torch_npu_even_from_a_folder_whose_name_it_refuses
     assert (result.summary["steps"], measured_us(result)) == ([1, 2, 3], PLANTED_US)
 
 
+@pytest.mark.variant
 def test_an_old_release_loses_only_what_it_lacks_and_a_failed_parse_can_be_repeated(tmp_path):
     options = ("profile.npu.aic_metrics=memory_access", "profile.npu.sys_io=true", "profile.npu.host_sys=[cpu]")
     result = run_job(tmp_path, OLDEST, "+profile=npu_level1", *SHORT_WINDOW, *options)
@@ -129,6 +130,7 @@ def test_an_old_release_loses_only_what_it_lacks_and_a_failed_parse_can_be_repea
     assert files == {path: path.stat().st_mtime_ns for path in capture.rglob("*")}
 
 
+@pytest.mark.variant
 def test_level0_cycles_under_transfer_to_npu_with_a_signature_that_cannot_be_read(tmp_path):
     patch = "torch.profiler.profile = api.profile; api.profile.__signature__ = 'unreadable'"
     window = (*SHORT_WINDOW, "profile.repeat=2")

@@ -204,6 +204,7 @@ def resident_mb():
     assert (result.summary["steps"] if steps else result.manifest["status"]) == (steps or "empty")
 
 
+@pytest.mark.variant
 def test_an_exec_that_fails_costs_only_its_step(tmp_path):
     job = """
 train(10)

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timing]
     [
         ("trainer", 1, "dp_wait"),
         pytest.param("lightning", 1, "dp_wait", marks=pytest.mark.variant),
-        ("fsdp1", 2, "op_wait"),
+        pytest.param("fsdp1", 2, "op_wait", marks=pytest.mark.variant),
     ],
 )
 def test_the_same_loss_the_true_layout_and_the_planted_delay(tmp_path, name, shards, column):

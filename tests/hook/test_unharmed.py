@@ -34,6 +34,7 @@ def test_a_module_sees_no_difference(tmp_path):
 
 
 @slow
+@pytest.mark.variant
 def test_a_hydra_app_that_changes_directory(tmp_path):
     args = ("+rate=0.1", "hydra.job.chdir=true", "hydra.run.dir=elsewhere")
 
@@ -53,7 +54,7 @@ def test_data_loader_workers(tmp_path, start_method):
 
 
 @slow
-@pytest.mark.parametrize(("way", "ranks"), [("compiled", 2), ("compiled_step", 1)])
+@pytest.mark.parametrize(("way", "ranks"), [("compiled", 2), pytest.param("compiled_step", 1, marks=variant)])
 def test_full_graph_compilation_is_not_repeated(tmp_path, way, ranks):
     result = run_both(tmp_path, PROBE, way, ranks=ranks)
 

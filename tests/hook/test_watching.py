@@ -35,7 +35,7 @@ def test_each_planted_trouble_is_named_with_its_rank_function_and_cost(tmp_path)
     for kind, ranks, function in [
         ("periodic_steps", [0], "write"),
         ("stall", [1], "fetch"),
-        ("gc_pauses", [1], None),
+        ("gc_pauses", [1], "planted" if found["gc_pauses"]["where"] else None),  # only a long pause has a line
         ("recompiling", [0, 1], "loss_of"),
     ]:
         assert told(found[kind]) == (kind, ranks, function)

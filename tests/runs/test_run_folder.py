@@ -67,6 +67,7 @@ def test_stacks_shapes_and_memory_change_no_axis(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.variant
 def test_with_profiling_off_nothing_is_written(tmp_path):
     result = profile(tmp_path, SCRIPTS / "loops.py", "profile.enabled=false", "output.strict=true")
 

@@ -74,6 +74,7 @@ def test_c10d_nodes_with_disks_of_their_own_are_copied_together_and_collected(tm
     assert {row["rank"] for row in Result(0, "", "", run).detail()} == {0, 2}
 
 
+@pytest.mark.variant
 def test_per_stage_takes_the_first_rank_of_each_stage_across_nodes(tmp_path):
     output = [f"output.dir={tmp_path}", "output.name=run"]
     job = [JOB, "--nproc-per-node=2", "profile.ranks=per_stage", *output, "--", "--stages=2"]

@@ -38,6 +38,7 @@ def extra_collectives(log):
 
 @pytest.mark.slow
 @pytest.mark.timing
+@pytest.mark.variant
 def test_two_triggers_give_two_windows_of_a_two_node_job(tmp_path, s3):
     run = f"s3://{BUCKET}/triggered/run"
     job = [ENDLESS, *ON_DEMAND, "--nproc-per-node=2", "profile.ranks=0-2", f"output.dir=s3://{BUCKET}/triggered"]
