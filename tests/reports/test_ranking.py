@@ -80,3 +80,25 @@ def test_compare_gives_samples_a_second_only_when_batches_differ():
 
     assert "[1] 160 at batch 16\n  [2] 80 (-50.0%) at batch 8" in text(16, 8)
     assert "samples a second" not in text(8, 8)
+
+
+def test_an_inferred_batch_is_marked_and_doubted_if_it_does_not_follow_the_swept_one():
+    def ranked(*sizes):
+        runs = [measured(name, 10, size) for name, size in zip("24", sizes, strict=True)]
+        for run, size in zip(runs, sizes, strict=True):
+            run.values, run.job.dims, run.job.inferred_dims = {"sweep.bs": run.name}, {"MBS": size}, ["MBS"]
+        return table(*runs)
+
+    rows, ranking = ranked(32, 32)
+    assert (rows[0]["batch_inferred"], "~32" in ranking_text(ranking)) == ("true", True)
+    assert "dims.MBS=${sweep.bs}" in ranking.warnings[0].message
+    assert not ranked(2, 4)[1].warnings
+
+
+def test_a_given_batch_that_the_traces_contradict_is_said():
+    run = measured("a", 10, 16)
+    run.job.dims, run.job.ranks[0].layout.inferred = {"MB": 8, "MBS": 2}, {"MB": 1, "MBS": 2}
+
+    (warning,) = table(run)[1].warnings
+
+    assert "MB=8 in a (the traces show 1)" in warning.message and "MBS" not in warning.message

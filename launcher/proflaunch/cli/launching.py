@@ -44,6 +44,8 @@ def _start_sweep(
     parsed: RunArguments, words: list[str], make_run: MakeRun, command: list[str], console: Terminal
 ) -> int:
     rows = read_points(parsed.points, parsed.top) if parsed.points else None
+    if rows and rows.dims:
+        say(rows.dims_note)
     points = expand_sweep(parsed.overrides, words, rows, parsed.config_dir)
     console.warn(sweep_warnings(parsed.overrides, words, rows, points))
     runs = [make_run(point.overrides, point.script_arguments) for point in points]
@@ -53,6 +55,8 @@ def _start_sweep(
     if not parsed.dry_run:
         return run_sweep(sweep, command, Terminal)
     console.warn(sweep.warnings)
+    if sweep.done:
+        say(sweep.resumption)
     for index in sweep.left:
         print("---")
         _show_plan(runs[index])

@@ -26,6 +26,7 @@ def _field_types(schema: Any, prefix: str = "") -> dict[str, Any]:
 
 
 KEY_TYPES = _field_types(Config)
+SECTIONS = {key.partition(".")[0] for key in KEY_TYPES}
 
 
 def split_override(argument: str) -> tuple[str, str] | None:

@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from proflaunch.config.overrides import SWEEP_SECTION
+from proflaunch.config.overrides import SECTIONS, SWEEP_SECTION
 from proflaunch.dimension_names import dimension_name
 from proflaunch.errors import UsageError
 
-_KEY = r"(?:sweep|dims|launch|profile|output|analysis)\.[\w.]+"
+_KEY = rf"(?:{'|'.join(sorted(SECTIONS))}|sweep)\.[\w.]+"
 _TEXT = re.compile(rf"\{{(?P<key>{_KEY})\}}")
 _WORDS = re.compile(rf"\{{@(?P<key>{_KEY})\}}")
 _SWITCH = re.compile(rf"\{{(?P<key>{_KEY})\?(?P<words>[^{{}}]+)\}}")

@@ -7,9 +7,9 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from proflaunch.config.overrides import KEY_TYPES, SWEEP_SECTION, split_override
+from proflaunch.config.overrides import KEY_TYPES, SECTIONS, SWEEP_SECTION, nearest_key_hint, split_override
 from proflaunch.dimension_names import DIMENSIONS, dimension_name
-from proflaunch.errors import UsageError
+from proflaunch.errors import UsageError, did_you_mean
 
 _DELIMITERS = ",;\t"
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?\r?\n')  # Excel's own way to state it
@@ -25,15 +25,20 @@ class Points:
     unusable: dict[str, str] = field(default_factory=dict)  # by key: the error to give if that column is used
     is_nd_ranking: bool = False
 
+    @property
+    def dims_note(self) -> str:
+        pairs = ", ".join(f"{key.removeprefix(SWEEP_SECTION)} sets {name}" for key, name in self.dims.items())
+        return f"in {self.file}, {pairs}. If a column means something else, head it sweep.NAME."
+
 
 def read_points(file: Path, top: int | None = None) -> Points:
     """Returns the first `top` rows, or all. ND's ranking is put in the order of its `rank` column first."""
     delimiter, lines = _read_lines(file)
     if len(lines) < 2:
         raise UsageError(f"--points {file} has no rows. Give it a line of column names, and then a line for each run.")
-    keys = [_key_of(name) for name in lines[0][1]]
+    keys = [_key_of(file, name) for name in lines[0][1]]
     points = Points(file, is_nd_ranking={"sweep.rank", "sweep.score"} <= set(keys))
-    points.dims = _dimension_columns(file, keys)
+    points.dims = _dimension_columns(file, lines[0][1], keys)
     rows = [(number, _row(file, number, keys, cells)) for number, cells in lines[1:]]
     if points.is_nd_ranking and all(row["sweep.rank"].isdecimal() for _, row in rows):
         rows.sort(key=lambda each: float(each[1]["sweep.rank"]))
@@ -41,7 +46,9 @@ def read_points(file: Path, top: int | None = None) -> Points:
         for key, cell in row.items():
             where = f"--points {file}, line {number}: {key.removeprefix(SWEEP_SECTION)}"
             if key in points.dims or key.startswith("dims."):
-                row[key] = _degree(where, cell)
+                row[key] = _degree(
+                    where, cell, f" If it is no dimension, head the column {key}." * (key in points.dims)
+                )
             elif delimiter != "," and _DECIMAL_COMMA.fullmatch(cell):
                 advice = "Write a number with a point. For a list, save the file with commas between its columns."
                 points.unusable.setdefault(key, f"{where} is {cell}, which may have a decimal comma. {advice}")
@@ -79,16 +86,24 @@ def _read_text(file: Path) -> str:
     return text
 
 
-def _key_of(column: str) -> str:
+def _key_of(file: Path, column: str) -> str:
     """Returns `sweep.NAME`, or the key itself if the column is named for one. A column with no name gives ""."""
     key = (split_override(f"{column}=") or ("",))[0]
     if key in KEY_TYPES or key == "profile":
         return key
+    if (
+        "." in key
+        and not key.startswith(SWEEP_SECTION)
+        and (key.partition(".")[0] in SECTIONS or did_you_mean(key, KEY_TYPES, 0.85))
+    ):
+        advice = f"If it is for the script, head it {SWEEP_SECTION}{key.replace('.', '_')}."
+        raise UsageError(f"--points {file}: the column {column} names no key.{nearest_key_hint(key)} {advice}")
     return column and SWEEP_SECTION + re.sub(r"\W+", "_", column.removeprefix(SWEEP_SECTION)).strip("_")
 
 
-def _dimension_columns(file: Path, keys: list[str]) -> dict[str, str]:
-    names = {key: dimension_name(key.removeprefix(SWEEP_SECTION)) for key in keys}
+def _dimension_columns(file: Path, columns: list[str], keys: list[str]) -> dict[str, str]:
+    bare = [key for column, key in zip(columns, keys, strict=True) if not column.startswith(SWEEP_SECTION)]
+    names = {key: dimension_name(key.removeprefix(SWEEP_SECTION)) for key in bare}
     dims = {key: f"dims.{name}" for key, name in names.items() if name in DIMENSIONS}
     targets = [dims.get(key, key) for key in keys if key]
     if twice := next((key for key in targets if targets.count(key) > 1), None):
@@ -107,9 +122,9 @@ def _row(file: Path, number: int, keys: list[str], cells: list[str]) -> dict[str
     return {keys[index]: cells[index] for index in named}
 
 
-def _degree(where: str, cell: str) -> str:
+def _degree(where: str, cell: str, advice: str) -> str:
     if "${" in cell:
         return cell
     if not (whole := re.fullmatch(r"0*([1-9][0-9]*)([.,]0+)?", cell)):
-        raise UsageError(f"{where} is {cell or 'empty'}. A dimension must be a whole number from 1.")
+        raise UsageError(f"{where} is {cell or 'empty'}. A dimension must be a whole number from 1.{advice}")
     return whole[1]

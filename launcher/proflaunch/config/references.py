@@ -12,6 +12,7 @@ from proflaunch.config.overrides import KEY_TYPES, SWEEP_SECTION, unquoted
 from proflaunch.errors import UsageError, did_you_mean
 
 _INNERMOST = re.compile(r"\$\{[^{}]*\}")
+_SHELL_VARIABLE = re.compile(r"(?<!\\)\$\{\w+\}")  # every key of ours has a dot
 
 
 def referred_keys(text: str) -> list[str]:
@@ -38,8 +39,11 @@ def restore_references(text: str, hidden: dict[str, str]) -> str:
 def resolve_references(values: dict[str, str], config_dir: Path | None) -> dict[str, str]:
     """Returns `values` with every reference filled in, from the other values, the presets and the defaults."""
     known = {key: unquoted(text) for key, text in values.items() if key in KEY_TYPES or key.startswith(SWEEP_SECTION)}
-    if not (referring := [key for key, text in known.items() if "${" in text]):
+    ours = {key: text for key, text in known.items() if key.startswith(SWEEP_SECTION)}
+    as_text = {key for key, text in ours.items() if "${" not in _SHELL_VARIABLE.sub("", text)}
+    if not (referring := [key for key, text in known.items() if "${" in text and key not in as_text]):
         return values
+    known |= {key: _SHELL_VARIABLE.sub(r"\\\g<0>", text) for key, text in ours.items()}
     tree = OmegaConf.create(preset_values([each for each in values.items() if each[0] not in known], config_dir))
     resolved = dict(values)
     key = ""

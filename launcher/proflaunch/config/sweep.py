@@ -109,7 +109,8 @@ def sweep_warnings(
     if points and (unused := _unused_columns(points, _used(overrides, arguments, points))):
         message = (
             f"the rows of {points.file} differ in {', '.join(unused)}, which the script is never given. A column named "
-            f"for a dimension only labels the run. Pass it after --, as in: --option {{sweep.{unused[0]}}}"
+            "for a dimension sets dims.NAME, which does not change the job, though DP, MB and MBS count in samples a "
+            f"second. Pass it after --, as in: --option {{sweep.{unused[0]}}}"
         )
         yield Notice.of("sweep_value_unused", message)
 
@@ -159,7 +160,11 @@ def _check_choices(choices: dict[str, list[str]], arguments: Sequence[str]) -> N
 
 
 def _check_columns(points: Points, choices: dict[str, list[str]], arguments: Sequence[str], used: set[str]) -> None:
-    if both := next((key for key in (*points.rows[0], *points.dims.values()) if key in choices), None):
+    # ~profile drops the preset, where ~dims resets a whole section.
+    sections = tuple(f"{key[1:]}." for key in choices if key.startswith("~") and key != "~profile")
+    given = {key.removeprefix("~") for key in choices}
+    keys = (*points.rows[0], *points.dims.values())
+    if both := next((key for key in keys if key in given or key.startswith(sections)), None):
         raise UsageError(f"{both} is set by a column of {points.file}, and on the command line. Drop one of them.")
     if shared := next((key for key in ("output.dir", "output.name") if key in points.rows[0]), None):
         raise UsageError(f"{shared} is the same for the whole sweep, so it cannot be a column of {points.file}.")

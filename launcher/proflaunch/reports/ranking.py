@@ -1,18 +1,18 @@
 """Renders a sweep's ranking as text and as `sweep.csv`."""
 
-from proflaunch.analysis.job.ranking import OK, Outcome, Ranking, global_batch
+from proflaunch.analysis.job.ranking import OK, Outcome, Ranking, global_batch, is_batch_inferred
 from proflaunch.reports.run_text import rate_text
 from proflaunch.reports.tables import encode_csv
 
 SWEEP_CSV, SWEEP_PAGE = "sweep.csv", "sweep.html"
 LEGEND = (
     "Without start-up and the profiler. +- is the noise within a run, and = marks a tie within it; "
-    "runs may differ by more when repeated."
+    "runs may differ by more when repeated. ~ marks an inferred batch."
 )
 HEADINGS = ("", "run", "samples/s", "noise", "of fastest", "ms a step", "batch", "peak MiB", "first finding, or cause")
 _CSV_FIGURES = (
     *("status", "step_ms", "samples_per_s", "noise_percent", "tied"),
-    *("global_batch", "peak_memory_mib", "first_finding", "cause"),
+    *("global_batch", "batch_inferred", "peak_memory_mib", "first_finding", "cause"),
 )
 
 
@@ -36,7 +36,7 @@ def shown_cells(outcome: Outcome) -> list[str]:
         f"+-{speed.noise:.1%}" if speed and speed.noise is not None else "",
         f"{outcome.against_fastest:.0%}" if outcome.against_fastest else "",
         f"{speed.step_ms:,.1f}" if speed else "",
-        f"{batch:,}" if batch else "",
+        f"{'~' * _is_inferred(outcome)}{batch:,}" if batch else "",
         f"{peak:,.0f}" if peak else "",
         _finding(outcome)
         if outcome.status == OK
@@ -76,6 +76,7 @@ def ranking_csv(ranking: Ranking) -> bytes:
                 *("" if figure is None else f"{figure:.3f}" for figure in figures),
                 str(each.is_tied).lower() if each.place else "",
                 _batch(each) or "",
+                str(_is_inferred(each)).lower() if _batch(each) else "",
                 f"{each.peak_memory_mib:.1f}" if each.peak_memory_mib else "",
                 _finding(each),
                 each.cause,
@@ -86,6 +87,10 @@ def ranking_csv(ranking: Ranking) -> bytes:
 
 def _batch(outcome: Outcome) -> int | None:
     return global_batch(outcome.job) if outcome.job and outcome.status == OK else None
+
+
+def _is_inferred(outcome: Outcome) -> bool:
+    return bool(outcome.job and is_batch_inferred(outcome.job))
 
 
 def _finding(outcome: Outcome) -> str:

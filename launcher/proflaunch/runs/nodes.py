@@ -45,6 +45,7 @@ class RunInfo:
     scheduler_job: str | None = None  # the same each time that the scheduler starts this job
     is_watched: bool = False
     auto_capture: bool = False
+    sweep_arguments: list[str] | None = None  # in a sweep: this run's overrides, script and arguments, filled in
 
     @property
     def has_windows(self) -> bool:

@@ -16,6 +16,7 @@ import pytest
 
 from proflaunch.cli.main import main
 from proflaunch.flows.analyze.compare import find_runs
+from proflaunch.flows.run.sweep_inputs import inputs_sha256
 from proflaunch.runs.error_text import describe_error
 
 from support.commands import PROFLAUNCH, ROOT, environment, proflaunch, read_csv, wait_until
@@ -82,6 +83,8 @@ def test_an_interrupted_sweep_fails_and_then_runs_only_what_is_left(tmp_path, nu
     again = proflaunch(*command[1:], cwd=tmp_path)
 
     assert (again.status, (tmp_path / "ran").read_text().split()) == (1, ["1", "2", "2", "3"]), again.stderr
+    assert " s ago: 0_n-1. To start afresh" in again.stderr
+    assert json.loads((folder / "2_n-3/run.json").read_bytes())["sweep_arguments"][-1].startswith("echo 3 ")
     assert statuses(folder) == {"1": "unmeasured", "2": "unmeasured", "3": "failed"}
     assert [os.path.basename(path) for path in find_runs([str(folder)])] == ["0_n-1", "1_n-2.r1", "2_n-3"]
 
@@ -194,3 +197,28 @@ def test_a_rank_that_runs_out_of_memory_is_ranked_with_that_cause(tmp_path):
 
     (row,) = read_csv(tmp_path / "profiles/s/sweep.csv")
     assert (result.status, row["status"], row["cause"]) == (1, "out_of_memory", "MemoryError")
+
+
+@pytest.mark.parametrize(
+    "words", [["-m", "pkg.train"], ["--cfg=pkg/c"], ["--cfg", "pkg/c"], ["sh", "-c", "python pkg/train.py; true"]]
+)
+def test_an_edit_of_what_any_run_names_makes_another_sweep(tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pkg").mkdir()
+    sums = []
+    for text in "112":
+        for name in ("train.py", "c"):
+            (tmp_path / "pkg" / name).write_text(text)
+        sums.append(inputs_sha256([["first"], words]))
+
+    assert sums[0] == sums[1] != sums[2]
+
+
+def test_compare_gives_the_arguments_in_which_a_sweeps_runs_differ(tmp_path, capsys):
+    for name in "01":
+        shutil.copytree(FORMAT_1, tmp_path / name)
+        edit_json(tmp_path / name / "run.json", lambda info, n=name: info.update(sweep_arguments=["t.py", "--tp", n]))
+
+    main(["compare", str(tmp_path / "0"), str(tmp_path / "1")])
+
+    assert "--tp 1 in place of --tp 0" in capsys.readouterr().out

@@ -1,9 +1,14 @@
 """Ranks the runs of a sweep by samples a second without the profiler, and finds those that tie within noise."""
 
 import math
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import combinations
 
+from proflaunch.analysis.job.layout import job_layout
 from proflaunch.analysis.summaries import JobSummary
+from proflaunch.errors import first_few
 from proflaunch.notices import Notice
 
 # In the order of the ranking's rows.
@@ -16,6 +21,8 @@ STATUSES = OK, UNMEASURED, OUT_OF_MEMORY, FAILED, IMPOSSIBLE, INTERRUPTED, NOT_R
     "interrupted",
     "not_run",
 )
+_BATCH_FACTORS = ("DP", "MB", "MBS")
+_LIKE_BATCH_SIZE = re.compile(r"batch(?!es|_?norm|_?first)|bsz|(?<![a-z])[gm]?bs(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,16 @@ def global_batch(job: JobSummary) -> int | None:
     """Returns the samples in a step: those that the whole run's figures count, or else DP x MB x MBS."""
     if job.run and job.run.samples_per_s:
         return round(job.run.samples_per_s * job.run.mean_ms / 1e3)
-    return math.prod(job.dims.get(name, 0) for name in ("DP", "MB", "MBS")) or None
+    return math.prod(job.dims.get(name, 0) for name in _BATCH_FACTORS) or None
+
+
+def is_batch_inferred(job: JobSummary) -> bool:
+    """Tells whether MB or MBS is read from the backward passes and the inputs' shapes, and not given or stated."""
+    return not (_is_stated(job, "MB") and _is_stated(job, "MBS"))
+
+
+def _is_stated(job: JobSummary, name: str) -> bool:
+    return name in job.dims and name not in job.inferred_dims
 
 
 def speed_of(job: JobSummary) -> Speed | None:
@@ -102,4 +118,38 @@ def rank_outcomes(outcomes: list[Outcome]) -> Ranking:
             "three steps without the profiler: run more steps, or raise profile.skip_first."
         )
         ranking.warnings.append(Notice.of("ranking_uncertain", message))
+    jobs = [(each, each.job) for _, _, each in ranked if each.job and by_samples]
+    doubts = [*_unfollowed_batches(jobs), *_contradicted_batches(jobs)]
+    ranking.warnings += [Notice.of("ranking_uncertain", message) for message in doubts]
     return ranking
+
+
+def _unfollowed_batches(runs: list[tuple[Outcome, JobSummary]]) -> Iterator[str]:
+    """Yields a message for each value that is named like a batch size, and differs where the inferred one does not."""
+    inferred = [(each, job) for each, job in runs if not _is_stated(job, "MBS")]
+    for key in filter(_LIKE_BATCH_SIZE.search, dict.fromkeys(key for each, _ in inferred for key in each.values)):
+        if all(each.values.get(key) == str(global_batch(job)) for each, job in inferred):
+            continue  # it is the global batch, and the ranking counts just that
+        sizes = {(each.values.get(key), job.dims.get("MBS") or global_batch(job)) for each, job in inferred}
+        if any(one[1] == other[1] for one, other in combinations(sizes, 2)):
+            yield (
+                f"runs that differ in {key} have the same inferred batch size, so the order may be wrong. It is read "
+                f"from the first dimension of the model's input. If {key} is the micro-batch size, add "
+                f"'dims.MBS=${{{key}}}'."
+            )
+
+
+def _contradicted_batches(runs: list[tuple[Outcome, JobSummary]]) -> Iterator[str]:
+    found = []
+    for each, job in runs:
+        shown = job_layout(job.ranks, job.world_size, {}, False).dims if job.ranks else {}
+        found += [
+            f"{name}={job.dims[name]} in {each.name} (the traces show {shown[name]})"
+            for name in _BATCH_FACTORS
+            if _is_stated(job, name) and shown.get(name, job.dims[name]) != job.dims[name]
+        ]
+    if found:
+        yield (
+            f"the order may be wrong, since samples a second are counted with the given {first_few(found)}. "
+            "Check that the script is given these values, and uses them."
+        )

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -52,7 +53,7 @@ def compare_paths(
 
     With `before`, that many of the paths are one side's repeated runs, and the rest are the other's.
     """
-    names, jobs, manifests, warnings = [], [], [], []
+    names, jobs, manifests, filled, warnings = [], [], [], [], []
     for path, name, run_options in zip(paths, _names(paths), options, strict=True):
         try:
             job = analyze_paths([path], run_options, progress)
@@ -64,13 +65,14 @@ def compare_paths(
         names.append(name)
         jobs.append(job)
         manifests.append(_manifest(Location.of(path)))
+        filled.append(_sweep_arguments(Location.of(path)) if manifests[-1] else None)
         warnings += [replace(notice, message=f"{name}: {notice.message}") for notice in job.warnings]
     if not jobs:
         raise ProflaunchError("\n".join(notice.message for notice in warnings))
     runs = compare_sides(jobs[:before], jobs[before:]) if before else compare_jobs(names, jobs)
-    for run, manifest in zip(runs[1:], manifests[before or 1 :], strict=False):
-        if manifests[0] and manifest:
-            run.differences = list(_differences(manifests[0], manifest))
+    for run, index in zip(runs[1:], range(before or 1, len(jobs)), strict=False):
+        if manifests[0] and (manifest := manifests[index]):
+            run.differences = list(_differences(manifests[0], manifest, filled[0], filled[index]))
     statuses = [each.job_status if each else None for each in manifests]
     for run in runs:
         run.failed_status, statuses = next(filter(None, statuses[: len(run.jobs)]), None), statuses[len(run.jobs) :]
@@ -81,9 +83,23 @@ def _manifest(run: Location) -> Manifest | None:
     return manifest_or_damage(run)[0] if run.is_folder() and (run / RUN_FILE).exists() else None
 
 
-def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
+def _sweep_arguments(run: Location) -> list[str] | None:
+    with suppress(ProflaunchError, OSError):
+        return read_run_info(run).sweep_arguments
+    return None
+
+
+def _differences(
+    old: Manifest, new: Manifest, old_filled: list[str] | None, new_filled: list[str] | None
+) -> Iterator[str]:
     """Yields what differs in the commands, apart from where the results went, and in the versions."""
-    before, after = ([word for word in each.command if not _OUTPUT_KEY.match(word)] for each in (old, new))
+    # The runs of a sweep share its command.
+    lines = (
+        (old_filled, new_filled)
+        if old_filled and new_filled and old_filled != new_filled
+        else (old.command, new.command)
+    )
+    before, after = ([word for word in line if not _OUTPUT_KEY.match(word)] for line in lines)
     changes = [
         each for each in SequenceMatcher(None, before, after, autojunk=False).get_opcodes() if each[0] != "equal"
     ]
@@ -95,7 +111,9 @@ def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
         yield {"insert": f"with {now}", "delete": f"without {was}", "replace": f"{now} in place of {was}"}[kind]
     versions = [name for name in old.versions if new.versions.get(name, old.versions[name]) != old.versions[name]]
     yield from (f"{name} {new.versions[name]} in place of {old.versions[name]}" for name in versions)
-    if not changes and not versions:
+    if not changes and not (old_filled and new_filled) and "--multirun" in old.command:
+        yield "the same sweep, whose runs' own arguments were not stored"
+    elif not changes and not versions:
         yield "the same command and versions"
 
 

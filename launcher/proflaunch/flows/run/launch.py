@@ -85,10 +85,10 @@ class Run(NamedTuple):
     def planned_command(self, prepared: Preparation) -> list[str]:
         return ["torchrun", *torchrun_arguments(prepared.config.launch, self.target, "SPOOL")]
 
-    def launch(self, command: list[str], console: Console) -> Launched:
+    def launch(self, command: list[str], console: Console, filled: list[str] | None = None) -> Launched:
         """Runs the script under torchrun. `command` is the line to record. Raises UsageError if no rank may start."""
         prepared = self.prepare()
-        launch = _Launch(prepared, command, console, self.wrap_command)
+        launch = _Launch(prepared, command, filled, console, self.wrap_command)
         return launch.run(TorchrunJob(torchrun_command(prepared.config.launch, self.target, launch.spool.path)))
 
 
@@ -118,21 +118,28 @@ class WrappedRun(NamedTuple):
     def planned_command(self, _prepared: Preparation) -> list[str]:
         return self.words
 
-    def launch(self, command: list[str], console: Console) -> Launched:
+    def launch(self, command: list[str], console: Console, filled: list[str] | None = None) -> Launched:
         words = runnable(self.words)
-        launch = _Launch(self.prepare(), command, console)
+        launch = _Launch(self.prepare(), command, filled, console)
         return launch.run(WrappedJob(words, launch.spool.path))
 
 
 class _Launch:
     """Runs one job and stores its run. The main thread touches no disk, so that it always takes signals."""
 
-    def __init__(self, prepared: Preparation, command: list[str], console: Console, wrap: str | None = None) -> None:
+    def __init__(
+        self,
+        prepared: Preparation,
+        command: list[str],
+        filled: list[str] | None,
+        console: Console,
+        wrap: str | None = None,
+    ) -> None:
         self._prepared, self._profile, self._console = prepared, prepared.config.profile, console
         console.warn(prepared.warnings)
         self._lock = ExitStack()
         self.spool, destination = before_launch(
-            lambda: _new_spool(prepared, command, wrap, self._lock),
+            lambda: _new_spool(prepared, command, filled, wrap, self._lock),
             prepared.config.output,
             "output.dir or output.spool_dir",
         )
@@ -246,7 +253,7 @@ def _place_among_nodes(topology: Topology) -> str:
 
 
 def _new_spool(
-    prepared: Preparation, command: list[str], wrap: str | None, lock: ExitStack
+    prepared: Preparation, command: list[str], filled: list[str] | None, wrap: str | None, lock: ExitStack
 ) -> tuple[Spool, Destination]:
     """Makes the spool and locks it until `lock` is closed. A job on one node also creates its run folder here."""
     config, topology, folder = prepared.config, prepared.topology, prepared.folder
@@ -268,6 +275,7 @@ def _new_spool(
             scheduler_job=scheduler_job(),
             is_watched=config.watch.enabled,
             auto_capture=config.watch.auto_capture,
+            sweep_arguments=scrub_command(filled) if filled else None,
         )
         output_dir = folder.parent.path if folder.is_local else config.output.dir
         destination = Destination(output_dir, config.output.timeout_s, info, config.output.merge_wait_s)

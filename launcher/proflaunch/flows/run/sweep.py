@@ -56,8 +56,8 @@ class _Runner:
     def _announce(self) -> None:
         sweep = self._sweep
         self._console.warn(sweep.warnings)
-        if done := [sweep.plan.runs[index].name for index in sweep.done]:
-            self._console.say(f"going on with {sweep.folder}, with {len(sweep.left)} to run. Done: {first_few(done)}")
+        if sweep.done:
+            self._console.say(sweep.resumption)
         for index, planned in enumerate(sweep.plan.runs):
             if planned.impossible and sweep.only in (None, index):
                 self._console.say(f"run {planned.name} is not started: {planned.impossible}")
@@ -68,7 +68,9 @@ class _Runner:
         self._console.say(f"run {index + 1} of {len(runs)}: {runs[index].name}")
         try:
             # A new console, so that each run shows all its warnings.
-            launched = self._sweep.runs[index].launch(self._command, BoundedConsole(self._new_console()))
+            launched = self._sweep.runs[index].launch(
+                self._command, BoundedConsole(self._new_console()), self._sweep.filled[index]
+            )
         except ProflaunchError as error:
             self._console.say(f"error: {error}")
             launched, self._refusals[index] = Launched(error.status), str(error)

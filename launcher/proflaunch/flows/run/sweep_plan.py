@@ -4,20 +4,22 @@ import glob
 import hashlib
 import os
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import count
-from pathlib import Path
 
 from proflaunch.config.sweep import Point
-from proflaunch.errors import ProflaunchError, UsageError
+from proflaunch.errors import ProflaunchError, UsageError, first_few
 from proflaunch.flows.run.launch import Run, WrappedRun
+from proflaunch.flows.run.sweep_inputs import inputs_sha256
 from proflaunch.launch.checks import layout_problem
 from proflaunch.launch.run_names import has_had_ranks
 from proflaunch.launch.space import before_launch, check_storage
 from proflaunch.launch.topology import Topology, find_topology
 from proflaunch.notices import Notice
+from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.naming import already_used, fresh_name, is_used, name_of_job, requeued_name
 from proflaunch.runs.nodes import encode
 from proflaunch.runs.processes import start_time
@@ -35,9 +37,23 @@ class Sweep:
     runs: Sequence[Run | WrappedRun]  # in the plan's order
     topology: Topology
     only: int | None  # the one run that --point names
+    filled: list[list[str]]  # each run's own overrides, script and arguments
     left: list[int] = field(default_factory=list)  # the runs that this launcher is to start
     done: list[int] = field(default_factory=list)  # those of its runs that an earlier start has finished
     warnings: list[Notice] = field(default_factory=list)
+    kept_age_s: float | None = None  # of the oldest run in `done`
+
+    @property
+    def resumption(self) -> str:
+        """Says which runs of an earlier start are kept. Is empty if none is."""
+        if not self.done:
+            return ""
+        age = "" if self.kept_age_s is None else f", up to {_age_text(self.kept_age_s)} ago"
+        names = first_few([self.plan.runs[index].name for index in self.done])
+        return (
+            f"going on with {self.folder}, with {len(self.left)} to run. Done{age}: {names}. "
+            "To start afresh, give a new output.name."
+        )
 
     @property
     def is_first_node(self) -> bool:
@@ -63,7 +79,8 @@ def plan_sweep(points: list[Point], runs: Sequence[Run | WrappedRun], only: int 
         )
         raise UsageError(f"{who} share. Give output.name.")
     plan = _new_plan(points, runs, of_file)
-    sweep = Sweep(Location.of(output.dir, output.timeout_s), plan, runs, topology, only)
+    filled = [[*map("=".join, point.overrides), *run.words] for point, run in zip(points, runs, strict=True)]
+    sweep = Sweep(Location.of(output.dir, output.timeout_s), plan, runs, topology, only, filled)
     if sweep.is_stored:
         check_storage(output, may_write=False)
     try:
@@ -108,10 +125,7 @@ def _new_plan(points: list[Point], runs: Sequence[Run | WrappedRun], of_file: bo
         settings.append(repr((keys, scrub_command(run.words))))
     if all(each.impossible for each in planned):
         raise UsageError(f"no row fits the job. In the first, {planned[0].impossible}")
-    scripts = [Path(word) for word in runs[0].words if word.endswith((".py", ".sh")) and os.path.isfile(word)]
-    with suppress(OSError):
-        return SweepPlan(planned, _sha256(ascii(settings).encode()), _sha256(b"".join(map(Path.read_bytes, scripts))))
-    return SweepPlan(planned, _sha256(ascii(settings).encode()), "")
+    return SweepPlan(planned, _sha256(ascii(settings).encode()), inputs_sha256(run.words for run in runs))
 
 
 def _without_secrets(values: dict[str, str]) -> dict[str, str]:
@@ -119,6 +133,11 @@ def _without_secrets(values: dict[str, str]) -> dict[str, str]:
     return {
         key: word.partition("=")[2].encode(errors="replace").decode() for key, word in zip(values, words, strict=True)
     }
+
+
+def _age_text(seconds: float) -> str:
+    units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+    return next((f"{seconds / size:.0f} {unit}" for unit, size in units if seconds >= 2 * size), f"{seconds:.0f} s")
 
 
 def _sha256(content: bytes) -> str:
@@ -142,8 +161,12 @@ def _find_folder_and_runs(sweep: Sweep, name: str | None) -> None:
             continue
         # Nodes that share no folder each see one receipt, so all of them repeat the run and stay in step.
         nodes = find_topology(sweep.runs[index].config.launch).node_range[0]
-        if sweep.is_stored and finished_start(sweep.folder, planned.name, nodes):
+        if sweep.is_stored and (ended := finished_start(sweep.folder, planned.name, nodes)):
             sweep.done.append(index)
+            with suppress(OSError, NotImplementedError, AttributeError):  # not every store gives the time
+                file = ended.folder / MANIFEST_FILE
+                written = os.path.getmtime(file.path) if file.is_local else file.fs.modified(file.path).timestamp()
+                sweep.kept_age_s = max(sweep.kept_age_s or 0, time.time() - written)
             continue
         names = (requeued_name(planned.name, number) if number else planned.name for number in count())
         free = (each for each in names if not (sweep.is_stored and is_taken(sweep.folder / each)))
@@ -176,8 +199,8 @@ def _check_earlier_start(sweep: Sweep) -> None:
     has_results = any(finished_start(folder, run.name) for run in plan.runs)
     if has_results and (differs or earlier.script_sha256 != plan.script_sha256):
         message = (
-            f"the script or its arguments differ from those that began {folder}, and its finished runs are kept. "
-            "If that affects their speed, choose another output.name."
+            f"the script, its arguments or a file that they name has changed since {folder} began, and its finished "
+            "runs are kept. If that affects their speed, choose another output.name."
         )
         sweep.warnings.append(Notice.of("sweep_changed", message))
         plan.script_sha256 = earlier.script_sha256  # so that the next start warns too
