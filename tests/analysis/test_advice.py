@@ -199,3 +199,10 @@ def test_a_peak_is_used_only_where_it_applies(device, dtype, peak):
 
 def test_families_of_names_that_only_look_alike():
     assert list(map(family_of, ("SigmoidGrad", "aten::normal_", "wgrad_alg0_engine"))) == ["other", "other", "conv"]
+
+
+def test_the_hosts_time_around_small_calls_is_no_second_finding():
+    summary = waiting(calls=200, nbytes=400_000, idle={"late": 20})
+    summary.causes.totals.append(row("line", "train.py:9 in sync", ms=20))
+
+    assert savings(summary) == {"join_calls": 60}

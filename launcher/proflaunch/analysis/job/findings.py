@@ -49,6 +49,9 @@ def diagnose(
     for finding, column in (*((each, "") for each in idle_findings(evidence)), *wait_findings(evidence, has_late_rank)):
         finding.fixes = suggest(evidence, finding, column)
         of_parts.append(finding)
+    # The host's time around many small calls goes away with them.
+    callers = {line for each in of_parts if each.kind == "small_collectives" for line in each.where}
+    of_parts = [each for each in of_parts if each.kind != "host_bound" or not (each.where and callers >= {*each.where})]
     if judged:
         of_ranks, of_parts = (
             [each for each in found if not _is_explained(each, work, judged)] for found in (of_ranks, of_parts)

@@ -54,6 +54,8 @@ def join_calls(case: Case) -> Suggestion:
     lines = {each.line for each in callers}
     # Fewer calls also save the host's time around each, and which rank is late can change with them.
     ms = sum(each.ms for each in callers) + sum(each.ms for each in tables.idle_by_line if each.line in lines)
+    if not case.evidence.work.on_device:  # gloo's threads take cores from the compute around them
+        ms = min(ms + float(case.evidence.work.starved.mean()), case.evidence.step_ms)
     if case.column == "op_wait":
         return "Their time is latency, not bandwidth: shard larger modules as one unit.", ms
     if 4 * sum(each.calls for each in callers if each.is_small_in_forward) > sum(each.calls for each in callers):
