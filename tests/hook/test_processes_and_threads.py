@@ -52,6 +52,7 @@ thread.join()
     assert (result.status, result.stdout, result.summary["steps"]) == (0, "recording: False\n", [3])
 
 
+@pytest.mark.variant
 def test_threads_that_train_at_once(tmp_path):
     job = """
 def train_alone():

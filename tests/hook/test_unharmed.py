@@ -83,7 +83,7 @@ def test_a_script_keeps_its_own_profiler(tmp_path, its_wait, our_steps):
     [
         "collectives._largest_bytes,passes._has_parameters,kineto.TorchProfiler.export",
         pytest.param("window.start_profiler", marks=[slow, variant]),
-        pytest.param("window.Window.end_step", marks=slow),
+        pytest.param("window.Window.end_step", marks=[slow, variant]),
     ],
 )
 def test_a_fault_in_the_hook_is_only_a_warning(tmp_path, where):

@@ -115,6 +115,7 @@ def test_ranks_with_no_local_rank_are_found_as_they_build_a_mesh(tmp_path):
 
 
 @slow
+@pytest.mark.variant
 def test_other_launches_of_the_command_do_not_replace_the_training(tmp_path):
     loops = SCRIPTS / "loops.py"
     alone = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} RANK=0 WORLD_SIZE=1 {sys.executable} {loops}"

@@ -53,6 +53,7 @@ def test_the_npu_preset_on_a_machine_without_one(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.variant
 def test_stacks_shapes_and_memory_change_no_axis(tmp_path):
     options = [f"profile.{name}=true" for name in ("with_stack", "record_shapes", "profile_memory", "with_flops")]
 

@@ -59,6 +59,7 @@ def test_two_nodes_leave_one_run_in_s3_which_any_way_of_analyzing_repeats(tmp_pa
     assert proflaunch("analyze", f"s3://{run}", "--dims=DP=4", env=s3.env).status == 1  # this needs the traces
 
 
+@pytest.mark.variant
 def test_c10d_nodes_with_disks_of_their_own_are_copied_together_and_collected(tmp_path):
     rendezvous = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
     job = ["--nnodes=2", "--nproc-per-node=2", *rendezvous, JOB, "profile.ranks=per_node"]

@@ -56,8 +56,16 @@ def _stop_profiler():
     events = [each for each in torch.autograd._disable_profiler().events() if not each.name().startswith("gloo:")]
     with open(_state.folder / "FRAMEWORK" / "torch.op_range", "wb") as file:
         file.writelines(map(_raw_operator, events))
-    launches = sorted((event.start_ns() + event.duration_ns() // 2, event.name()) for event in events)
+    launches = sorted((_launch_ns(event, events), event.name()) for event in events)
     (_state.raw / "launches.json").write_text(json.dumps(launches))
+
+
+def _launch_ns(event, events):
+    """A collective is launched within c10d's operator. The middle of the whole call may fall between two ranges."""
+    if event.name().startswith("Hccl "):
+        inside = (each for each in events if event.start_ns() <= each.start_ns() < event.end_ns())
+        event = next((each for each in inside if each.name().startswith("c10d::")), event)
+    return event.start_ns() + event.duration_ns() // 2
 
 
 def _raw_operator(event):
