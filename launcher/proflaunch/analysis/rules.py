@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from proflaunch.analysis.parts import AXES
 from proflaunch.runs.record import PIPELINE_LABEL
-from proflaunch.traces.collective_names import EXPERT_KERNEL, TENSOR_PARALLEL_KERNEL
+from proflaunch.traces.collective_names import EXPERT_KERNEL, TENSOR_PARALLEL_KERNEL, demangled
 
 REDUCTIONS = ("all_reduce", "reduce")
 SHARDING = ("all_gather", "reduce_scatter")
@@ -108,6 +108,10 @@ class SiteRule:
     kinds: tuple[str, ...] = ()  # the kinds of collective that it applies to; all if empty
     overrides_name: bool = False  # wins over the group's name, because this code reuses groups named for other axes
     is_kernel: bool = False  # matches a kernel's own name, and decides whether that kernel is communication
+
+    def matches(self, name: str) -> bool:
+        """Tells whether the pattern is in a frame or a kernel's name, as it is or demangled."""
+        return any(re.search(self.pattern, form) for form in {name, demangled(name)})
 
 
 def _hyper_parallel(text: str, purpose: str, label: str, kinds: tuple[str, ...] = ()) -> SiteRule:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from proflaunch.analysis.causes import Causes, Explanation
-from proflaunch.analysis.parts import COMPUTE, PARTS
+from proflaunch.analysis.parts import COMPUTE, IDLE, PARTS
 from proflaunch.notices import Notice
 
 # The versions of `RankSummary`, each with what it added ("" if nothing), which a warning names as missing from older
@@ -71,6 +71,11 @@ class Step(msgspec.Struct):
     @property
     def compute(self) -> float:
         return sum(self.parts.get(part, 0.0) for part in COMPUTE)
+
+    @property
+    def own(self) -> float:
+        """The step's time without its waits."""
+        return self.compute + self.parts.get(IDLE, 0.0)
 
 
 def mean_parts(steps: Sequence[Step]) -> dict[str, float]:

@@ -50,7 +50,8 @@ def _explanation(tables: Explanation) -> dict[str, Any]:
     content["kernels"] = []
     for row in tables.kernels:
         seen[row.level, row.stage] += 1
-        content["kernels"] += [row] * (seen[row.level, row.stage] <= _TOP_KERNELS)
+        if seen[row.level, row.stage] <= _TOP_KERNELS:
+            content["kernels"].append(row)
     lists = {name: rows for name, rows in content.items() if isinstance(rows, list) and name != "kernels"}
     content |= {name: rows[:_MOST_ROWS] for name, rows in lists.items()}
     left_out = {name: len(getattr(tables, name)) - len(content[name]) for name in ("kernels", *lists)}

@@ -106,11 +106,14 @@ class Stuck:
     typical_s: float | None = None  # None during start-up
     longest_s: float = 0.0
     timeout_s: float | None = None  # the shortest of its groups'
-    issued: dict[str, int | None] = field(
-        default_factory=dict
-    )  # by group: its collectives, or None if sends blur the count
+    # By group: how many collectives it has called, or None if sends move the same counter.
+    issued: dict[str, int | None] = field(default_factory=dict)
     # The rest is filled in only for a rank that stands still.
     groups: dict[str, GroupState] = field(default_factory=dict)
     calls: list[Call] | None = None  # the open ones and each group's latest; None without a flight recorder
     transfers: dict[int, tuple[int, int]] = field(default_factory=dict)  # sends and receives, by peer
     instead_of: tuple[str, str] | None = None  # where its calls depart from earlier steps': the usual one, and its own
+
+    @property
+    def is_past_limit(self) -> bool:
+        return self.waited_s >= self.limit_s

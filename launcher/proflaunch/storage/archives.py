@@ -95,9 +95,8 @@ class ArchiveFiles:
     def _below(self, path: str) -> list[str]:
         if not f"{path}/".startswith(f"{self.archive.path}/"):
             return []
-        return self._paths[
-            bisect_left(self._paths, f"{path}/") : bisect_left(self._paths, f"{path}0")
-        ]  # "0" follows "/"
+        # In the order of characters, "0" follows "/".
+        return self._paths[bisect_left(self._paths, f"{path}/") : bisect_left(self._paths, f"{path}0")]
 
 
 def packed_size(file: Location, size: int) -> int:

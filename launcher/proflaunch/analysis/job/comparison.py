@@ -102,8 +102,11 @@ def compare_sides(before: Sequence[JobSummary], after: Sequence[JobSummary]) -> 
 
 def _are_enough(one: Measure, other: Measure) -> bool:
     """Tells whether so few runs being apart means anything. With two a side, that often happens by chance."""
-    is_far = max(one.least_ms, other.least_ms) > _FAR_APART_RATIO * min(one.most_ms, other.most_ms)
-    return min(one.steps, other.steps) > (1 if is_far else 2)
+    return min(one.steps, other.steps) > (1 if _are_apart(one, other, _FAR_APART_RATIO) else 2)
+
+
+def _are_apart(one: Measure, other: Measure, ratio: float) -> bool:
+    return max(one.least_ms, other.least_ms) > ratio * min(one.most_ms, other.most_ms)
 
 
 def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun], list[Notice]]:
@@ -205,7 +208,7 @@ def _of_samples(ms: list[float]) -> Measure:
 def _change(before: Measure, after: Measure) -> Change:
     ms = after.ms - before.ms
     # With few steps, one stall widens the interval enough to hide even a doubling.
-    is_apart = max(before.least_ms, after.least_ms) > _APART_RATIO * min(before.most_ms, after.most_ms)
+    is_apart = _are_apart(before, after, _APART_RATIO)
     return Change(ms, ms / before.ms if before.ms else None, _noise(before, after), is_apart)
 
 

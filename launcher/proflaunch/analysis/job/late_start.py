@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from proflaunch.analysis.parts import IDLE
 from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
@@ -42,4 +41,4 @@ def find_late_start(ranks: Sequence[RankSummary]) -> LateStart | None:
 
 
 def _waits(step: Step) -> float:
-    return step.time - step.compute - step.parts.get(IDLE, 0.0)
+    return step.time - step.own

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from proflaunch.analysis.parts import IDLE
 from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.notices import Notice
 
@@ -42,8 +41,7 @@ def _as_a_wait(name: str, steps: list[Step]) -> tuple[float, float] | None:
     # Nodes share no clock, so ends are measured from the end of the step, which the ranks reach together.
     ends_together = abs(long.ms_before_end - short.ms_before_end) < _TOLERANCE * extra / long.calls
     # A kernel that is really slow makes its rank's own work longer. A wait only makes up for another's lateness.
-    own = [step.compute + step.parts.get(IDLE, 0.0) for step in (early, late)]
-    return (long.ms, short.ms) if ends_together and own[0] - own[1] < _TOLERANCE * extra else None
+    return (long.ms, short.ms) if ends_together and early.own - late.own < _TOLERANCE * extra else None
 
 
 def _call_by_call(name: str, steps: list[Step]) -> tuple[float, float] | None:

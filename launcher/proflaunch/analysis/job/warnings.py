@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median, median_low
 
-from proflaunch.analysis.parts import DATA_LOADING, IDLE, UNCLASSIFIED
+from proflaunch.analysis.parts import DATA_LOADING, UNCLASSIFIED
 from proflaunch.analysis.summaries import JobSummary, RankSummary
 from proflaunch.errors import first_few
 from proflaunch.notices import Notice
@@ -73,10 +73,7 @@ def _is_loading(job: JobSummary, odd: set[int], extra_ms: float) -> bool:
 
 
 def _late_rank_note(ranks: Sequence[RankSummary], numbers: set[int]) -> str:
-    own = {
-        rank.rank: sum(step.compute + step.parts.get(IDLE, 0) for step in rank.steps if step.number in numbers)
-        for rank in ranks
-    }
+    own = {rank.rank: sum(step.own for step in rank.steps if step.number in numbers) for rank in ranks}
     worst = max(own, key=own.__getitem__)
     stands_out = own[worst] > _ODD_STEP_RATIO * median_low(own.values())
     return f" The other ranks waited for rank {worst}." if stands_out else ""

@@ -13,7 +13,6 @@ from proflaunch.analysis.rank.calls import Call
 from proflaunch.analysis.rules import ANY_OTHER, PURPOSES, SITE_RULES, SiteRule, group_names
 from proflaunch.notices import Notice
 from proflaunch.runs.record import Group
-from proflaunch.traces.collective_names import demangled
 from proflaunch.traces.timeline import Timeline
 
 INFERRED, CALL_SITE = "inferred", "call site"
@@ -69,16 +68,12 @@ def _rule_for_broadcasts(unclassified: list[Call]) -> Notice | None:
     )
 
 
-def _matches(rule: SiteRule, frame: str) -> bool:
-    return any(re.search(rule.pattern, form) for form in {frame, demangled(frame)})
-
-
 class _AxisClassifier:
     def __init__(self, calls: list[Call], timeline: Timeline, options: Options, has_backward: bool) -> None:
         self._groups = timeline.groups
         self._user_map = options.groups
         self._rules = (*options.site_rules, *SITE_RULES)
-        self._rules_matching = cache(lambda frame: [rule for rule in self._rules if _matches(rule, frame)])
+        self._rules_matching = cache(lambda frame: [rule for rule in self._rules if rule.matches(frame)])
         self._has_backward = has_backward
         self._dims = dims = timeline.stated_dims | options.dims
         self._has_no_group_table = timeline.axes_by_kind

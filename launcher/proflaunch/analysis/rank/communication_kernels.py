@@ -14,7 +14,6 @@ from proflaunch.analysis.summaries import KernelTimes, Step
 from proflaunch.errors import first_few
 from proflaunch.notices import Notice
 from proflaunch.traces.collective_names import (
-    demangled,
     function_name,
     is_communication_kernel,
     is_named_for_collective,
@@ -33,10 +32,7 @@ def kernel_names(timeline: Timeline) -> dict[int, str]:
 
 
 def _rule_for(name: str, options: Options) -> SiteRule | None:
-    rules = (rule for rule in options.site_rules if rule.is_kernel)
-    return next(
-        (rule for rule in rules if any(re.search(rule.pattern, form) for form in (name, demangled(name)))), None
-    )
+    return next((rule for rule in options.site_rules if rule.is_kernel and rule.matches(name)), None)
 
 
 def with_communication(timeline: Timeline, options: Options) -> DeviceRecords:

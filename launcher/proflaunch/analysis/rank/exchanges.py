@@ -3,7 +3,7 @@
 from proflaunch.analysis.parts import UNCLASSIFIED
 from proflaunch.analysis.rank.calls import Call
 from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls, calls_by_step
-from proflaunch.analysis.rules import SHARDING
+from proflaunch.analysis.rules import POINT_TO_POINT, SHARDING
 from proflaunch.analysis.summaries import Exchanges, Step
 from proflaunch.traces.collective_names import bus_factor
 from proflaunch.traces.timeline import StepMark, Timeline
@@ -18,7 +18,7 @@ def add_exchanges(
     for step, calls in zip(steps, calls_by_step(step_spans, attributed), strict=True):
         by_group: dict[tuple[str | None, bool], Exchanges] = {}
         for call, attribution in calls:
-            if call.kind and call.issued and (call.group is not None or len(timeline.groups) <= 1):
+            if call.kind and call.issued and _has_group(call, timeline):
                 # Collectives that were laid out from totals are not in their real order.
                 key = call.group, call.kind in _SYNCHRONISING and not timeline.apportioned
                 exchanges = by_group.get(key) or by_group.setdefault(key, _empty(call.group, timeline))
@@ -36,7 +36,7 @@ def add_exchanges(
 
 def buffer_bytes(call: Call, timeline: Timeline) -> int:
     """Returns the size of the call's larger buffer, or 0 if that is unknown."""
-    if not (timeline.is_ascend and call.nbytes) or call.kind in ("send", "recv", "send_recv"):
+    if not (timeline.is_ascend and call.nbytes) or call.kind in POINT_TO_POINT:
         return call.nbytes or 0
     # Ascend records what the rank sent. In a broadcast that depends on the rank's position, and says nothing.
     size = _empty(call.group, timeline).size or 0
@@ -45,8 +45,8 @@ def buffer_bytes(call: Call, timeline: Timeline) -> int:
 
 def shared_group(call: Call, timeline: Timeline) -> str | None:
     """Returns the name of the call's group, the same on all its ranks, or None if the call cannot be matched."""
-    has_group = call.group is not None or len(timeline.groups) <= 1
-    return _empty(call.group, timeline).group if call.kind in _SYNCHRONISING and call.issued and has_group else None
+    can_match = call.kind in _SYNCHRONISING and call.issued and _has_group(call, timeline)
+    return _empty(call.group, timeline).group if can_match else None
 
 
 def coordinates(timeline: Timeline, attributed: AttributedCalls) -> dict[str, int]:
@@ -59,6 +59,10 @@ def coordinates(timeline: Timeline, attributed: AttributedCalls) -> dict[str, in
         if column != UNCLASSIFIED and len(ranks) > 1 and timeline.rank in ranks:
             found.setdefault(column.removesuffix("_wait"), ranks.index(timeline.rank))
     return found
+
+
+def _has_group(call: Call, timeline: Timeline) -> bool:
+    return call.group is not None or len(timeline.groups) <= 1
 
 
 def _empty(name: str | None, timeline: Timeline) -> Exchanges:

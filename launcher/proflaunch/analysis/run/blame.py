@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import median, median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -112,7 +112,7 @@ def blame_change(series: Series, before: range, after: range) -> Blame:
     extra_ms = median([new.ms - old.ms for old, new in pairs.values()] or [0.0])
     # A slow device holds up every host alike, but only its own forward pass is longer.
     forward = {rank: new.forward - old.forward for rank, (old, new) in pairs.items() if old.forward and new.forward}
-    typical = sorted(forward.values())[(len(forward) - 1) // 2] if forward else 0.0
+    typical = median_low(forward.values()) if forward else 0.0
     slow_devices = [rank for rank, ms in forward.items() if ms - typical > 0.15 * extra_ms and ms > 3 * typical]
     growth = {rank: new.own - old.own - max(0.0, new.starved - old.starved) for rank, (old, new) in pairs.items()}
     blame = _blame(series, pairs, growth, extra_ms)

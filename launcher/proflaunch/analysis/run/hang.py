@@ -1,7 +1,7 @@
 """The finding `hang`: joins the stuck ranks' reports, and follows who waits for whom."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from proflaunch.analysis.run.blame import place_text, where_of
@@ -34,7 +34,7 @@ class Hang:
 
 
 def hang_of_running_job(reports: Sequence[Stuck], exits: Sequence[Exit], world_size: int) -> Hang | None:
-    if not any(report.waited_s >= report.limit_s for report in reports):
+    if not any(report.is_past_limit for report in reports):
         return None
     graph = WaitGraph(reports, world_size)
     verdict = _verdict(graph, exits)
@@ -136,7 +136,7 @@ def _describe(verdict: Verdict, graph: WaitGraph, since: str) -> Hang:
         sentences.append(f"summary.json has the places of {some_ranks(sorted(rest))}.")
     if graph.silent:
         sentences.append(f"There is no report from {some_ranks(graph.silent)}.")
-    where = _unique(line for each in groups[:_GROUPS_TOLD] for line in each.where[:1])
+    where = list(dict.fromkeys(line for each in groups[:_GROUPS_TOLD] for line in each.where[:1]))
     cost = graph.waited_s * 1e3 / max(1, step)
     message = " ".join(filter(None, sentences))
     return Hang(Finding("hang", verdict.ranks, cost, message, verdict.advice, where, [step]), groups)
@@ -157,7 +157,3 @@ def _equal_ranks(graph: WaitGraph) -> Iterator[StuckRanks]:
         text = f"{upper_first(some_ranks(ranks))} {doing} {place_text(place.frames) or 'outside Python'}."
         stack = [str(frame) for frame in reversed(place.frames)]
         yield StuckRanks(ranks, place.activity, call, awaited, where_of(place.frames), stack, text)
-
-
-def _unique(texts: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(texts))

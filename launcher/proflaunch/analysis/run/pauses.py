@@ -103,10 +103,6 @@ def _worst(by_rank: Mapping[int, float]) -> list[int]:
 
 
 def _on(ranks: list[int], series: Series) -> str:
-    return (
-        ""
-        if len(series.ranks) == 1
-        else " on every rank"
-        if len(ranks) == len(series.ranks)
-        else f" on {some_ranks(ranks)}"
-    )
+    if len(series.ranks) == 1:
+        return ""
+    return " on every rank" if len(ranks) == len(series.ranks) else f" on {some_ranks(ranks)}"

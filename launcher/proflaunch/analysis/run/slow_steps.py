@@ -185,7 +185,10 @@ def stalls(series: Series, extra: dict[int, float]) -> Iterator[Finding]:
     """Gives one finding for the stalls that have the same ranks and place."""
     episodes: list[list[int]] = []
     for step in sorted(extra):
-        episodes[-1].append(step) if episodes and step == episodes[-1][-1] + 1 else episodes.append([step])
+        if episodes and step == episodes[-1][-1] + 1:
+            episodes[-1].append(step)
+        else:
+            episodes.append([step])
     episodes.sort(key=lambda steps: -sum(map(extra.__getitem__, steps)))
     of_all = blame_steps(series, extra) if extra else Blame()  # for those that were not sampled
     by_cause: dict[object, list[int]] = defaultdict(list)

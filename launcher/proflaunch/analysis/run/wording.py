@@ -26,13 +26,9 @@ def short_name(name: str) -> str:
 
 
 def size_text(nbytes: float) -> str:
-    return (
-        f"{nbytes:,.0f} bytes"
-        if nbytes < 2**10
-        else f"{nbytes / 2**10:,.1f} KiB"
-        if nbytes < 2**20
-        else f"{nbytes / 2**20:,.1f} MiB"
-    )
+    if nbytes < 2**10:
+        return f"{nbytes:,.0f} bytes"
+    return f"{nbytes / 2**10:,.1f} KiB" if nbytes < 2**20 else f"{nbytes / 2**20:,.1f} MiB"
 
 
 def duration(ms: float) -> str:

@@ -97,7 +97,7 @@ class _Node:
 
     def publish_status(self, status: NodeStatus) -> None:
         now = time.monotonic()
-        is_hang_length = any(report.waited_s >= report.limit_s for report in status.stuck)
+        is_hang_length = any(report.is_past_limit for report in status.stuck)
         stuck = is_hang_length, [report.rank for report in status.stuck if report.waited_s >= report.limit_s / 2]
         if now >= self._next_status or stuck != self._published_stuck:
             self._next_status, self._published_stuck = now + self._interval_s - _POLL_INTERVAL_S / 2, stuck
@@ -111,7 +111,7 @@ class _Node:
 
     def follow_hang(self, status: NodeStatus) -> None:
         now = time.monotonic()
-        is_hang_length = any(report.waited_s >= report.limit_s for report in status.stuck)
+        is_hang_length = any(report.is_past_limit for report in status.stuck)
         if self._hung and status.step > self._hung[0]:
             self._say(
                 f"step {self._hung[0]:,} has ended after about {now - self._hung[1]:,.0f} s: a stall, and no hang"
@@ -136,7 +136,7 @@ class _Node:
         for node in (node for node in range(self._nodes) if node != self.node_rank):
             with suppress(Exception):  # the verdict says whose word is missing
                 statuses.append(other := load(self._file(node, STATUS_SUFFIX), NodeStatus))
-                if node < self.node_rank and any(report.waited_s >= report.limit_s for report in other.stuck):
+                if node < self.node_rank and any(report.is_past_limit for report in other.stuck):
                     return None
         reports = [report for status in statuses for report in status.stuck]
         hang = hang_of_running_job(reports, [each for status in statuses for each in status.exits], own.world_size)

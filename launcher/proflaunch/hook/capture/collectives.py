@@ -202,9 +202,8 @@ class CollectiveRanges:
 
     def _call_site(self, of_parameters: bool) -> int:
         frames = []
-        frame: FrameType | None = sys._getframe(
-            1
-        )  # this frame in its own list would be a cycle that keeps tensors alive
+        # From the caller on: this frame in its own list would be a cycle that keeps tensors alive.
+        frame: FrameType | None = sys._getframe(1)
         while frame:
             frames.append(frame)
             frame = frame.f_back

@@ -5,12 +5,13 @@ import random
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from queue import Empty, SimpleQueue
 
 from proflaunch.hook.background import start_thread
 from proflaunch.hook.session import RankSession
+from proflaunch.hook.watch.pauses import gc_callback
 from proflaunch.hook.watch.stacks import Stacks
 from proflaunch.runs.window_samples import INTERVAL_S, WindowSamples, line_of
 
@@ -24,11 +25,9 @@ class Sampler:
         self._samples: list[tuple[int, int]] = []
         self._interval_s = INTERVAL_S
         self._stop: SimpleQueue[None] = SimpleQueue()
-        # A callback with no Python code, for the reason that GarbageCollections gives.
         self._starts: deque[int] = deque(maxlen=_MOST_COLLECTIONS)
         self._stops: deque[int] = deque(maxlen=_MOST_COLLECTIONS)
-        phases = type("Phases", (), {"start": _appends_time_to(self._starts), "stop": _appends_time_to(self._stops)})
-        self._callback = partial(getattr, phases())
+        self._callback = gc_callback(_appends_time_to(self._starts), _appends_time_to(self._stops))
         gc.callbacks.append(self._callback)
         start_thread(lambda: session.guarded("sampling the stack", self._sample))
 
@@ -59,5 +58,5 @@ class Sampler:
                 return self._stop.get(timeout=self._interval_s * chance.uniform(0.5, 1.5))
 
 
-def _appends_time_to(times: deque[int]) -> property:
-    return property(partial(next, map(times.append, iter(time.time_ns, None))))
+def _appends_time_to(times: deque[int]) -> Iterator[None]:
+    return map(times.append, iter(time.time_ns, None))

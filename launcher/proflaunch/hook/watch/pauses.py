@@ -3,7 +3,7 @@
 import gc
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
 from types import CodeType
@@ -13,19 +13,22 @@ from proflaunch.hook.patches import Patches
 from proflaunch.hook.watch.frameworks import watch
 
 
-class GarbageCollections:
-    """Times collections by a callback that runs no Python code.
+def gc_callback(at_start: Iterator[None], at_stop: Iterator[None]) -> Callable[..., object]:
+    """Returns a callback that advances one iterator as a collection starts and the other as it stops, all in C.
 
     Python runs signal handlers in whatever code comes next, and ignores what a gc callback raises. So a callback in
     Python would swallow the KeyboardInterrupt of a Ctrl-C that came during a collection.
     """
+    phases = type("Phases", (), {"start": property(partial(next, at_start)), "stop": property(partial(next, at_stop))})
+    return partial(getattr, phases())  # it is called with the phase's name, and details
 
+
+class GarbageCollections:
     def __init__(self) -> None:
         # The sums of all start times and of all stop times, whose difference is the total.
         self._starts, self._stops = deque([0], 1), deque([0], 1)
         self._total_ns = 0
-        phases = type("Phases", (), {"start": _adds_time_to(self._starts), "stop": _adds_time_to(self._stops)})
-        gc.callbacks.append(partial(getattr, phases()))  # it is called with the phase's name, and details
+        gc.callbacks.append(gc_callback(_adds_time_to(self._starts), _adds_time_to(self._stops)))
 
     def total_ns(self) -> int:
         # During a collection, whose finalizers let other threads run, the difference is negative.
@@ -33,8 +36,8 @@ class GarbageCollections:
         return self._total_ns
 
 
-def _adds_time_to(total: deque[int]) -> property:
-    return property(partial(next, map(total.append, accumulate(iter(time.monotonic_ns, None)))))
+def _adds_time_to(total: deque[int]) -> Iterator[None]:
+    return map(total.append, accumulate(iter(time.monotonic_ns, None)))
 
 
 class Compilations:

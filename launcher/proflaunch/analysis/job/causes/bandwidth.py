@@ -8,11 +8,11 @@ import numpy as np
 
 from proflaunch.analysis.causes import Bandwidth, LinkRate
 from proflaunch.analysis.job.matching import SIZED_SHARE
+from proflaunch.analysis.rules import POINT_TO_POINT
 from proflaunch.analysis.run.wording import duration, size_text, some_ranks
 from proflaunch.analysis.summaries import Exchanges, Finding, JobSummary
 from proflaunch.traces.collective_names import bus_factor
 
-_POINT_TO_POINT = ("send", "recv", "send_recv")
 _LARGE_BYTES = 1e6  # smaller messages show latency, not bandwidth
 _SLOW_RATIO, _MIN_SHARE = 0.6, 0.01
 _FEWEST_LINKS = 3
@@ -31,10 +31,10 @@ def bandwidths(job: JobSummary) -> list[Bandwidth]:
 
 def _bandwidth(group: str, kind: str, by_step: dict[int, dict[int, Exchanges]]) -> Bandwidth:
     """The last rank to arrive does not wait, so each call's shortest time over the ranks is its transfer."""
-    sizes, times, is_whole = [], [], kind not in _POINT_TO_POINT
+    sizes, times, is_whole = [], [], kind not in POINT_TO_POINT
     for by_rank in by_step.values():
         members = [(each, np.array(each.kinds) == kind) for each in by_rank.values()]
-        if kind in _POINT_TO_POINT or len({int(chosen.sum()) for _, chosen in members}) > 1:
+        if kind in POINT_TO_POINT or len({int(chosen.sum()) for _, chosen in members}) > 1:
             members = members[:1]
         first, chosen = members[0]
         is_whole &= len(members) == first.size
@@ -49,11 +49,11 @@ def _bandwidth(group: str, kind: str, by_step: dict[int, dict[int, Exchanges]]) 
     ranks = sorted({rank for by_rank in by_step.values() for rank in by_rank})
     column = first.columns[int(chosen.argmax())]
     row = Bandwidth(group, column, kind, first.size, ranks, calls, None, total_ms, None, None, not is_whole)
-    if is_known and first.sent_bytes and kind not in _POINT_TO_POINT:
+    if is_known and first.sent_bytes and kind not in POINT_TO_POINT:
         row.busbw = total / total_ms / 1e6
     elif is_known:
         row.nbytes, row.algbw = total, total / total_ms / 1e6
-        has_factor = first.size or kind in _POINT_TO_POINT
+        has_factor = first.size or kind in POINT_TO_POINT
         row.busbw = row.algbw * bus_factor(kind, first.size or 2) if has_factor else None
     return row
 

@@ -2,6 +2,7 @@
 
 from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Case, Suggestion
 from proflaunch.analysis.job.causes.waits import without_late_ranks
+from proflaunch.analysis.rank.calls import SMALL_BYTES
 from proflaunch.analysis.run.wording import duration
 
 _OVERLAP = {
@@ -84,7 +85,7 @@ def less_traffic(case: Case) -> Suggestion:
     if _is_mostly_waiting(case) or _busy_links_ms(case):
         return None
     callers = [each for each in case.evidence.tables.callers if each.column == case.column]
-    is_few_numbers = callers and callers[0].nbytes and callers[0].nbytes <= 1024 * callers[0].calls
+    is_few_numbers = callers and callers[0].nbytes and callers[0].nbytes <= SMALL_BYTES * callers[0].calls
     text = "It carries only a few numbers, such as a loss to log: do that every few steps."
     use_own = is_few_numbers and case.column == "dp_wait"
     return text if use_own else _LESS_TRAFFIC[case.column], _least_wait_ms(case)

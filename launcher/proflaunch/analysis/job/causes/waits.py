@@ -16,9 +16,8 @@ _FEWEST_SMALL_CALLS, _MIN_SMALL_SHARE = 4, 0.05
 def wait_findings(evidence: Evidence, has_late_rank: bool) -> Iterator[tuple[Finding, str]]:
     """Yields each finding with its column."""
     least_ms = MIN_SHARE * evidence.step_ms
-    for column in dict.fromkeys(
-        each.column for each in evidence.job.sources if each.column == UNCLASSIFIED
-    ) | dict.fromkeys(WAITS):
+    has_unclassified = any(each.column == UNCLASSIFIED for each in evidence.job.sources)
+    for column in (UNCLASSIFIED, *WAITS) if has_unclassified else WAITS:
         callers = [each for each in evidence.tables.callers if each.column == column]
         cost, basis = without_late_ranks(evidence, column)
         if small := _small_collectives(evidence, column, [each for each in callers if each.is_small]):

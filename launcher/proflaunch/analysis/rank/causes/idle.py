@@ -8,6 +8,7 @@ from proflaunch.analysis.rank.causes.lines import Lines
 from proflaunch.analysis.rank.causes.nesting import Nesting
 from proflaunch.analysis.rank.causes.tally import Tally
 from proflaunch.analysis.rank.host import Host
+from proflaunch.analysis.rank.step_parts import NS_PER_MS
 from proflaunch.runs import marks
 from proflaunch.traces.timeline import Interner, Ints, Mask, SpanKind
 
@@ -36,9 +37,9 @@ def host_places(host: Host, owners: Mask, times: IntervalSet, thread: Ints) -> I
 
 
 def add_owners(tally: Tally, host: Host, owners: Mask, times: IntervalSet, places: IntervalSet) -> None:
-    """`places` are `times` on the host's threads, as far as the host was recorded."""
+    """`places` are `times` on the host's threads, within the steps and as far as the host was recorded."""
     nesting = Nesting(host, owners)
-    pieces = nesting.cut(_within_steps(tally, host, places))
+    pieces = nesting.cut(places)
     unrecorded = tally.within_steps(times.without(host.recorded))
     start = np.r_[host.time(pieces.start), unrecorded.start]
     end = start + np.r_[pieces.end - pieces.start, unrecorded.end - unrecorded.start]
@@ -63,7 +64,7 @@ def add_lines(
     tally: Tally, host: Host, lines: Lines, places: IntervalSet, busy: IntervalSet, known: IntervalSet
 ) -> None:
     """`busy` is when any thread was in an operator or a wait, and `known` when the idle time has another cause."""
-    pieces, ids = lines.share(_within_steps(tally, host, places))
+    pieces, ids = lines.share(places)
     if not (ids >= 0).any():
         return
     start, ns = host.time(pieces.start), pieces.end - pieces.start
@@ -72,7 +73,13 @@ def add_lines(
     in_python = length_within(IntervalSet(stretches.start[is_long], stretches.end[is_long]), start, start + ns)
     step = np.where(ids >= 0, tally.bounds.index_of(start), -1)
     tally.add(
-        LINE, lines.line, ids, step, ns, amount=in_python / 1e6, part_ns=ns - length_within(known, start, start + ns)
+        LINE,
+        lines.line,
+        ids,
+        step,
+        ns,
+        amount=in_python / NS_PER_MS,
+        part_ns=ns - length_within(known, start, start + ns),
     )
 
 
@@ -96,7 +103,7 @@ def busy_times(host: Host, is_operator: Mask) -> IntervalSet:
     return cover(np.r_[host.spans.start[is_busy], syncs.start], np.r_[host.spans.end[is_busy], syncs.end])
 
 
-def _within_steps(tally: Tally, host: Host, places: IntervalSet) -> IntervalSet:
+def within_steps(tally: Tally, host: Host, places: IntervalSet) -> IntervalSet:
     threads = np.unique(host.thread(places.start)).tolist()
     steps = [host.on_threads(tally.bounds, thread) for thread in threads]
     cells = IntervalSet(*(np.concatenate(each) for each in zip(union([]), *steps, strict=True)))

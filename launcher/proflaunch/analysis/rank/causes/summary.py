@@ -68,7 +68,7 @@ class Explainer:
             for step, ns in zip(steps, length_within(times, *tally.bounds).tolist(), strict=True):
                 step.idle_causes[cause] = ns / NS_PER_MS
         owners = idle.owning_spans(host)
-        places = idle.host_places(host, owners, gaps.before_launch, gaps.thread)
+        places = idle.within_steps(tally, host, idle.host_places(host, owners, gaps.before_launch, gaps.thread))
         idle.add_owners(tally, host, owners, gaps.before_launch, places)
         busy = idle.busy_times(host, host.spans.kind == SpanKind.OPERATOR)
         idle.add_lines(tally, host, self._lines, places, busy, self._paused)
@@ -81,7 +81,7 @@ class Explainer:
         host, tally = self._host, self._tally
         busy = union([computing.without(self._paused), waiting])
         times = tally.bounds.without(busy)
-        places = host.on_threads(times, thread)
+        places = idle.within_steps(tally, host, host.on_threads(times, thread))
         idle.add_owners(tally, host, idle.owning_spans(host) & ~is_operator, times, places)
         idle.add_lines(tally, host, self._lines, places, busy, self._paused)
         add_operators(tally, host, self._passes, is_operator, union([waiting, self._paused]))
