@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from proflaunch.runs.watch_files import STEPS
 from proflaunch.storage.frozen import FrozenError, unless_frozen
 
 from support.commands import PROFLAUNCH, SHORT_WINDOW, proflaunch, wait_until
@@ -79,6 +80,23 @@ def test_a_frozen_spool_postpones_the_export_and_the_job_trains_on(tmp_path):
         os.close(reader)
 
     assert (result.status, result.summary["steps"], "export_postponed" in result.codes) == (0, [3, 4], True)
+
+
+@pytest.mark.slow
+def test_a_frozen_log_of_steps_holds_neither_the_training_nor_the_exit(tmp_path):
+    with Node(tmp_path, JOB, "+profile=watch", "output.name=run", "--", "--pause-at=1") as node:
+        node.wait_until_paused(1)
+        home = node.spools[0] / "attempt_0/rank_0"
+        node.wait_for((home / "steps.bin").exists)
+        freeze(home / "samples.bin")  # the watcher writes it before steps.bin
+        time.sleep(3)  # so that it has a sample to write, and blocks
+        node.resume()
+        node.wait_for(lambda: not os.path.exists(f"/proc/{node.pids[0]}"))
+        written = (home / "steps.bin").stat().st_size // STEPS.row.size
+        os.close(os.open((home / "samples.bin").rename(tmp_path / "pipe"), os.O_RDWR))
+        result = node.finish()
+
+    assert (written, result.status, "finished\n" in node.log) == (1, 0, True), node.log
 
 
 @pytest.mark.slow
