@@ -13,7 +13,7 @@ from proflaunch.analysis.job.causes.advice import suggest
 from proflaunch.analysis.job.causes.bandwidth import slow_link
 from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Evidence, notable_lines
 from proflaunch.analysis.job.causes.idle import idle_findings
-from proflaunch.analysis.job.causes.tables import by_function, function_of, telling_work
+from proflaunch.analysis.job.causes.tables import by_function, function_of, named_work
 from proflaunch.analysis.job.causes.waits import wait_findings
 from proflaunch.analysis.job.matching import Matched
 from proflaunch.analysis.job.stragglers import slow_rank, slowdown, stage_imbalance, uneven_work
@@ -91,8 +91,10 @@ def _is_explained(finding: Finding, work: Workload, judged: Judged) -> bool:
 
 
 def _compute_bound(evidence: Evidence, faults: list[Finding], of_parts: list[Finding]) -> Iterator[Finding]:
-    """Compute is no loss, so it is a finding only as the largest part of a job with no fault. Its cost is what its
-    best fix can save. Otherwise its fixes join those of the largest other part."""
+    """Yields `compute_bound` if compute is the largest part of a job with no fault.
+
+    Its cost is what its best fix can save. In any other job, its fixes are added to the largest of `of_parts`.
+    """
     work, finding = evidence.work, Finding("compute_bound", [], 0.0, "")
     compute_ms = float(work.compute.mean())
     is_largest = compute_ms >= max(work.idle.mean(), work.waits.mean())
@@ -102,7 +104,7 @@ def _compute_bound(evidence: Evidence, faults: list[Finding], of_parts: list[Fin
     elif fixes := suggest(evidence, finding):
         finding.fixes = sorted(fixes, key=lambda each: -each.saves_at_most_ms)
         finding.cost_ms = finding.fixes[0].saves_at_most_ms
-        top = ", ".join(f"{short_name(each.name)} {duration(each.ms)}" for each in telling_work(evidence.tables)[:3])
+        top = ", ".join(f"{short_name(each.name)} {duration(each.ms)}" for each in named_work(evidence.tables)[:3])
         finding.message = f"Compute takes {evidence.share(compute_ms)} of the step. The largest are {top}."
         phases = evidence.tables.phases if finding.fixes[0].rule == "generation" else []
         finding.where = [each.line for each in phases if each.line][:1]

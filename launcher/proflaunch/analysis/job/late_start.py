@@ -26,7 +26,10 @@ class LateStart(NamedTuple):
 
 
 def find_late_start(ranks: Sequence[RankSummary]) -> LateStart | None:
-    """Needs no common clock: the ranks end a step together, so the one whose step is shorter began it later."""
+    """Returns the ranks that began their first step late, if any did.
+
+    It needs no common clock: the ranks end a step together, so the one whose step is shorter began it later.
+    """
     common = set.intersection(*({step.number for step in rank.steps} for rank in ranks))
     if not common:
         return None

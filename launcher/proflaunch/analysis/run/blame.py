@@ -69,7 +69,7 @@ def place_text(frames: Sequence[Frame]) -> str:
 
 
 def blame_steps(series: Series, steps: Collection[int], alike: Collection[int] = ()) -> Blame:
-    """For steps that are longer than those around them, or than the slow steps `alike`."""
+    """Finds the ranks and code that made steps longer than those around them, or than the slow steps `alike`."""
     wanted = {step + later for step in steps for later in (range(3) if series.on_device else (0,))}
     kept = {rank.watch.rank: [each for each in rank.watch.slow_steps if each.step in wanted] for rank in series.ranks}
     around = range(min(steps) - 32, max(steps) + 33)
@@ -90,7 +90,7 @@ def blame_steps(series: Series, steps: Collection[int], alike: Collection[int] =
 
 
 def blame_turns(series: Series, steps: Sequence[int], alike: Collection[int]) -> Blame:
-    """For recurring steps, in which the ranks may take turns."""
+    """Finds the ranks and code behind recurring slow steps, in which the ranks may take turns."""
     kept = {each.step for rank in series.ranks for each in rank.watch.slow_steps}
     blame = blame_steps(series, steps, alike)
     if not (chosen := [step for step in steps if step in kept][:_TURNS_EXAMINED]):
@@ -106,7 +106,7 @@ def blame_turns(series: Series, steps: Sequence[int], alike: Collection[int]) ->
 
 
 def blame_change(series: Series, before: range, after: range) -> Blame:
-    """For a lasting change between two stretches of steps."""
+    """Finds the ranks and code behind a lasting change between two stretches of steps."""
     pairs = {rank.watch.rank: (_usual(rank, before), _usual(rank, after)) for rank in series.ranks}
     pairs = {rank: pair for rank, pair in pairs.items() if pair[0].ms and pair[1].ms}
     extra_ms = median([new.ms - old.ms for old, new in pairs.values()] or [0.0])
@@ -146,7 +146,10 @@ def _blame(
 
 
 def _odd_ones_out(ranks: list[int], pairs: dict[int, tuple[_Use, _Use]], extra_ms: float) -> list[int]:
-    """A host that waits for its device may be stopped at any line, and so looks busy. Then the fewest are at fault."""
+    """Returns the smallest set of ranks that spend the extra time on one line, or none if there is a tie.
+
+    A host that waits for its device may be stopped at any line, so the other ranks look busy too.
+    """
     by_place = defaultdict(list)
     for rank in ranks:
         by_place[tuple(where_of(_grown_code(*pairs[rank], extra_ms)[0])[:1])].append(rank)

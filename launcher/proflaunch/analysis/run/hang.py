@@ -68,7 +68,7 @@ def _is_long_overdue(report: Stuck) -> bool:
 
 
 def _is_only_slow(verdict: Verdict, graph: WaitGraph) -> bool:
-    """Compiling ends by itself. So, most likely, does the loading that precedes training, or what follows it."""
+    """Tells whether the ranks at fault do what ends by itself: compiling, saving a trace, evaluating or loading."""
     reports = [graph.reports[rank] for rank in verdict.ranks if rank in graph.reports]
     if any(report.place.activity in _BUSY for report in reports):
         return True

@@ -17,7 +17,7 @@ _FEWEST_STEPS = 8
 _SAMPLED_PAUSE_MS = 200
 
 
-def paid_for(series: Series, ms: Floats, pause: Floats, is_compiling: bool = False) -> Floats:
+def time_lost_to(series: Series, ms: Floats, pause: Floats, is_compiling: bool = False) -> Floats:
     """Returns what each step lost to a pause of the host's."""
     pause = np.minimum(pause, ms) * series.after_start_up
     quiet = np.flatnonzero(series.counted & (pause < 0.05 * ms))

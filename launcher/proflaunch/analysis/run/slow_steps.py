@@ -37,7 +37,7 @@ class Period(NamedTuple):
     period: int
     turns: Steps  # the slow steps that were seen
     extra_ms: float  # of each
-    unseen_turns: int  # those that fell in start-up's shadow or on a step that the profiler disturbed
+    unseen_turns: int  # those that fell during or just after start-up, or on a step that the profiler disturbed
     own_turns: Steps  # those that no longer period shares
     alike: Steps  # if the turns coincide with those of a shorter period, its other turns
 
@@ -111,7 +111,7 @@ def _strongest_period(steps: Steps, is_long: Mask, excess: Floats) -> tuple[int,
 
 
 def _is_regular(hits: int, turns: int, starts_in_phase: int, starts: int, chance: float) -> bool:
-    """`chance` is the share of the other steps that are as long."""
+    """Tells whether the long steps recur too regularly for chance. `chance` is the share of other steps as long."""
     if hits < _FEWEST_TURNS or hits < _SHARE_OF_TURNS * turns:
         return False
     if starts_in_phase >= max(_FEWEST_TURNS - 1, 0.6 * starts) and chance < 0.05:

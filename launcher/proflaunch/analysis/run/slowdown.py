@@ -20,7 +20,7 @@ _STARVED_SHARE = 0.25  # of the growth, from which a lack of cores is taken for 
 
 
 def slowdown_over_time(series: Series, steps: Steps, ms: Floats, share: float) -> Iterator[Finding]:
-    """`ms` is without stalls and pauses. The time that a finding explains is taken out of it."""
+    """Yields each lasting slowdown, and takes its time out of `ms`, which is without stalls and pauses."""
     original = ms.copy()
     for change in find_rises(original):
         if change.after_ms >= (1 + share) * change.before_ms and (finding := _judge(series, steps, original, change)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.run.pauses import cpu_starved, gc_pauses, paid_for, recompiling
+from proflaunch.analysis.run.pauses import cpu_starved, gc_pauses, recompiling, time_lost_to
 from proflaunch.analysis.run.series import Series
 from proflaunch.analysis.run.slow_steps import find_periods, find_stalls, periodic_steps, stalls
 from proflaunch.analysis.run.slowdown import slowdown_over_time
@@ -26,10 +26,13 @@ class Judged:
 
 
 def judge_run(series: Series, options: Options) -> Judged:
-    """Each cause is taken out of the step times in turn, the best known first, so that it gives one finding."""
+    """Returns the run's figures and findings.
+
+    Each cause is taken out of the step times in turn, the best known first, so that it gives one finding.
+    """
     stall_ms = options.stall_s * 1e3
-    compiling = paid_for(series, series.ms, series.compile, is_compiling=True)
-    collecting = paid_for(series, series.ms - compiling, (series.gc - series.compile).clip(min=0))
+    compiling = time_lost_to(series, series.ms, series.compile, is_compiling=True)
+    collecting = time_lost_to(series, series.ms - compiling, (series.gc - series.compile).clip(min=0))
     paused = compiling + collecting
     judged = Judged(series, None, paused, paused > np.maximum(0.25 * series.ms, 10))
     judged.findings += [*recompiling(series, compiling, stall_ms), *gc_pauses(series, collecting, stall_ms)]

@@ -57,7 +57,7 @@ def _neighbours(judged: Judged, step: int) -> tuple[Steps, Steps]:
 
 
 def untypical_window(judged: Judged, times: dict[int, float], lead: int) -> Iterator[Notice]:
-    """`lead` is how many steps lie between `profile.skip_first` and the first step that is kept."""
+    """Warns if the window does not stand for the run. It begins `lead` steps after `profile.skip_first`."""
     steps = sorted(step for step in times if step < len(judged.series.ms))
     if not (steps and judged.summary):
         return

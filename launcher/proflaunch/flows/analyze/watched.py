@@ -35,7 +35,7 @@ class _WindowResult(msgspec.Struct):
 
 
 def watched_of(run: Location, manifest: Manifest | None) -> Watched:
-    """For a folder that may be no run at all, or that of a job that is still running."""
+    """Reads what watching has left in a folder, which may be no run at all, or that of a running job."""
     try:
         info = read_run_info(run) if run.is_folder() and (run / RUN_FILE).is_plain_file() else None
     except NewerFormatError:
@@ -54,7 +54,10 @@ def read_watched(
     job_status: int | None,
     files: dict[str, StoredFile] | None = None,
 ) -> Watched:
-    """`attempt` is None for the latest, and `job_status` for a running job. Adds the checksums to `files`."""
+    """Reads the nodes' files in `watch/`, and adds their checksums to `files`.
+
+    `attempt` is None for the latest, and `job_status` is None for a running job.
+    """
     found = watch_files(run)
     lead = [info.profile.get(key, 0) for key in ("wait", "warmup")]
     watched = Watched(lead=sum(each for each in lead if type(each) is int) if info.has_schedule else None)

@@ -14,7 +14,7 @@ _TOKEN_TYPES = (torch.int64, torch.int32)
 
 
 class BatchProbe:
-    """Patches module calls until the step's first one. Changing the class slows Python a little, so probes thin out."""
+    """Reads a step's first module call, in ever fewer steps, since patching the class slows Python a little."""
 
     def __init__(self, session: RankSession, on_batch: Callable[[int, int], None]) -> None:
         self._patches = Patches(session)

@@ -35,7 +35,10 @@ def count_flops(table: KernelTable) -> tuple[Ints, list[Product]]:
 
 
 def _product(inputs: str, outputs: str, types: str) -> Product:
-    """The three sizes multiply to the square of m x k x n, however the matrices are transposed or tiled."""
+    """Counts one product's operations.
+
+    The three sizes multiply to the square of m x k x n, however the matrices are transposed or tiled.
+    """
     shapes = [*inputs.strip('"').split(";")[:2], outputs.strip('"').split(";")[0]]
     if len(shapes) < 3 or not all(re.fullmatch(r"[0-9]{1,10}(,[0-9]{1,10}){1,7}", shape) for shape in shapes):
         return Product()

@@ -135,7 +135,7 @@ def _cut_overlong_kernels(records: RawDeviceRecords, in_graph: Ints, timeline: T
 
 
 def _cut_overlong_copies(records: RawDeviceRecords, in_graph: Ints, timeline: Timeline) -> None:
-    """Only later kernels show that a copy is too long, since copy engines may share a stream's number."""
+    """Shortens copies that outlast later kernels. Later copies prove nothing: engines may share a stream's number."""
     rows = np.flatnonzero(in_graph == 0)
     is_kernel = records.kind[rows] != DeviceKind.MEMORY
     order = np.lexsort((is_kernel, records.start[rows], records.stream[rows], records.device[rows]))

@@ -68,7 +68,10 @@ def suggest(evidence: Evidence, finding: Finding, column: str = "", with_fallbac
 
 
 def write_advice(finding: Finding) -> None:
-    """A finding that came with its own advice can save its cost at most."""
+    """Writes the finding's first fixes into its `advice`.
+
+    Advice that it came with becomes a fix that saves its cost at most.
+    """
     if finding.advice and finding.kind not in _WITHOUT_A_BOUND:
         finding.fixes = [Fix(finding.kind, finding.advice, finding.cost_ms), *finding.fixes]
     told = [

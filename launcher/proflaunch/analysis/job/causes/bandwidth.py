@@ -30,7 +30,10 @@ def bandwidths(job: JobSummary) -> list[Bandwidth]:
 
 
 def _bandwidth(group: str, kind: str, by_step: dict[int, dict[int, Exchanges]]) -> Bandwidth:
-    """The last rank to arrive does not wait, so each call's shortest time over the ranks is its transfer."""
+    """Returns a group's bandwidth for one kind of collective.
+
+    The last rank to arrive does not wait, so each call's shortest time over the ranks is its transfer.
+    """
     sizes, times, is_whole = [], [], kind not in POINT_TO_POINT
     for by_rank in by_step.values():
         members = [(each, np.array(each.kinds) == kind) for each in by_rank.values()]
@@ -59,7 +62,10 @@ def _bandwidth(group: str, kind: str, by_step: dict[int, dict[int, Exchanges]]) 
 
 
 def slow_link(job: JobSummary) -> Iterator[Finding]:
-    """A host's times vary too much with its load, so this needs a device's clock."""
+    """Yields the slow group or link that costs most.
+
+    A host's times vary too much with its load, so this needs a device's clock.
+    """
     found = [*_slow_groups(job), *_slow_links(job.explanation.links)] if job.clock == "device" else []
     worst = max(found, key=lambda each: each.cost_ms, default=None)
     if worst and worst.cost_ms > _MIN_SHARE * job.mean["time"]:
@@ -80,7 +86,7 @@ def _slow_groups(job: JobSummary) -> Iterator[Finding]:
                 waited_ms = max(means[rank][column] for rank in row.ranks)
                 message = (
                     f"The {kind.replace('_', '-')} between {some_ranks(row.ranks)} ({column}) has a bus bandwidth of "
-                    f"{busbw:,.1f} GB/s, and like groups have {usual:,.1f} GB/s, with calls of {size_text(nbytes)}."
+                    f"{busbw:,.1f} GB/s, and similar groups have {usual:,.1f} GB/s, with calls of {size_text(nbytes)}."
                 )
                 advice = (
                     "Check whether that group spans more nodes than the others, and then its links and network cards."
@@ -98,7 +104,7 @@ def _slow_links(links: list[LinkRate]) -> Iterator[Finding]:
             if link.gb_per_s < _SLOW_RATIO * usual:
                 message = (
                     f"Rank {link.rank}'s {transport} link {link.link} (numbered within its group) runs at "
-                    f"{link.gb_per_s:,.1f} GB/s for {duration(link.ms)}, and like links at {usual:,.1f} GB/s."
+                    f"{link.gb_per_s:,.1f} GB/s for {duration(link.ms)}, and similar links at {usual:,.1f} GB/s."
                 )
                 advice = "Check that link's ports and cable, with hccn_tool or npu-smi."
                 yield Finding("slow_link", [link.rank], link.ms * (1 - link.gb_per_s / usual), message, advice)

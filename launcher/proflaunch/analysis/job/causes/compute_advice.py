@@ -6,7 +6,7 @@ from proflaunch.analysis import causes
 from proflaunch.analysis.causes import KERNEL, Work
 from proflaunch.analysis.families import PRODUCTS
 from proflaunch.analysis.job.causes.evidence import Case, Evidence, Suggestion
-from proflaunch.analysis.job.causes.tables import telling_work, work_of_step
+from proflaunch.analysis.job.causes.tables import named_work, work_of_step
 from proflaunch.analysis.run.wording import duration, short_name
 
 _WITHOUT_TENSOR_CORES = re.compile(r"^(?!.*tf32).*(sgemm|scudnn|_ffma_|simt|^Cijk_\w{4}_\w{4}_S[B_])")
@@ -21,7 +21,7 @@ def _is_over(case: Case, ms: float, share: float) -> bool:
 
 
 def _without_overlap(case: Case, ms: float) -> float:
-    """Kernels on several streams add up to more than the time that they take."""
+    """Scales a sum of kernels' times down to elapsed time, since streams overlap."""
     total_ms = sum(each.ms for each in case.evidence.tables.families)
     return ms * min(1.0, float(case.evidence.work.compute.mean()) / total_ms) if total_ms else ms
 
@@ -95,7 +95,7 @@ def recomputation(case: Case) -> Suggestion:
 
 
 def largest_operator(case: Case) -> Suggestion:
-    if not (rows := telling_work(case.evidence.tables)):
+    if not (rows := named_work(case.evidence.tables)):
         return None
     worst, flops = rows[0], case.evidence.tables.flops
     of_family = next((each for each in (flops.families if flops else ()) if each.family == worst.family), None)

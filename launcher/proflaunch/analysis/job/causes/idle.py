@@ -20,7 +20,10 @@ _UNEXPLAINED = {
 
 
 def idle_findings(evidence: Evidence) -> Iterator[Finding]:
-    """If idle is a notable part and none of its causes is, the largest cause is reported all the same."""
+    """Yields a finding for each notable cause of idle time.
+
+    If idle is a notable part and none of its causes is, the largest cause is reported all the same.
+    """
     found = [each(evidence) for each in (_input_bound, _host_bound, _copies, _unexplained, _compiling, _collecting)]
     least_ms = MIN_SHARE * evidence.step_ms
     if evidence.typical_ms(evidence.work.idle) > least_ms:

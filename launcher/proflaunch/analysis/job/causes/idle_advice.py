@@ -26,7 +26,10 @@ def slow_function(case: Case) -> Suggestion:
 
 
 def host_sync(case: Case) -> Suggestion:
-    """A sync mostly waits for work that would run anyway. It costs the host its lead, so the late time at most."""
+    """Suggests removing the longest sync.
+
+    A sync mostly waits for work that would run anyway, so that saves only the time in which the host is late.
+    """
     syncs = [each for each in case.evidence.typical.syncs if each.call != causes.REMAINDER]
     if case.evidence.job.ranks[0].steps[0].label == WHOLE_TRACE:  # such a trace ends with the profiler's own sync
         syncs = [each for each in syncs if each.operator != causes.NO_OPERATOR or "DeviceSynchronize" not in each.call]
@@ -35,7 +38,7 @@ def host_sync(case: Case) -> Suggestion:
     reads_a_value = worst.operator in ("aten::item", "aten::_local_scalar_dense", "aten::is_nonzero")
     name = ".item()" if reads_a_value else worst.call if worst.operator == causes.NO_OPERATOR else worst.operator
     name += f" at {worst.line}" if worst.line else ""
-    text = f"{name} blocks the host for {duration(worst.ms)}, so it loses its lead:"
+    text = f"{name} blocks the host for {duration(worst.ms)}, so it cannot run ahead:"
     if worst.operator in ("aten::to", "aten::copy_", "aten::_to_copy"):
         return f"{text} copy with pinned memory and non_blocking=True, or less often.", case.cost_ms
     if worst.operator == causes.NO_OPERATOR:

@@ -72,7 +72,10 @@ def _links(rank: RankSummary, steps: Collection[int]) -> Iterable[LinkRate]:
 
 
 def function_of(line: str) -> tuple[str, str]:
-    """A script's top level holds all of the step, so there each line counts as a function."""
+    """Returns a line's file and function.
+
+    A script's top level holds all of the step, so there each line counts as a function.
+    """
     place, _, function = line.rpartition(" in ")
     return place if function == "<module>" else place.rpartition(":")[0], function
 
@@ -99,7 +102,7 @@ def work_of_step(tables: Explanation, level: str) -> list[Work]:
     return sorted(found.values(), key=lambda each: -each.ms)
 
 
-def telling_work(tables: Explanation) -> list[Work]:
+def named_work(tables: Explanation) -> list[Work]:
     """Returns the operators, or the kernels if most were launched by none, as in a graph."""
     operators = work_of_step(tables, causes.OPERATOR)
     unnamed_ms = sum(each.ms for each in operators if each.name == causes.NO_OPERATOR)

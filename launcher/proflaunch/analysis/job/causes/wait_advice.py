@@ -45,7 +45,10 @@ def _busy_links_ms(case: Case) -> float | None:
 
 
 def _least_wait_ms(case: Case) -> float:
-    """The step cannot shrink by more than the wait of the rank that waits least."""
+    """Returns the most that removing this wait can save.
+
+    The step cannot shrink by more than the wait of the rank that waits least.
+    """
     return max(case.cost_ms, float(case.evidence.work.part(case.column).mean(axis=1).min()))
 
 

@@ -22,7 +22,10 @@ _LONG_STRETCH_NS = 2_000_000  # far more than Python needs between two operators
 
 
 def owning_spans(host: Host) -> Mask:
-    """In our own runs the pass is known, so the ranges that only say which it is give way to what is below them."""
+    """Returns the spans that idle time may be charged to.
+
+    In our own runs the pass is known, so the ranges that only name a pass are left out.
+    """
     is_named: Mask = (host.spans.kind != SpanKind.FRAME) & ~host.named("^ProfilerStep#")
     return is_named & ~host.named(_AROUND_A_PASS) if host.has_hook_ranges else is_named
 
