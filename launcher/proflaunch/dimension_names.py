@@ -5,6 +5,17 @@ from collections.abc import Iterable, Mapping
 
 DIMENSIONS = ("DP", "MP", "PP", "CP", "EP", "MB", "MBS", "OP", "VPP")
 WORLD_FACTORS = ("DP", "MP", "PP", "CP")  # their product is the world size
+DIMENSION_WORDS = {
+    "DP": "data parallel",
+    "MP": "tensor parallel",
+    "PP": "pipeline parallel",
+    "CP": "context parallel",
+    "EP": "expert parallel",
+    "OP": "FSDP/ZeRO sharding",
+    "VPP": "virtual stages",
+    "MB": "gradient accumulation",
+    "MBS": "micro-batch size",
+}
 
 
 def dimension_name(typed: str) -> str:

@@ -47,8 +47,8 @@ def test_clocks_are_aligned_through_chains_of_groups(tmp_path, dp_x_tp):
 
     assert list(ranks) == ["rank 0", "rank 1", "rank 2", "rank 3"]
     for slices in ranks.values():
-        assert [each["ts"] + each["dur"] for each in slices if each["name"] == "wait: data (dp)"] == [900, 1900]
-        assert [each["dur"] for each in slices if each["name"] == "hidden: tensor (mp)"] == [10, 10]
+        assert [each["ts"] + each["dur"] for each in slices if each["name"] == "data-parallel wait"] == [900, 1900]
+        assert [each["dur"] for each in slices if each["name"] == "tensor-parallel overlapped"] == [10, 10]
 
 
 def test_ranks_that_share_no_collective_are_reported_as_unaligned(tmp_path, dp_x_tp, capsys):

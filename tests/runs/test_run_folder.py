@@ -20,7 +20,7 @@ def test_the_npu_preset_on_a_machine_without_one(tmp_path):
     assert result.status == 0
     assert result.stderr.count("[device_fallback]") == 1
     assert result.stdout.startswith("final loss")
-    for text in ("One step takes", "wait: data (dp)", "DP=2 MP=1", "without", "nd_real.csv"):
+    for text in ("One step takes", "data-parallel wait", "data parallel 2", "without", "nd_real.csv"):
         assert text in result.stderr
     header, row, end = (result.folder / "nd_real.csv").read_bytes().split(b"\r\n")
     assert header == b"DP,MP,PP,CP,EP,MB,MBS,OP,time,comp,dp_wait,mp_wait,ep_wait,cp_wait,pp_wait,op_wait,sp_wait"
@@ -80,6 +80,6 @@ def test_the_demo(tmp_path):
     result = run([ROOT / "scripts" / "demo"], cwd=tmp_path)
 
     assert result.status == 0, result.stderr
-    assert "wait: tensor (mp)" in result.stderr
+    assert "tensor-parallel wait" in result.stderr
     (row,) = read_csv(next(tmp_path.glob("profiles/*/nd_real.csv")))
     assert (row["DP"], row["MP"]) == ("2", "2")

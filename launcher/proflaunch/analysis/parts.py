@@ -25,3 +25,16 @@ LATE, QUEUED, TAIL, COPIES = "late", "queued", "tail", "copies"
 LATE_IN_LAUNCH = "late_in_launch"
 QUEUED_SHORT, QUEUED_GRAPH, QUEUED_UNKNOWN = "queued_short", "queued_graph", "queued_unknown"
 DATA_LOADING, COMPILING, GARBAGE_COLLECTION = PAUSES = "data_loading", "compiling", "garbage_collection"
+
+# Each axis in its users' words. reports/part_names.py has the other names.
+AXIS_NAMES = {
+    "dp_wait": "data-parallel",
+    "op_wait": "FSDP/ZeRO",
+    "mp_wait": "tensor-parallel",
+    "sp_wait": "sequence-parallel",
+    "pp_wait": "pipeline",
+    "cp_wait": "context-parallel",
+    "ep_wait": "expert-parallel",
+    UNCLASSIFIED: "unclassified",
+}
+WAIT_NAMES = {column: f"{axis} wait" for column, axis in AXIS_NAMES.items()}

@@ -310,9 +310,15 @@ class JobSummary(msgspec.Struct):
     run: RunSummary | None = None
     step_series: Any = None  # the Series of analysis/run, for steps.csv
     near_window_ms: float | None = None  # the unprofiled steps next to the window
+    overhead_ms: float | None = None  # the median profiled step, less `baseline_ms`
     hang: list[StuckRanks] = []
     windows: list[AutoWindow] = []
     explanation: Explanation = msgspec.field(default_factory=Explanation)
+
+    @property
+    def baseline_ms(self) -> float | None:
+        """The unprofiled step that the profiler's overhead is measured against."""
+        return self.near_window_ms if self.step_series else self.unprofiled_step_ms
 
     def averaged(self, rank: RankSummary) -> list[Step]:
         chosen = set(self.averaged_steps)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from proflaunch.analysis.causes import ASCEND, KERNEL, NO_OPERATOR, OPERATOR, REMAINDER, Explanation, Flops
 from proflaunch.analysis.job.causes.tables import work_of_step
-from proflaunch.analysis.parts import COPIES, LATE, PAUSES, QUEUED, QUEUED_UNKNOWN, TAIL
+from proflaunch.analysis.parts import COPIES, IDLE, LATE, PAUSES, QUEUED, QUEUED_UNKNOWN
 from proflaunch.analysis.run.wording import duration, short_name, upper_first
 from proflaunch.analysis.summaries import JobSummary
+from proflaunch.reports.part_names import IDLE_CAUSE_NAMES, idle_cause_name
 from proflaunch.reports.run_text import rate_text
 
 _SHOWN = 3
@@ -14,13 +15,13 @@ _MIN_PHASE_SHARE, _MIN_COVER = 0.01, 0.05
 
 
 def main_idle_causes(job: JobSummary) -> dict[str, float]:
-    """Returns those worth showing beside idle, by their labels."""
-    causes = {each: job.idle_causes.get(each, 0.0) for each in (LATE, QUEUED, TAIL, COPIES, *PAUSES)}
-    causes[QUEUED_UNKNOWN] = job.idle_causes.get(QUEUED_UNKNOWN, 0.0)
-    causes[QUEUED] -= causes[QUEUED_UNKNOWN]
-    labels = {QUEUED_UNKNOWN: "cause not recorded", LATE: "host late", QUEUED: "work queued", TAIL: "end of trace"}
+    """Returns the causes of idle that are worth showing, by their names, the largest first. No two overlap."""
+    ms = {cause: job.idle_causes.get(cause, 0.0) for cause in IDLE_CAUSE_NAMES}
+    ms[QUEUED] -= ms[QUEUED_UNKNOWN]
+    ms[LATE] = job.idle_causes.get(LATE, job.mean[IDLE] - ms[COPIES]) - sum(ms[cause] for cause in PAUSES)
     least_ms = max(0.0005, 0.001 * job.mean["time"])
-    return {labels.get(each, each.replace("_", " ")): ms for each, ms in causes.items() if ms >= least_ms}
+    shown = sorted((cause for cause in ms if ms[cause] >= least_ms), key=lambda cause: -ms[cause])
+    return {idle_cause_name(cause, job.clock): ms[cause] for cause in shown}
 
 
 def cause_lines(job: JobSummary) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """The lines on the whole run, which the summary and `status` share."""
 
 from proflaunch.analysis.run.wording import duration
-from proflaunch.analysis.summaries import AutoWindow, Finding, RunSummary, StuckRanks
+from proflaunch.analysis.summaries import AutoWindow, Finding, JobSummary, RunSummary, StuckRanks
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES
 
@@ -35,6 +35,17 @@ def window_text(window: AutoWindow) -> str:
     parts = sorted((part for part in window.changes if part in PART_NAMES), key=lambda part: -abs(window.changes[part]))
     changes = ", ".join(f"{PART_NAMES[part]} {window.changes[part]:+,.1f}" for part in parts[:_CHANGES_SHOWN])
     return f"{text}, {window.changes['time']:+,.1f} ms against {window.against}: {changes}"
+
+
+def overhead_text(job: JobSummary) -> str:
+    """Returns what the profiler adds to a step, with the figure of the finding `profiler_overhead`, or ""."""
+    if job.overhead_ms is None or not job.baseline_ms:
+        return ""
+    without = f"{ms_text(job.baseline_ms)} that nearby steps take without it"
+    if any(finding.kind == "profiler_overhead" for finding in job.findings):
+        return f"Adds {ms_text(job.overhead_ms)} ({job.overhead_ms / job.baseline_ms:.0%}) to the {without}."
+    # The difference is small, within the steps' spread, or has another cause.
+    return f"No clear overhead on the {without}."
 
 
 def ms_text(ms: float) -> str:

@@ -1,7 +1,6 @@
 """Renders the short summary for the terminal: step time, a bar for each part, and the main findings."""
 
 from collections.abc import Iterator
-from statistics import median
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -12,8 +11,15 @@ from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import printable
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.causes_text import cause_lines, main_idle_causes
-from proflaunch.reports.part_names import PART_NAMES
-from proflaunch.reports.run_text import finding_heading, finding_text, ms_text, whole_run_lines, window_text
+from proflaunch.reports.part_names import PART_NAMES, layout_text
+from proflaunch.reports.run_text import (
+    finding_heading,
+    finding_text,
+    ms_text,
+    overhead_text,
+    whole_run_lines,
+    window_text,
+)
 from proflaunch.reports.structure_text import structure_report
 
 _BAR_WIDTH = 20
@@ -29,8 +35,8 @@ def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> Re
         lines += [Text(first, "bold"), *map(Text, rest)]
     if job.ranks:
         lines += [_heading(job), *_bars(job, ascii_only)]
-    facts = [*cause_lines(job), ("Layout", _layout(job)), ("Profiler", _overhead(job))]
-    facts += [*(("Captured", window_text(window)) for window in job.windows), ("Files", files)]
+    facts = [*cause_lines(job), ("Layout", layout_text(job)), ("Profiler", overhead_text(job))]
+    facts += [*(("Captured", window_text(window)) for window in job.windows), ("Files", files or "")]
     lines += [*_findings(job), *(Text.assemble((f"{name:<10}", "bold"), text) for name, text in facts if text)]
     for line in lines:
         line.plain = printable(line.plain)
@@ -65,7 +71,7 @@ def _bars(job: JobSummary, ascii_only: bool) -> Iterator[Text]:
         ms = job.mean[part]
         if ms >= _MIN_SHOWN_MS:
             colour = "green" if part in COMPUTE else {IDLE: "dim", UNCLASSIFIED: "red"}.get(part, "yellow")
-            figures = f"  {name:<21}{ms_text(ms):>11} {ms / job.mean['time']:6.1%}  "
+            figures = f"  {name:<23}{ms_text(ms):>11} {ms / job.mean['time']:6.1%}  "
             line = Text.assemble(figures, (_bar(ms / longest, ascii_only), colour), (f" {_note(job, part)}", "dim"))
             line.rstrip()
             yield line
@@ -86,22 +92,3 @@ def _note(job: JobSummary, part: str) -> str:
     if inferred := sum(source.ms for source in sources if source.evidence == INFERRED):
         notes.append("inferred" if inferred > 0.999 * job.mean[part] else f"{ms_text(inferred)} inferred")
     return ", ".join(notes)
-
-
-def _layout(job: JobSummary) -> str:
-    degrees = " ".join(f"{name}={value}" for name, value in job.dims.items())
-    return degrees + (f" (inferred: {', '.join(job.inferred_dims)})" if job.inferred_dims else "")
-
-
-def _overhead(job: JobSummary) -> str | None:
-    if job.near_window_ms:
-        profiled, unprofiled = median(job.step_times().values()), job.near_window_ms
-        # Unless it is a finding, the difference is within the steps' spread, or has another cause.
-        is_found = any(finding.kind == "profiler_overhead" for finding in job.findings)
-        share = f" ({profiled / unprofiled - 1:+.0%})" if is_found else ""
-        times = f"{ms_text(profiled)} a step with it, {ms_text(unprofiled)} without{share}"
-        return f"{times}; medians of the window and the steps next to it"
-    if not job.unprofiled_step_ms or job.step_series:
-        return None
-    profiled, unprofiled = median(job.step_times().values()), job.unprofiled_step_ms
-    return f"{ms_text(profiled)} a step with it, {ms_text(unprofiled)} without ({profiled / unprofiled - 1:+.0%})"

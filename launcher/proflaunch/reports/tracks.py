@@ -60,12 +60,12 @@ def _work(priorities: list[Priority]) -> Iterator[Slice]:
 
 
 def _waits(analysis: RankAnalysis, compute: IntervalSet) -> Iterator[Track]:
-    """Yields a track for each axis. A collective is drawn as hidden where it overlaps `compute`, else as a wait."""
+    """Yields a track for each axis. A collective is drawn as overlapped during `compute`, else as a wait."""
     calls = [(call, attribution) for call, attribution in analysis.attributed for _ in call.spans]  # one for each span
     start, end = np.array([span for call, _ in analysis.attributed for span in call.spans], np.int64).reshape(-1, 2).T
     no_compute = cover_of([(int(start.min(initial=0)), int(end.max(initial=0)))]).without(compute)
     by_column = defaultdict(list)
-    for state, intervals in {"wait": no_compute, "hidden": compute}.items():
+    for state, intervals in {"wait": no_compute, "overlapped": compute}.items():
         for first, last, index, _ in zip(*(each.tolist() for each in overlaps(start, end, *intervals)), strict=True):
             call, source = calls[index]
             args = {"source": source.label, "axis from": source.evidence, "group": call.group, "bytes": call.nbytes}

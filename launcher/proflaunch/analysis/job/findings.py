@@ -17,7 +17,7 @@ from proflaunch.analysis.job.causes.tables import by_function, function_of, name
 from proflaunch.analysis.job.causes.waits import wait_findings
 from proflaunch.analysis.job.matching import Matched
 from proflaunch.analysis.job.stragglers import slow_rank, slowdown, stage_imbalance, uneven_work
-from proflaunch.analysis.job.workload import Workload, typical
+from proflaunch.analysis.job.workload import Workload
 from proflaunch.analysis.run.summary import Judged
 from proflaunch.analysis.run.window import profiler_cost
 from proflaunch.analysis.run.wording import duration, short_name
@@ -112,21 +112,16 @@ def _compute_bound(evidence: Evidence, faults: list[Finding], of_parts: list[Fin
 
 
 def _profiler_overhead(evidence: Evidence, judged: Judged | None) -> Iterator[Finding]:
-    # The median, so that a one-off stall is not counted as overhead.
-    unprofiled, profiled = evidence.job.unprofiled_step_ms, float(typical(evidence.work.time.mean(axis=0)))
-    if judged:
-        overhead = profiler_cost(judged, evidence.job.step_times())
-        if not (overhead and overhead.is_beyond_spread):
-            return
-        profiled, unprofiled, _ = overhead
-    if unprofiled and (cost := profiled - unprofiled) > MIN_SHARE * profiled:
+    cost, unprofiled = evidence.job.overhead_ms, evidence.job.baseline_ms
+    if judged and not ((overhead := profiler_cost(judged, evidence.job.step_times())) and overhead.is_beyond_spread):
+        return
+    if cost and unprofiled and cost > MIN_SHARE * (unprofiled + cost):
         keys = {causes.STACKS: "profile.with_stack", causes.SHAPES: "profile.record_shapes"}
         costly = " and ".join(key for fact, key in keys.items() if fact in evidence.facts)
         yield Finding(
             "profiler_overhead",
             [],
             cost,
-            f"The median profiled step is {cost / unprofiled:.0%} longer than an unprofiled one, "
-            "so the times of the step's parts are too high.",
-            "The job pays this only in the window." + f" To lower it, turn off {costly}." * bool(costly),
+            f"The profiler makes a step {cost / unprofiled:.0%} longer, so the times of the step's parts are too high.",
+            "The job pays this only in the profiled steps." + f" To lower it, turn off {costly}." * bool(costly),
         )

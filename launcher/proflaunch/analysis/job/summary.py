@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import median, median_low
 
 from proflaunch.analysis.job.causes.advice import write_advice
 from proflaunch.analysis.job.causes.bandwidth import bandwidths
@@ -40,6 +40,8 @@ def summarize_job(
     job.windows = _against_first(watched.windows, job if ranks and watched.lead is not None else None)
     if judged:
         _add_whole_run(job, judged, watched.lead)
+    elif job.unprofiled_step_ms:  # the median, so that a one-off stall is not counted as overhead
+        job.overhead_ms = median_low(job.step_times().values()) - job.unprofiled_step_ms
     if ranks:
         matched = match_exchanges(job)
         job.transfers, job.stage_figures = matched.transfers, stage_figures(job)
@@ -63,7 +65,7 @@ def _add_whole_run(job: JobSummary, judged: Judged, lead: int | None) -> None:
         add_throughput(job.run, judged.series, job.dims, job.inferred_dims)
     times = job.step_times()
     if overhead := profiler_cost(judged, times):
-        job.near_window_ms = overhead.unprofiled_ms
+        job.near_window_ms, job.overhead_ms = overhead.unprofiled_ms, overhead.profiled_ms - overhead.unprofiled_ms
     if lead is not None:
         job.warnings += untypical_window(judged, times, lead)
 
