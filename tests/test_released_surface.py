@@ -82,6 +82,12 @@ def check_results(released, today):
         summary["warnings"] = {each["code"]: each["partial"] for each in summary["warnings"]}
         for stage in summary["stages"]:
             stage["missing"] = dict.fromkeys(stage["missing"])
+    if "host_bound" in old["findings"]:
+        # It was one rank's figure, and so differed from the summary's own mean of the same time.
+        causes = new["idle_causes"]
+        paused_ms = sum(causes.get(each, 0) for each in ("data_loading", "compiling", "garbage_collection"))
+        assert new["findings"]["host_bound"].pop() == pytest.approx(old["mean"]["idle"] - paused_ms, abs=1e-5)
+        old["findings"]["host_bound"].pop()
     for transfer in old["transfers"]:
         # A corrected wrong result: it was the rate of one four-byte call, beside gradients of unknown size.
         transfer["gigabytes_per_s"] = transfer["gigabytes_per_s"] or None

@@ -194,4 +194,8 @@ def on_a_terminal(*arguments, **settings):
 def test_output_is_styled_only_on_a_terminal_without_no_color():
     styled, plain = on_a_terminal("analyze", FORMAT_1), on_a_terminal("analyze", FORMAT_1, NO_COLOR="1")
 
-    assert (b"\x1b[1mOne step takes" in styled, b"One step takes" in plain, b"\x1b" in plain) == (True, True, False)
+    assert (b"\x1b[1mA profiled step takes" in styled, b"A profiled step takes" in plain, b"\x1b" in plain) == (
+        True,
+        True,
+        False,
+    )

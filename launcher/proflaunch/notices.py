@@ -160,3 +160,12 @@ class Notice:
 
 def is_partial(notices: Iterable[Notice]) -> bool:
     return any(notice.partial for notice in notices)
+
+
+def warning_text(notice: Notice) -> str:
+    return f"warning: {notice.message} [{notice.code}]"
+
+
+def shown_to_user(notices: Iterable[Notice], uses_nd: bool) -> list[Notice]:
+    """Leaves out the warnings that are only about ND's files, unless the user works with ND."""
+    return [each for each in notices if uses_nd or not each.code.startswith(("nd_", "dims_unknown", "dims_left_out"))]

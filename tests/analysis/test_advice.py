@@ -159,7 +159,7 @@ def test_several_slow_functions_are_all_named_and_not_taken_for_many_operators()
 
     (finding,) = job_of(rank(lines, idle=LATE)).findings
 
-    assert ([fix.rule for fix in finding.fixes], finding.advice.count("20 ms at train.py")) == (["slow_function"], 3)
+    assert ([fix.rule for fix in finding.fixes], finding.advice.count("20.0 ms at train.py")) == (["slow_function"], 3)
 
 
 def test_a_slow_ranks_line_is_in_the_function_that_takes_longer_than_on_its_peers():

@@ -79,8 +79,8 @@ def test_the_late_rank_is_followed_through_the_groups(late):
     assert (first.kind, first.ranks, first.cost_ms) == ("slow_rank", [late], pytest.approx(8))
     assert "slow in compute" in first.message
     direct, onward = first.message.split("through them")
-    assert f"rank {late ^ 1} in mp_wait" in direct
-    assert f"rank {late ^ 3} in dp_wait" in onward
+    assert f"rank {late ^ 1} (tensor-parallel wait)" in direct
+    assert f"rank {late ^ 3} (data-parallel wait)" in onward
     assert {each.column: (each.waiting_ms, each.transfer_ms, each.gigabytes_per_s) for each in job.transfers} == {
         "mp_wait": pytest.approx((8 / 4, 1, 4)),
         "dp_wait": pytest.approx((2 * 8 / 4, 2, 2)),

@@ -55,7 +55,7 @@ def test_a_hybrid_job_matches_the_output_of_trace_classify(tmp_path):
         assert (header, row.split(b",")[:7], end) == (golden_header, golden_row.split(b",")[:7], b"")
     golden_report = (case / "report.txt").read_text().splitlines()
     moved = ("dp_wait", "BW_COMPUTE", "RECOMPUTE", "DP_COMM", "DP_REDUCE")
-    unmoved = [line for line in golden_report[:27] if line.split()[0] not in moved]
+    unmoved = [line for line in golden_report[:26] if line.split()[0] not in moved]
     assert set(unmoved) <= set(result.stdout.splitlines())
 
 

@@ -15,7 +15,7 @@ from support.kineto import BACKWARD_NODE, Trace, summarize
 
 
 def test_a_real_pipeline_with_four_norms_a_layer(tmp_path):
-    result = analyze(tmp_path, shared_data("ascend/pp2_dp2_cann83"))
+    result = analyze(tmp_path, shared_data("ascend/pp2_dp2_cann83"), "--full")
 
     first, last = stages = result.summary["stages"]
     for stage, rank, matmul_ms, allocated, reserved, whole in (

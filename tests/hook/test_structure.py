@@ -40,7 +40,7 @@ def test_a_heavy_layer_checkpointed_layers_and_kept_activations(tmp_path):
     assert segments(rows, **{"pass": "recompute"}) == {"layer.0", "layer.2"}
     assert segments(rows, **{"pass": "backward"}, micro_batch="1") == {*stage["layers"], "embedding", "loss"}
     assert stage["layer_ms"]["layer.3"] > 2.5 * stage["layer_ms"]["layer.1"]
-    assert "Heavier than the typical" in result.stderr
+    assert "heavier than the typical" in result.stderr
 
     # A block keeps both wide tensors and its output; under checkpointing, its output alone.
     narrow_mib = 4 * 64 * 128 * 4 / 2**20

@@ -46,8 +46,9 @@ def test_the_table_gives_spread_and_change_part_by_part(tmp_path, capsys):
     main(["compare", *runs, "--json", "-"])
     change = json.loads(capsys.readouterr().out)["runs"][1]["changes"]["time"]
 
-    assert "step 100.0 +-1.0 120.0 +-1.0 +20.0 (+20.0%)" in lines
-    assert "idle 2.0 +-0.0 2.0 +-0.0 same" in lines
+    assert "profiled step 100.0 +-1.0 120.0 +-1.0 +20.0 (+20.0%)" in lines
+    assert lines[0] == "A step goes from 100.0 ms to 120.0 ms in the profiled steps: 20.0% more time."
+    assert "device idle 2.0 +-0.0 2.0 +-0.0" in lines
     main(["compare", runs[0], make_run(tmp_path / "c", 90, 135, 105)])
     assert "+10.0 (noise)" in capsys.readouterr().out
     assert change["noise_ms"] == pytest.approx(2.776 * (2 / 3) ** 0.5, rel=0.01)  # t at 4 degrees of freedom

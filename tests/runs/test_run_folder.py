@@ -20,8 +20,9 @@ def test_the_npu_preset_on_a_machine_without_one(tmp_path):
     assert result.status == 0
     assert result.stderr.count("[device_fallback]") == 1
     assert result.stdout.startswith("final loss")
-    for text in ("One step takes", "data-parallel wait", "data parallel 2", "without", "nd_real.csv"):
+    for text in ("A profiled step takes", "data-parallel wait", "data parallel 2", "without", "report.html"):
         assert text in result.stderr
+    assert "ND" not in result.stderr.split()
     header, row, end = (result.folder / "nd_real.csv").read_bytes().split(b"\r\n")
     assert header == b"DP,MP,PP,CP,EP,MB,MBS,OP,time,comp,dp_wait,mp_wait,ep_wait,cp_wait,pp_wait,op_wait,sp_wait"
     assert row.startswith(b"2,1,1,1,1,2,4,1,")

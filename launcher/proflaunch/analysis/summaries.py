@@ -310,6 +310,7 @@ class JobSummary(msgspec.Struct):
     run: RunSummary | None = None
     step_series: Any = None  # the Series of analysis/run, for steps.csv
     near_window_ms: float | None = None  # the unprofiled steps next to the window
+    has_given_dims: bool = False  # the user gave --dims or a dims.* key, and so uses ND
     overhead_ms: float | None = None  # the median profiled step, less `baseline_ms`
     hang: list[StuckRanks] = []
     windows: list[AutoWindow] = []

@@ -1,8 +1,6 @@
 """`proflaunch collect`: finishes an interrupted parse, upload or merge."""
 
-import sys
-
-from proflaunch.cli.console import Terminal, progress_bar, show_summary
+from proflaunch.cli.console import Terminal, progress_bar
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import STRICT_STATUS, ProflaunchError
 from proflaunch.flows.collect.recover import recover
@@ -32,10 +30,10 @@ def main(arguments: list[str]) -> int:
     if _is_sweep(given):
         return _rank(given, parsed.strict)
     run, merged = recover(given, progress_bar)
-    Terminal().warn(merged.warnings)
     if merged.job is None:
+        Terminal().warn(merged.warnings)
         raise ProflaunchError(f"{run} holds no trace that can be analyzed.")
-    show_summary(merged.job, f"{run}/ ({', '.join(merged.files)})", sys.stderr)
+    Terminal().summary(merged.job, str(run))
     return STRICT_STATUS if parsed.strict and not merged.complete else 0
 
 
@@ -52,4 +50,6 @@ def _rank(folder: Location, strict: bool) -> int:
     show_results(folder, results, console)
     if not results.files or not any(each.place for each in results.ranking.rows):
         return ProflaunchError.status
+    if strict:  # ND's warnings too, where they decide the status
+        console.warn(each for each in results.warnings if each.partial)
     return STRICT_STATUS if strict and is_partial(results.warnings) else 0

@@ -10,7 +10,7 @@ from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser, add_shared_options, read_options
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, printable
 from proflaunch.flows.analyze.compare import compare_paths, find_runs
-from proflaunch.notices import Notice, is_partial
+from proflaunch.notices import Notice, is_partial, shown_to_user
 from proflaunch.reports.comparison import comparison_json, comparison_text, diff_csv
 from proflaunch.reports.nd_command import nd_advice
 from proflaunch.reports.nd_csv import real_rows
@@ -39,12 +39,13 @@ def main(arguments: list[str]) -> int:
     )
     too_slow, undecided = ([], []) if limit is None else check_limit(runs, limit)
     warnings += undecided
+    uses_nd = bool(parsed.csv) or any(job.has_given_dims for run in runs for job in run.jobs)
     if not outputs.take_stdout:
-        print(printable(comparison_text(runs)), flush=True)
+        print(printable(comparison_text(runs, uses_nd)), flush=True)
     advice = _write_rows(runs, parsed, outputs, warnings) if parsed.csv else ""
     if parsed.json:
         outputs.write("--json", comparison_json(runs, too_slow, warnings))
-    Terminal().warn(warnings)
+    Terminal().warn(shown_to_user(warnings, uses_nd))
     if advice:
         say(advice)
     if parsed.diff and not runs[1].work:

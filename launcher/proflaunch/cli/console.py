@@ -8,13 +8,15 @@ from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
 from proflaunch.errors import printable
-from proflaunch.notices import Notice
+from proflaunch.notices import Notice, shown_to_user, warning_text
 from proflaunch.storage.credentials import scrub
 
 if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
+    from proflaunch.reports.next_steps import Source
 
 _LOG_INTERVAL_S = 15.0
+_NARROWEST, _WIDEST = 80, 120  # the columns that a summary is fitted to
 
 
 def say(message: str) -> None:
@@ -37,34 +39,57 @@ def _write(text: str, stream: TextIO) -> None:
 
 
 class Terminal:
-    """The Console that commands give to flows. It prints to stderr, and each warning once."""
+    """The Console that commands give to flows. It prints to stderr, and each warning once.
 
-    def __init__(self) -> None:
+    Summaries go to `results` if that is given.
+    """
+
+    def __init__(self, results: TextIO | None = None) -> None:
         self._printed: set[Notice] = set()
+        self._results = results
         self.say, self.progress = say, progress_bar
 
     def warn(self, notices: Iterable[Notice]) -> None:
         for notice in notices:
             if notice not in self._printed:
                 self._printed.add(notice)
-                say(f"warning: {notice.message} [{notice.code}]")
+                say(warning_text(notice))
 
-    def summary(self, job: "JobSummary", files: str) -> None:
-        show_summary(job, files, sys.stderr)
+    def summary(self, job: "JobSummary", run: str) -> None:
+        from proflaunch.reports.next_steps import Source
+
+        self.show(job, Source([run], results=run, uses_nd=job.has_given_dims))
+
+    def show(self, job: "JobSummary", source: "Source", in_full: bool = False) -> None:
+        """Prints the summary and then the warnings, together on one screen unless `in_full`."""
+        from rich.console import Console
+
+        from proflaunch.reports.screen import fit, render
+        from proflaunch.reports.terminal import summary_blocks
+
+        stream = self._results or sys.stderr
+        console = Console(file=stream, force_terminal=_is_styled(stream), highlight=False, soft_wrap=True)
+        width = _columns(stream)
+        warnings = [each for each in shown_to_user(job.warnings, source.uses_nd) if each not in self._printed]
+        blocks = summary_blocks(job, source, list(dict.fromkeys(warnings)), console.options.ascii_only, in_full)
+        if not in_full:
+            blocks = fit(blocks, source.full_command, max(width, _NARROWEST))
+        self._printed.update(warnings)
+        with console.capture() as captured:  # on a closed pipe rich would exit with 1
+            if stream is sys.stderr:
+                console.line()  # after the job's own output
+            # In a log file nothing is wrapped, so that it can be searched.
+            console.print(render(blocks, width if stream.isatty() else None))
+        _write(captured.get(), stream)
+        for block in blocks:
+            if block.message:
+                say(block.message)
 
 
-def show_summary(job: "JobSummary", files: str | None, stream: TextIO) -> None:
-    from rich.console import Console
-
-    from proflaunch.reports.terminal import terminal_summary
-
-    # In a log file nothing should be wrapped.
-    console = Console(
-        file=stream, force_terminal=_is_styled(stream), highlight=False, width=None if stream.isatty() else 4096
-    )
-    with console.capture() as captured:  # on a closed pipe rich would exit with 1
-        console.print(terminal_summary(job, files, console.options.ascii_only))
-    _write(captured.get(), stream)
+def _columns(stream: TextIO) -> int:
+    given = os.environ.get("COLUMNS", "")
+    columns = int(given) if given.isdecimal() else os.get_terminal_size(stream.fileno())[0] if stream.isatty() else 0
+    return min(max(columns or _WIDEST, _NARROWEST // 2), _WIDEST)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import sys
 import time
 
-from proflaunch.cli.console import Terminal, say, show_summary
+from proflaunch.cli.console import Terminal, say
 from proflaunch.cli.parser import Parser
 from proflaunch.errors import ProflaunchError, UsageError
 from proflaunch.runs.manifest import MANIFEST_FILE
@@ -91,8 +91,7 @@ def _show_results(run: Location, window: Location, timeout_s: float) -> None:
     if not _await(window / MANIFEST_FILE, run, timeout_s):
         raise ProflaunchError(f"{window} has no results after {timeout_s:g} s. The job's log says if it is running.")
     job = analyze_paths([str(window)], Options())
-    Terminal().warn(job.warnings)
-    show_summary(job, f"{window}/", sys.stdout)
+    Terminal(sys.stdout).summary(job, str(window))
 
 
 def _await(file: Location, run: Location, timeout_s: float) -> bool:

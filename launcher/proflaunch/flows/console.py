@@ -21,7 +21,8 @@ class Console(Protocol):
 
     def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]: ...
 
-    def summary(self, job: "JobSummary", files: str) -> None: ...
+    def summary(self, job: "JobSummary", run: str) -> None:
+        """Shows the results and the warnings of the run that is stored in the folder `run`."""
 
 
 def no_progress(_title: str, _total: int) -> AbstractContextManager[Callable[[int], None]]:

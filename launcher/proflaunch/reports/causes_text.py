@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proflaunch.analysis.causes import ASCEND, KERNEL, NO_OPERATOR, OPERATOR, REMAINDER, Explanation, Flops
 from proflaunch.analysis.job.causes.tables import work_of_step
 from proflaunch.analysis.parts import COPIES, IDLE, LATE, PAUSES, QUEUED, QUEUED_UNKNOWN
-from proflaunch.analysis.run.wording import duration, short_name, upper_first
+from proflaunch.analysis.run.wording import ms_text, short_name, upper_first
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.part_names import IDLE_CAUSE_NAMES, idle_cause_name
 from proflaunch.reports.run_text import rate_text
@@ -36,24 +36,22 @@ def cause_lines(job: JobSummary) -> Iterator[tuple[str, str]]:
     phases = [
         each for each in tables.phases if each.name != REMAINDER and each.ms > _MIN_PHASE_SHARE * job.mean["time"]
     ]
-    yield "Phases", ", ".join(f"{short_name(each.name)} {duration(each.ms)}" for each in phases[:_SHOWN])
+    yield "Phases", ", ".join(f"{short_name(each.name)} {ms_text(each.ms)}" for each in phases[:_SHOWN])
     yield "FLOP/s", _flops_text(tables.flops) if tables.flops else ""
 
 
 def _top_work(tables: Explanation, level: str) -> str:
     rows = [each for each in work_of_step(tables, level) if each.name not in (REMAINDER, NO_OPERATOR)]
-    return ", ".join(f"{short_name(each.name)} {duration(each.ms)} ({each.calls:,.0f}x)" for each in rows[:_SHOWN])
+    return ", ".join(f"{short_name(each.name)} {ms_text(each.ms)} ({each.calls:,.0f}x)" for each in rows[:_SHOWN])
 
 
 def _flops_text(flops: Flops) -> str:
     if flops.tflops is None:
         return upper_first(flops.note)
     if flops.cover < _MIN_COVER:
-        return (
-            f"Unknown: only {flops.cover:.0%} of compute is products with shapes. Graphs and fused kernels hide theirs."
-        )
+        return f"Unknown: only {flops.cover:.0%} of compute is matmuls of known shape. Graphs and fusion hide shapes."
     rate = f"{rate_text(flops.tflops)} TFLOP/s" if flops.tflops >= 1 else f"{rate_text(flops.tflops * 1e3)} GFLOP/s"
     text = f"At least {rate} a rank"
     if flops.mfu is not None:
-        text += f", an MFU of {flops.mfu:.1%} ({flops.peak_type} peak {flops.peak_tflops:,.0f})"
-    return f"{text}; the products counted are {flops.cover:.0%} of compute. {flops.note}".strip()
+        text += f", or {flops.mfu:.1%} of the {flops.peak_type} peak of {flops.peak_tflops:,.0f} TFLOP/s (MFU)"
+    return f"{text}; FLOPs were counted for {flops.cover:.0%} of compute. {flops.note}".strip()

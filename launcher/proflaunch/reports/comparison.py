@@ -12,37 +12,64 @@ from proflaunch.analysis.job.work_changes import WorkChange
 from proflaunch.analysis.run.wording import short_name
 from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
-from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.reports.nd_text import dims_text
+from proflaunch.reports.part_names import PART_NAMES, finding_title, layout_text, part_names
 from proflaunch.reports.run_text import rate_text
 from proflaunch.reports.tables import Column, as_csv
 from proflaunch.runs.manifest import FORMAT
 
 _LEGEND = "+- is the standard deviation between {0}. (noise): the {0} vary too much to call it a change."
-_ROW_LABELS = {WHOLE_RUN: "whole run", "time": "step"} | {part: f"  {name}" for part, name in PART_NAMES.items()}
-_WORK_SHOWN, _WORK_IN_JSON, _MIN_WORK_SHARE = 6, 20, 0.01
+_TOTALS = {WHOLE_RUN: "whole run", "time": "profiled step"}
+_WORK_SHOWN, _WORK_IN_JSON = 6, 20
+_MIN_SHARE = 0.01  # of the step; a smaller change of a part or an operator is not shown
 _RATES = {"samples_per_s": "samples", "tokens_per_s": "tokens"}
 
 
-def comparison_text(runs: list[ComparedRun]) -> str:
+def comparison_text(runs: list[ComparedRun], uses_nd: bool = False) -> str:
     measured = [(part, measure) for run in runs for part, measure in run.measures.items()]
-    shown = {part for part, measure in measured if part not in PART_NAMES or round(measure.ms, 3)}
-    parts = [part for part in _ROW_LABELS if part in shown]
     decimals = 1 if min((each.ms for part, each in measured if part in (WHOLE_RUN, "time")), default=0) >= 50 else 3
-    labels = _ROW_LABELS | ({"time": "profiled step"} if WHOLE_RUN in parts else {})
+    shown = {part for part, measure in measured if part not in PART_NAMES or round(measure.ms, decimals)}
+    clocks = {run.job.clock for run in runs if run.job.ranks}
+    labels = _TOTALS | {part: f"  {name}" for part, name in part_names(" and ".join(clocks)).items()}
+    parts = [part for part in labels if part in shown]
+    least_ms = dict.fromkeys(PART_NAMES, _MIN_SHARE * runs[0].job.mean.get("time", 0.0))
     columns = [_padded(["ms a step", *(labels[part] for part in parts)], "<")]
     for number, run in enumerate(runs, 1):
         columns.append(_measure_column(f"[{number}]", [run.measures.get(part) for part in parts], decimals))
         if run.changes:
-            changes = [_change_text(run.changes[part], decimals) if part in run.changes else "" for part in parts]
+            changes = [_change_text(run.changes.get(part), decimals, least_ms.get(part, 0.0)) for part in parts]
             columns.append(_padded(["against [1]", *changes], "<"))
-    lines = [*(_run_heading(number, run) for number, run in enumerate(runs, 1)), ""]
+    lines = [
+        *_verdicts(runs, decimals),
+        *(_run_heading(number, run, uses_nd) for number, run in enumerate(runs, 1)),
+        "",
+    ]
     lines += ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
     lines += _throughput_lines(runs)
     if any(measure.spread_ms is not None for _, measure in measured):
         lines += ["", _LEGEND.format("runs" if any(len(run.jobs) > 1 for run in runs) else "steps")]
+    if len(runs) > 1 and all(run.job.ranks for run in runs):
+        lines.append("A part's change is left out if it is under 1% of the step.")
     for number, run in enumerate(runs[1:], 2):
         lines += _work_lines(number, run, runs[0].job.mean.get("time", 0.0))
     return "\n".join(lines)
+
+
+def _verdicts(runs: list[ComparedRun], decimals: int) -> list[str]:
+    """Returns the answer for two runs. Where the batches differ, samples a second are the answer instead."""
+    if len(runs) != 2 or _throughput_lines(runs):
+        return []
+    after = runs[1]
+    if not (part := next((part for part in _TOTALS if part in after.changes), None)):
+        return []
+    change = after.changes[part]
+    if change.is_noise or not change.fraction or not round(change.ms, decimals):
+        verdict = "no clear change"
+    else:
+        verdict = f"{abs(change.fraction):.1%} {'less' if change.ms < 0 else 'more'} time"
+    old, new = (f"{run.measures[part].ms:,.{decimals}f} ms" for run in runs)
+    basis = "over the whole run" if part == WHOLE_RUN else "in the profiled steps"
+    return [f"A step goes from {old} to {new} {basis}: {verdict}.", ""]
 
 
 def _throughput_lines(runs: list[ComparedRun]) -> list[str]:
@@ -83,9 +110,7 @@ def diff_csv(run: ComparedRun) -> bytes:
 
 def _work_lines(number: int, run: ComparedRun, step_ms: float) -> list[str]:
     rows = [
-        each
-        for each in run.work
-        if abs(each.ms) > _MIN_WORK_SHARE * step_ms and each.name not in (REMAINDER, NO_OPERATOR)
+        each for each in run.work if abs(each.ms) > _MIN_SHARE * step_ms and each.name not in (REMAINDER, NO_OPERATOR)
     ]
     if not rows:
         return []
@@ -135,15 +160,15 @@ def comparison_json(runs: list[ComparedRun], too_slow: list[ComparedRun], warnin
     return msgspec.json.format(msgspec.json.encode(content)) + b"\n"
 
 
-def _run_heading(number: int, run: ComparedRun) -> str:
+def _run_heading(number: int, run: ComparedRun, uses_nd: bool) -> str:
     job = run.job
     facts = [f"{len(run.jobs)} runs"] if len(run.jobs) > 1 else []
     if job.ranks:
         ranks = f"{len(job.ranks)} {'ranks' if len(job.ranks) > 1 else 'rank'}"
         facts.append(f"{name_numbers('step', job.averaged_steps)} on {ranks}")
-    facts.append(" ".join(f"{name}={degree}" for name, degree in job.dims.items()))
+    facts.append(dims_text(job) if uses_nd else layout_text(job))
     facts += [f"{rate_text(rate)} {unit} a second" for name, unit in _RATES.items() if (rate := run.rate(name))]
-    facts += [f"first finding: {finding.kind}" for finding in job.findings[:1]]
+    facts += [f"first finding: {finding_title(finding.kind)}" for finding in job.findings[:1]]
     differences = f"\n    against [1]: {'; '.join(run.differences)}" if run.differences else ""
     return f"[{number}] {run.name}: {'; '.join(filter(None, facts))}{differences}"
 
@@ -154,7 +179,9 @@ def _measure_column(heading: str, measures: list[Measure | None], decimals: int)
     return [mean + spread for mean, spread in zip(means, _padded(["", *spreads], "<"), strict=True)]
 
 
-def _change_text(change: Change, decimals: int) -> str:
+def _change_text(change: Change | None, decimals: int, least_ms: float) -> str:
+    if change is None or abs(change.ms) < least_ms:
+        return ""
     if not round(change.ms, decimals):
         return "same"
     if change.is_noise:

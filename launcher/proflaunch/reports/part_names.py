@@ -77,8 +77,6 @@ def layout_text(job: JobSummary) -> str:
         for name, word in words.items()
         if job.dims.get(name, 0) > (0 if name == "MBS" else 1)
     ]
-    if job.world_size == 1:
-        shown.insert(0, "one rank")
-    elif shown and job.world_size and ranks_needed(job.dims) < job.world_size:
+    if shown and job.world_size and ranks_needed(job.dims) < job.world_size:
         shown.append("other degrees unknown")
     return ", ".join(shown)

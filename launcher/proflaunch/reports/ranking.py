@@ -1,6 +1,7 @@
 """Renders a sweep's ranking as text and as `sweep.csv`."""
 
 from proflaunch.analysis.job.ranking import OK, Outcome, Ranking, global_batch, is_batch_inferred
+from proflaunch.reports.part_names import finding_title
 from proflaunch.reports.run_text import rate_text
 from proflaunch.reports.tables import encode_csv
 
@@ -38,7 +39,7 @@ def shown_cells(outcome: Outcome) -> list[str]:
         f"{speed.step_ms:,.1f}" if speed else "",
         f"{'~' * _is_inferred(outcome)}{batch:,}" if batch else "",
         f"{peak:,.0f}" if peak else "",
-        _finding(outcome)
+        finding_title(_finding(outcome))
         if outcome.status == OK
         else f"{outcome.status.replace('_', ' ')}: {outcome.cause}".rstrip(": "),
     ]

@@ -1,11 +1,12 @@
-"""The lines on the whole run, which the summary and `status` share."""
+"""The lines on the whole run and its findings, which the summary and `status` share."""
 
-from proflaunch.analysis.run.wording import duration
+from proflaunch.analysis.run.wording import duration, ms_text
 from proflaunch.analysis.summaries import AutoWindow, Finding, JobSummary, RunSummary, StuckRanks
 from proflaunch.ranges import name_numbers
-from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.reports.part_names import PART_NAMES, finding_title
 
 _CHANGES_SHOWN = 3
+_OF_THE_WHOLE_RUN = ("stall", "periodic_steps", "slowdown_over_time", "gc_pauses", "recompiling", "cpu_starved")
 
 
 def whole_run_lines(run: RunSummary) -> list[str]:
@@ -16,16 +17,31 @@ def whole_run_lines(run: RunSummary) -> list[str]:
     return [f"The whole run takes {ms_text(run.mean_ms)} a step ({figures})", f"  {'; '.join(facts)}"]
 
 
-def finding_heading(number: int, finding: Finding) -> str:
-    return f"{number}. {finding.kind}" + (". " if finding.kind == "hang" else f", {ms_text(finding.cost_ms)} a step. ")
+def finding_heading(number: int, finding: Finding, is_watched: bool) -> str:
+    cost = "" if finding.kind == "hang" else f": {ms_text(finding.cost_ms)} a step"
+    if finding.kind == "compute_bound":  # its cost is not the compute, but what the best fix can save
+        cost = f": up to {ms_text(finding.cost_ms)} a step to save"
+    basis = " over the whole run" if is_watched and finding.kind in _OF_THE_WHOLE_RUN else ""
+    return f"{number}. {finding_title(finding.kind)}{cost}{basis} [{finding.kind}]"
 
 
-def finding_text(finding: Finding, hang: list[StuckRanks]) -> str:
-    """Returns the message, with a line for each place at which ranks hang."""
+def finding_text(finding: Finding, hang: list[StuckRanks]) -> list[str]:
+    """Returns the message with its place in the code, and a line for each place at which ranks hang."""
     text = finding.message
     for group in hang:
-        text = text.replace(f" {group.text}", f"\n   {group.text}")
-    return text
+        text = text.replace(f" {group.text}", f"\n{group.text}")
+    if finding.where and finding.where[0] not in f"{text} {finding.advice}":
+        text += f" See {finding.where[0]}."
+    return text.split("\n")
+
+
+def advice_lines(finding: Finding) -> list[str]:
+    """Returns a line for each change to try."""
+    fixes = [
+        each.text + (f" Saves at most {ms_text(each.saves_at_most_ms)}." if each.saves_at_most_ms else "")
+        for each in finding.fixes
+    ]
+    return fixes or list(filter(None, [finding.advice]))
 
 
 def window_text(window: AutoWindow) -> str:
@@ -46,10 +62,6 @@ def overhead_text(job: JobSummary) -> str:
         return f"Adds {ms_text(job.overhead_ms)} ({job.overhead_ms / job.baseline_ms:.0%}) to the {without}."
     # The difference is small, within the steps' spread, or has another cause.
     return f"No clear overhead on the {without}."
-
-
-def ms_text(ms: float) -> str:
-    return f"{ms:,.1f} ms" if ms >= 0.1 else f"{ms:.3f} ms"
 
 
 def rate_text(per_s: float) -> str:

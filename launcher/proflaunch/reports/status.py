@@ -6,7 +6,7 @@ import msgspec
 
 from proflaunch.analysis.run.wording import duration
 from proflaunch.analysis.summaries import JobStatus
-from proflaunch.reports.run_text import finding_heading, finding_text, whole_run_lines
+from proflaunch.reports.run_text import advice_lines, finding_heading, finding_text, whole_run_lines
 from proflaunch.reports.tables import round_floats
 from proflaunch.runs.manifest import FORMAT
 
@@ -25,7 +25,9 @@ def status_text(status: JobStatus, run: str) -> str:
         )
     lines += whole_run_lines(status.run) if status.run else []
     for number, finding in enumerate(status.findings, 1):
-        lines += [f"{finding_heading(number, finding)}{finding_text(finding, status.hang)}", f"   {finding.advice}"]
+        lines.append(finding_heading(number, finding, is_watched=True))
+        lines += [f"   {text}" for text in finding_text(finding, status.hang)]
+        lines += [f"   -> {text}" for text in advice_lines(finding)]
     if status.run and not status.findings:
         lines.append("No stall, slowdown or hang has been found.")
     return "\n".join(lines)

@@ -1,80 +1,124 @@
-"""Renders the short summary for the terminal: step time, a bar for each part, and the main findings."""
+"""The summary for the terminal: the whole run, the findings, the step's parts, what to run next, and the warnings."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from rich.console import Group, RenderableType
 from rich.text import Text
 
-from proflaunch.analysis.parts import COMPUTE, IDLE, UNCLASSIFIED
+from proflaunch.analysis.causes import ASCEND
+from proflaunch.analysis.parts import COMPUTE, IDLE, LATE, UNCLASSIFIED
 from proflaunch.analysis.rank.axes import INFERRED
-from proflaunch.analysis.summaries import JobSummary
-from proflaunch.errors import printable
+from proflaunch.analysis.run.wording import ms_text, some_steps
+from proflaunch.analysis.summaries import Finding, JobSummary
+from proflaunch.notices import Notice, is_partial, warning_text
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.causes_text import cause_lines, main_idle_causes
-from proflaunch.reports.part_names import PART_NAMES, layout_text
+from proflaunch.reports.nd_text import dims_text
+from proflaunch.reports.next_steps import Source, next_blocks
+from proflaunch.reports.part_names import idle_cause_name, layout_text, part_names
 from proflaunch.reports.run_text import (
+    advice_lines,
     finding_heading,
     finding_text,
-    ms_text,
     overhead_text,
     whole_run_lines,
     window_text,
 )
-from proflaunch.reports.structure_text import structure_report
+from proflaunch.reports.screen import Block, Importance, Line, labelled
+from proflaunch.reports.structure_text import missing_figures, stage_text
 
-_BAR_WIDTH = 20
-_FINDINGS_SHOWN = 3
+ESSENTIAL, HIGH, MEDIUM, LOW, LOWEST, SPACING = Importance
+_BAR_WIDTH = 12
 _EIGHTHS = " ▏▎▍▌▋▊▉"
-_MIN_SHOWN_MS = 0.0005
+_MIN_SHARE = 0.0005  # of the step; a smaller part would read 0.0%
+_LONGEST_SENTENCES = 500  # in characters
+_MANY_RANKS = re.compile(r"([Rr]anks (?:[\d-]+,){6})[\d,-]{12,}\d")
 
 
-def terminal_summary(job: JobSummary, files: str | None, ascii_only: bool) -> RenderableType:
-    lines = [Text(), *map(Text, structure_report(job))]
+def summary_blocks(
+    job: JobSummary, source: Source, warnings: Sequence[Notice], ascii_only: bool, in_full: bool
+) -> list[Block]:
+    sections = [
+        _opening(job, warnings),
+        _findings(job, in_full),
+        _parts(job, ascii_only, in_full) if job.ranks else iter(()),
+        chain(_facts(job, source), next_blocks(job, source)),
+    ]
+    spaced = [block for each in filter(None, map(list, sections)) for block in (Block([Line("")], SPACING), *each)]
+    return [*spaced[1:], *_warnings(warnings, in_full)]
+
+
+def _short(text: str, in_full: bool = False) -> str:
+    """Shortens long lists of ranks."""
+    return text if in_full else _MANY_RANKS.sub(r"\1...", text)
+
+
+def _opening(job: JobSummary, warnings: Sequence[Notice]) -> Iterator[Block]:
     if job.run:
-        first, *rest = whole_run_lines(job.run)
-        lines += [Text(first, "bold"), *map(Text, rest)]
-    if job.ranks:
-        lines += [_heading(job), *_bars(job, ascii_only)]
-    facts = [*cause_lines(job), ("Layout", layout_text(job)), ("Profiler", overhead_text(job))]
-    facts += [*(("Captured", window_text(window)) for window in job.windows), ("Files", files or "")]
-    lines += [*_findings(job), *(Text.assemble((f"{name:<10}", "bold"), text) for name, text in facts if text)]
-    for line in lines:
-        line.plain = printable(line.plain)
-    return Group(*lines)
+        first, second = whole_run_lines(job.run)
+        yield Block([Line("", Text(first, "bold")), Line("  ", second.strip())], ESSENTIAL)
+    if is_partial(warnings):
+        yield Block([Line("", Text("The result is partial: see the warnings.", "bold red"))], ESSENTIAL)
 
 
-def _heading(job: JobSummary) -> Text:
-    ranks = name_numbers("rank", (rank.rank for rank in job.ranks))
+def _findings(job: JobSummary, in_full: bool) -> Iterator[Block]:
+    # The profiler's overhead is no fault of the job's, so it is among the facts.
+    findings = [each for each in job.findings if each.kind != "profiler_overhead"]
+    for index, finding in enumerate(findings):
+        if index and job.hang and not in_full:  # advice on speed is of no use to a job that hangs
+            yield Block([], LOWEST, "{n} finding{s}")
+        else:
+            yield from _finding(job, finding, index, in_full)
+    if job.run and not findings:
+        yield Block([Line("", "No stall, slowdown or hang was found.")], ESSENTIAL)
+
+
+def _finding(job: JobSummary, finding: Finding, index: int, in_full: bool) -> Iterator[Block]:
+    message, *places = (_short(text, in_full) for text in finding_text(finding, job.hang))
+    is_cut = len(message) > _LONGEST_SENTENCES and not in_full
+    if is_cut:
+        message = f"{message[:_LONGEST_SENTENCES]}..." + "".join(f" See {line}." for line in finding.where[:1])
+    advice = [Line("   -> ", text) for text in advice_lines(finding)]
+    heading = Line("", Text(finding_heading(index + 1, finding, bool(job.run)), "bold"))
+    opening = [heading, Line("   ", message)]
+    importance = (ESSENTIAL, HIGH, MEDIUM)[index] if index < 3 else LOW
+    main = Block(opening if places else opening + advice[:1], importance, "{n} finding{s}")
+    yield main
+    if is_cut:
+        yield Block([], LOWEST, "the end of a long message", needs=main)
+    for number, place in enumerate(places):
+        yield Block([Line("   ", place)], ESSENTIAL if number < 2 else HIGH, "{n} place{s} of the hang", needs=main)
+    if places:
+        yield Block(advice[:1], ESSENTIAL, needs=main)
+    for line in advice[1:]:
+        yield Block([line], LOW if index else MEDIUM, "{n} piece{s} of advice", needs=main)
+
+
+def _parts(job: JobSummary, ascii_only: bool, in_full: bool) -> Iterator[Block]:
+    ranks = _short(name_numbers("rank", (rank.rank for rank in job.ranks)))
     if job.world_size and job.world_size > len(job.ranks):
-        ranks += f", {len(job.ranks):,} of the job's {job.world_size:,} ranks"
-    basis = f" (mean of {name_numbers('step', job.averaged_steps)} on {ranks}; {job.clock} clock)"
-    return Text.assemble((f"One step takes {ms_text(job.mean['time'])}", "bold"), basis)
-
-
-def _findings(job: JobSummary) -> Iterator[Text]:
-    shown = 1 if job.hang else _FINDINGS_SHOWN  # advice on speed is of no use to a job that hangs
-    for number, finding in enumerate(job.findings[:shown], 1):
-        yield Text.assemble(
-            (finding_heading(number, finding), "bold"),
-            finding_text(finding, job.hang),
-            (f"\n   {finding.advice}", "dim"),
-        )
-    if len(job.findings) > shown:
-        yield Text(f"   Smaller findings in the report: {len(job.findings) - shown}.", "dim")
-    if job.run and not job.ranks and not job.findings:
-        yield Text("No stall, slowdown or hang was found.")
-
-
-def _bars(job: JobSummary, ascii_only: bool) -> Iterator[Text]:
-    longest = max(job.mean[part] for part in PART_NAMES)
-    for part, name in PART_NAMES.items():
-        ms = job.mean[part]
-        if ms >= _MIN_SHOWN_MS:
-            colour = "green" if part in COMPUTE else {IDLE: "dim", UNCLASSIFIED: "red"}.get(part, "yellow")
-            figures = f"  {name:<23}{ms_text(ms):>11} {ms / job.mean['time']:6.1%}  "
-            line = Text.assemble(figures, (_bar(ms / longest, ascii_only), colour), (f" {_note(job, part)}", "dim"))
-            line.rstrip()
-            yield line
+        ranks += f", {len(job.ranks):,} of the job's {job.world_size:,}"
+    steps = name_numbers("step", job.averaged_steps)
+    basis = f" (mean of {steps if len(steps) < 40 else some_steps(job.averaged_steps)} on {ranks}; {job.clock} clock)"
+    heading = Text.assemble((f"A profiled step takes {ms_text(job.mean['time'])}", "bold"), basis)
+    yield Block([Line("", heading)], ESSENTIAL)
+    names = part_names(job.clock)
+    shares = {part: job.mean[part] / job.mean["time"] for part in names if job.mean[part] > 0 < job.mean["time"]}
+    for part, share in shares.items():
+        if share < _MIN_SHARE and not in_full:
+            continue
+        colour = "green" if part in COMPUTE else {IDLE: "dim", UNCLASSIFIED: "red"}.get(part, "yellow")
+        figures = f"  {names[part]:<22}{ms_text(job.mean[part]):>11} {share:6.1%} "
+        bar = Text.assemble(figures, (_bar(share / max(shares.values()), ascii_only), colour), " ")
+        importance = ESSENTIAL if share >= 0.1 else HIGH if share >= 0.01 else MEDIUM
+        row = Block([Line(bar, Text(_note(job, part), "dim"))], importance, "{n} small part{s}")
+        yield row
+        causes = main_idle_causes(job) if part == IDLE else {}
+        if causes and list(causes) != [idle_cause_name(LATE, "host")]:
+            text = ", ".join(f"{cause} {ms_text(ms)}" for cause, ms in causes.items())
+            importance = HIGH if share >= 0.1 else LOW
+            yield Block([Line("    of which ", text)], importance, "the causes of idle", needs=row)
 
 
 def _bar(fraction: float, ascii_only: bool) -> str:
@@ -83,12 +127,45 @@ def _bar(fraction: float, ascii_only: bool) -> str:
 
 
 def _note(job: JobSummary, part: str) -> str:
-    if part == IDLE:
-        return ", ".join(f"{cause} {ms_text(ms)}" for cause, ms in main_idle_causes(job).items())
     sources = [source for source in job.sources if source.column == part]
     notes = []
     if hidden := sum(source.hidden_ms for source in sources):
-        notes.append(f"+{ms_text(hidden)} hidden")
+        notes.append(f"+{ms_text(hidden)} overlapped")
     if inferred := sum(source.ms for source in sources if source.evidence == INFERRED):
-        notes.append("inferred" if inferred > 0.999 * job.mean[part] else f"{ms_text(inferred)} inferred")
+        notes.append("axis inferred" if inferred > 0.999 * job.mean[part] else "axis partly inferred")
     return ", ".join(notes)
+
+
+def _facts(job: JobSummary, source: Source) -> Iterator[Block]:
+    def fact(label: str, text: str, importance: Importance, noun: str) -> list[Block]:
+        return [Block([labelled(label, text)], importance, noun)] if text else []
+
+    for label, text in cause_lines(job):
+        importance = LOW if label in ("Operators", "Kernels") else LOWEST
+        yield from fact(label, text, importance, label if label == "FLOP/s" else label.lower())
+    yield from fact("Layout", layout_text(job), LOW, "the layout")
+    yield from fact("For ND", dims_text(job) if source.uses_nd else "", HIGH, "ND's dimensions")
+    if job.stage_figures and not source.has_tables:
+        has_layers = any(stage.layers for stage in job.stage_figures)
+        importance = LOWEST if ASCEND in job.ranks[0].causes.facts else MEDIUM  # elsewhere they were asked for
+        for stage in job.stage_figures:
+            yield from fact(f"Stage {stage.stage}", stage_text(stage), importance, "{n} stage{s}")
+        yield from fact("Not given", _short("; ".join(missing_figures(job))), importance, "what the stages lack")
+        if has_layers:
+            yield Block([], LOWEST, "each stage's table")
+    overhead = [each for each in job.findings if each.kind == "profiler_overhead"]
+    remarks = [f"The parts above are too high by that much. {each.advice} [{each.kind}]" for each in overhead]
+    text = " ".join([overhead_text(job), *remarks]).strip()
+    yield from fact("Profiler", text, HIGH if overhead else LOWEST, "the profiler's overhead")
+    for window in job.windows:
+        yield from fact("Captured", window_text(window), MEDIUM, "{n} captured window{s}")
+
+
+def _warnings(warnings: Sequence[Notice], in_full: bool) -> Iterator[Block]:
+    """Those that make the result partial come first, and then the first of each code."""
+    seen: set[str] = set()
+    for notice in sorted(warnings, key=lambda each: not each.partial):
+        is_high = notice.partial or (notice.code not in seen and len(seen) < 4)
+        importance = ESSENTIAL if not seen else HIGH if is_high else MEDIUM
+        seen.add(notice.code)
+        yield Block([], importance, "{n} warning{s}", notice.code, _short(warning_text(notice), in_full))

@@ -156,7 +156,7 @@ def test_collect_ranks_stored_runs_and_gives_the_cause_of_a_failure(tmp_path, ca
     first, last = read_csv(tmp_path / "sweep.csv")
     assert float(first["step_ms"]) == json.loads((FORMAT_1 / "summary.json").read_bytes())["unprofiled_step_ms"]
     assert (last["n"], last["status"], cause in last["cause"]) == ("0", expected, True)
-    assert (len(read_csv(tmp_path / "nd_real.csv")), "1 of 2 runs have a row" in capsys.readouterr().err) == (1, True)
+    assert (len(read_csv(tmp_path / "nd_real.csv")), "ND" in capsys.readouterr().err) == (1, False)
 
 
 @pytest.mark.slow

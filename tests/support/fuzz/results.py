@@ -1,16 +1,19 @@
 """Takes an input through to every kind of result."""
 
+import contextlib
 import io
 import math
 
 from proflaunch.analysis.options import Options
-from proflaunch.cli.console import show_summary
+from proflaunch.cli.console import Terminal
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.analyze.timeline import aligned_ranks
+from proflaunch.reports.communication_text import communication_report
 from proflaunch.reports.files import result_files, structure_files
 from proflaunch.reports.nd_csv import detail_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.perfetto import write_timeline
+from proflaunch.reports.structure_text import structure_report
 from proflaunch.reports.summary_json import summary_json
 from proflaunch.traces.discovery import discover
 
@@ -29,11 +32,13 @@ def read_through(random, path):
 
 def render(random, job):
     terminal = io.StringIO()
-    show_summary(job, None, terminal)
+    with contextlib.redirect_stderr(terminal):
+        Terminal().summary(job, "run")
     assert "\x1b" not in terminal.getvalue()
     # The page takes longer than all the rest.
     for write in (
         nd_report,
+        lambda job: [*communication_report(job), *structure_report(job)],
         real_csv,
         detail_csv,
         structure_files,

@@ -181,7 +181,7 @@ def batch_warnings(jobs: dict[str, JobSummary]) -> Iterator[Notice]:
     }
     if len(set(batches.values())) > 1:
         listing = ", ".join(f"{samples} in {name}" for name, samples in batches.items())
-        yield Notice.of("batch_differs", f"the runs have different global batch sizes (DP x MB x MBS): {listing}.")
+        yield Notice.of("batch_differs", f"the runs have different global batch sizes: {listing}.")
 
 
 def _measure(job: JobSummary) -> dict[str, Measure]:

@@ -20,7 +20,7 @@ from proflaunch.analysis.job.stragglers import slow_rank, slowdown, stage_imbala
 from proflaunch.analysis.job.workload import Workload
 from proflaunch.analysis.run.summary import Judged
 from proflaunch.analysis.run.window import profiler_cost
-from proflaunch.analysis.run.wording import duration, short_name
+from proflaunch.analysis.run.wording import ms_text, short_name, some_steps
 from proflaunch.analysis.summaries import Finding, JobSummary
 
 _NOTABLE_FAULT_SHARE = 0.02
@@ -58,6 +58,9 @@ def diagnose(
         )
     faults = [each for each in of_ranks + of_run if each.kind != "cpu_starved"]
     of_parts += _compute_bound(evidence, faults, of_parts)
+    if work.numbers != job.averaged_steps:  # so their figures differ from the summary's means
+        for finding in of_parts:
+            finding.message += f" These figures are of {some_steps(work.numbers)} only."
     return [*of_ranks, *of_parts, *_profiler_overhead(evidence, judged)], slowdown(Workload(job))
 
 
@@ -104,7 +107,7 @@ def _compute_bound(evidence: Evidence, faults: list[Finding], of_parts: list[Fin
     elif fixes := suggest(evidence, finding):
         finding.fixes = sorted(fixes, key=lambda each: -each.saves_at_most_ms)
         finding.cost_ms = finding.fixes[0].saves_at_most_ms
-        top = ", ".join(f"{short_name(each.name)} {duration(each.ms)}" for each in named_work(evidence.tables)[:3])
+        top = ", ".join(f"{short_name(each.name)} {ms_text(each.ms)}" for each in named_work(evidence.tables)[:3])
         finding.message = f"Compute takes {evidence.share(compute_ms)} of the step. The largest are {top}."
         phases = evidence.tables.phases if finding.fixes[0].rule == "generation" else []
         finding.where = [each.line for each in phases if each.line][:1]

@@ -110,7 +110,10 @@ def rank_outcomes(outcomes: list[Outcome]) -> Ranking:
     ranking = Ranking([*(each for _, _, each in ranked), *rest], by_samples)
     if len(measured) > 1 and (unknown := [each.name for each, speed in measured if not speed.samples_per_s]):
         effect = "those runs have no place" if by_samples else "the order is by step time, and holds only at one batch"
-        message = f"the batch of {', '.join(unknown)} is not known, so {effect}. Give dims.DP, dims.MB and dims.MBS."
+        message = (
+            f"the batch of {', '.join(unknown)} is not known, so {effect}. Give dims.DP (data parallel), "
+            "dims.MB (gradient accumulation) and dims.MBS (micro-batch size)."
+        )
         ranking.warnings.append(Notice.of("ranking_uncertain", message))
     if len(ranked) > 1 and (unknown := [each.name for _, noise, each in ranked if noise is None]):
         message = (

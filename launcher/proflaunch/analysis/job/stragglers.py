@@ -7,7 +7,7 @@ import numpy as np
 
 from proflaunch.analysis.job.matching import Matched
 from proflaunch.analysis.job.workload import Matrix, Workload, typical
-from proflaunch.analysis.parts import QUEUED, QUEUED_UNKNOWN
+from proflaunch.analysis.parts import QUEUED, QUEUED_UNKNOWN, WAIT_NAMES
 from proflaunch.analysis.summaries import Finding
 from proflaunch.ranges import name_numbers
 from proflaunch.traces.timeline import Ints, Mask
@@ -87,8 +87,9 @@ def slow_rank(work: Workload, matched: Matched) -> Iterator[Finding]:
     cause = list(_ADVICE_BY_CAUSE)[int(np.argmax(by_cause))]
     message = (
         f"{name_numbers('Rank', slow)} {'is' if len(slow) == 1 else 'are'} slow in {cause}: "
-        f"{work.own[worst].mean():,.1f} ms of own work per step, against {(work.own - excess)[worst].mean():,.1f} ms "
-        f"for a peer, in {int(stands_out[worst].sum())} of {work.step_count} steps."
+        f"{work.own[worst].mean():,.1f} ms a step apart from communication, against "
+        f"{(work.own - excess)[worst].mean():,.1f} ms on other ranks, "
+        f"in {int(stands_out[worst].sum())} of {work.step_count} steps."
     )
     message += _delay_chain(slow, matched, float(cost[worst]) * work.step_count)
     for group in fast_groups:
@@ -134,7 +135,8 @@ def _delay_chain(slow: list[int], matched: Matched, total_ms: float) -> str:
         frontier = set().union(*by_axis.values())
         reached |= frontier
         if frontier:
-            hops.append(" and ".join(f"{name_numbers('rank', ranks)} in {axis}" for axis, ranks in by_axis.items()))
+            delayed = (f"{name_numbers('rank', ranks)} ({WAIT_NAMES[column]})" for column, ranks in by_axis.items())
+            hops.append(" and ".join(delayed))
     subject = "It delays" if len(slow) == 1 else "They delay"
     return f" {subject} {', and through them '.join(hops)}." if hops else ""
 
@@ -153,7 +155,7 @@ def stage_imbalance(work: Workload) -> Iterator[Finding]:
         position = ", the last," if heaviest == len(stages) - 1 else ""
         message = (
             f"Pipeline stage {stage}{position} computes for "
-            f"{compute[heaviest].mean():,.1f} ms per step, and the other stages for {others.mean():,.1f} ms."
+            f"{compute[heaviest].mean():,.1f} ms a step, and the other stages for {others.mean():,.1f} ms."
         )
         advice = f"Move layers off stage {stage}, or count the embedding and the loss as layers when splitting."
         cost = float(compute[heaviest].mean() - compute.mean())

@@ -37,6 +37,7 @@ def summarize_job(
     judged = judge_run(watched.series, options) if watched.series else None
     job = _profiled_steps(ranks, options, warnings, exact_dims) if ranks else _no_steps(options, warnings)
     job.warnings += watched.warnings
+    job.has_given_dims = bool(options.dims)
     job.windows = _against_first(watched.windows, job if ranks and watched.lead is not None else None)
     if judged:
         _add_whole_run(job, judged, watched.lead)

@@ -24,8 +24,8 @@ def job_warnings(job: JobSummary) -> Iterable[Notice]:
     if mean[UNCLASSIFIED] > _NOTABLE_UNCLASSIFIED_SHARE * mean["time"]:
         yield Notice.of(
             "unclassified",
-            f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication on an unknown axis, "
-            "which ND counts as idle. Name its group or call site in a rules file, or give the parallel degrees.",
+            f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication on an unknown axis. "
+            "Name its group or call site in a rules file, or give the parallel degrees.",
         )
     if not job.common_steps():
         message = "the ranks have no step in common, so they cannot be compared, and there are no findings."

@@ -21,7 +21,7 @@ _TORCH = re.compile("(^|/)torch/")
 _BY_KIND = Notice.of(
     "ascend_axes_by_kind",
     "the capture has no table of groups, so axes are inferred from each collective's kind and --dims (a degree "
-    "not given counts as 1), and a tensor-parallel all-reduce would count as dp_wait. A run through proflaunch "
+    "not given counts as 1), and a tensor-parallel all-reduce would count as data-parallel. A run through proflaunch "
     "records the groups.",
 )
 

@@ -31,6 +31,11 @@ def size_text(nbytes: float) -> str:
     return f"{nbytes / 2**10:,.1f} KiB" if nbytes < 2**20 else f"{nbytes / 2**20:,.1f} MiB"
 
 
+def ms_text(ms: float) -> str:
+    """Returns a figure that also stands elsewhere, such as a part or a finding's cost, always rounded alike."""
+    return f"{ms:,.1f} ms" if ms >= 0.1 else f"{ms:.3f} ms"
+
+
 def duration(ms: float) -> str:
     if ms < 1000:
         return f"{ms:.0f} ms" if ms >= 10 else f"{ms:.2g} ms"
@@ -57,7 +62,8 @@ def who_and_where(blame: Blame, series: Series) -> str:
         return f" The time passes{place}." if place else ""
     if not blame.ranks:
         return " No rank could be singled out" + (f"; the time passes{place}." if place else ".")
+    place = place or " outside communication"
     if len(blame.ranks) == len(series.ranks):
-        return f" Every rank spends the time{place or ' in its own work'}."
+        return f" Every rank spends the time{place}."
     verb = "spends" if len(blame.ranks) == 1 else "spend"
-    return f" {upper_first(some_ranks(blame.ranks))} {verb} the time{place or ' in own work'}, and the others wait."
+    return f" {upper_first(some_ranks(blame.ranks))} {verb} the time{place}, and the others wait."

@@ -18,7 +18,7 @@ from proflaunch.flows.analyze.stored_summaries import read_summaries
 from proflaunch.flows.analyze.watched import watched_of
 from proflaunch.flows.collect.recover import recover
 from proflaunch.flows.console import Console
-from proflaunch.notices import Notice
+from proflaunch.notices import Notice, shown_to_user
 from proflaunch.reports.files import ND_REAL_FILE
 from proflaunch.reports.html.sweep_page import sweep_html
 from proflaunch.reports.nd_command import nd_advice
@@ -112,8 +112,9 @@ def write_results(folder: Location, outcomes: list[Outcome]) -> SweepResults:
 
 
 def show_results(folder: Location, results: SweepResults, console: Console) -> None:
-    console.warn([*results.warnings, *results.ranking.warnings])
-    if results.nd_rows:
+    uses_nd = any(each.job and each.job.has_given_dims for each in results.ranking.rows)
+    console.warn(shown_to_user([*results.warnings, *results.ranking.warnings], uses_nd))
+    if results.nd_rows and uses_nd:
         console.say(f"{results.nd_rows} of {len(results.ranking.rows)} runs have a row in {folder}/{ND_REAL_FILE}")
         console.say(results.nd_advice)
     console.say(ranking_text(results.ranking))

@@ -34,8 +34,8 @@ class BoundedConsole:
     def progress(self, title: str, total: int) -> "AbstractContextManager[Callable[[int], None]]":
         return self._console.progress(title, total)
 
-    def summary(self, job: "JobSummary", files: str) -> None:
-        self._console.summary(job, files)
+    def summary(self, job: "JobSummary", run: str) -> None:
+        self._console.summary(job, run)
 
     @classmethod
     def _print(cls, write: Callable[[], None]) -> None:

@@ -88,9 +88,10 @@ class Storer:
         if merged is None:
             console.warn(delivered.warnings)
             return Stored(whole, not is_partial(delivered.warnings), folder=delivered.run)
-        console.warn(merged.warnings)
         if merged.job:
-            console.summary(merged.job, f"{delivered.run}/ ({', '.join(merged.files)})")
+            console.summary(merged.job, str(delivered.run))
+        else:
+            console.warn(merged.warnings)
         return Stored(whole, merged.complete, merged.job, delivered.run)
 
     def _merge_wait_s(self) -> float:

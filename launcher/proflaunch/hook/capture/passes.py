@@ -117,7 +117,7 @@ def _may_watch_modules(session: RankSession) -> bool:
         return True
     session.warn(
         "patch_missing",
-        f"watching module calls would make torch {torch.__version__} compile the model again. So MBS and layers are "
-        "not found, and forward work that builds no graph counts as other compute.",
+        f"watching module calls would make torch {torch.__version__} compile the model again. So the micro-batch "
+        "size and layers are not found, and forward work that builds no graph counts as other compute.",
     )
     return False

@@ -10,7 +10,7 @@ from proflaunch.analysis.job.causes import compute_advice as compute
 from proflaunch.analysis.job.causes import idle_advice as idle
 from proflaunch.analysis.job.causes import wait_advice as waits
 from proflaunch.analysis.job.causes.evidence import Case, Evidence, Suggestion
-from proflaunch.analysis.run.wording import duration
+from proflaunch.analysis.run.wording import ms_text
 from proflaunch.analysis.summaries import Finding, Fix
 
 _FIXES_TOLD = 3
@@ -75,7 +75,7 @@ def write_advice(finding: Finding) -> None:
     if finding.advice and finding.kind not in _WITHOUT_A_BOUND:
         finding.fixes = [Fix(finding.kind, finding.advice, finding.cost_ms), *finding.fixes]
     told = [
-        each.text + (f" That saves at most {duration(each.saves_at_most_ms)} a step." if each.saves_at_most_ms else "")
+        each.text + (f" That saves at most {ms_text(each.saves_at_most_ms)} a step." if each.saves_at_most_ms else "")
         for each in finding.fixes[:_FIXES_TOLD]
     ]
     finding.advice = " ".join(told) or finding.advice

@@ -8,6 +8,7 @@ import numpy as np
 
 from proflaunch.analysis.causes import Bandwidth, LinkRate
 from proflaunch.analysis.job.matching import SIZED_SHARE
+from proflaunch.analysis.parts import AXIS_NAMES
 from proflaunch.analysis.rules import POINT_TO_POINT
 from proflaunch.analysis.run.wording import duration, size_text, some_ranks
 from proflaunch.analysis.summaries import Exchanges, Finding, JobSummary
@@ -85,8 +86,9 @@ def _slow_groups(job: JobSummary) -> Iterator[Finding]:
             if busbw < _SLOW_RATIO * usual and nbytes > usual_bytes / 2:
                 waited_ms = max(means[rank][column] for rank in row.ranks)
                 message = (
-                    f"The {kind.replace('_', '-')} between {some_ranks(row.ranks)} ({column}) has a bus bandwidth of "
-                    f"{busbw:,.1f} GB/s, and similar groups have {usual:,.1f} GB/s, with calls of {size_text(nbytes)}."
+                    f"The {AXIS_NAMES[column]} {kind.replace('_', '-')} between {some_ranks(row.ranks)} has a bus "
+                    f"bandwidth of {busbw:,.1f} GB/s, and similar groups have {usual:,.1f} GB/s, "
+                    f"with calls of {size_text(nbytes)}."
                 )
                 advice = (
                     "Check whether that group spans more nodes than the others, and then its links and network cards."

@@ -7,7 +7,7 @@ from proflaunch.analysis.causes import KERNEL, Work
 from proflaunch.analysis.families import PRODUCTS
 from proflaunch.analysis.job.causes.evidence import Case, Evidence, Suggestion
 from proflaunch.analysis.job.causes.tables import named_work, work_of_step
-from proflaunch.analysis.run.wording import duration, short_name
+from proflaunch.analysis.run.wording import ms_text, short_name
 
 _WITHOUT_TENSOR_CORES = re.compile(r"^(?!.*tf32).*(sgemm|scudnn|_ffma_|simt|^Cijk_\w{4}_\w{4}_S[B_])")
 _LAYOUT_CHANGE = re.compile("(?i)nchwtonhwc|nhwctonchw|^batched_transpose")
@@ -35,7 +35,7 @@ def generation(case: Case) -> Suggestion:
     if not _is_over(case, ms := sum(each.ms for each in phases), 0.1):
         return None
     place = f" at {phases[0].line}" if phases[0].line else ""
-    return f"Forward without gradients{place} takes {duration(ms)}: run it less often, or in larger batches.", ms
+    return f"Forward without gradients{place} takes {ms_text(ms)}: run it less often, or in larger batches.", ms
 
 
 def fp32_products(case: Case) -> Suggestion:
@@ -47,9 +47,8 @@ def fp32_products(case: Case) -> Suggestion:
         return None
     has_tf32 = not (is_ascend or _WITHOUT_TF32.search(tables.device_name or ""))
     way = "torch.autocast" + ", or torch.set_float32_matmul_precision('high')" * has_tf32
-    return f"Products in plain float32 take {duration(ms)}: put them on the matrix cores with {way}.", _without_overlap(
-        case, ms
-    )
+    text = f"Matmuls and convolutions in plain float32 take {ms_text(ms)}: put them on the matrix cores with {way}."
+    return text, _without_overlap(case, ms)
 
 
 def channels_last(case: Case) -> Suggestion:
@@ -60,7 +59,7 @@ def channels_last(case: Case) -> Suggestion:
     ):
         return None
     return (
-        f"Convolutions change layout for {duration(ms)}: use memory_format=torch.channels_last for model and input.",
+        f"Convolutions change layout for {ms_text(ms)}: use memory_format=torch.channels_last for model and input.",
         _without_overlap(case, ms),
     )
 
@@ -73,7 +72,7 @@ def unfused_optimizer(case: Case) -> Suggestion:
     if not (is_unfused and _is_over(case, ms, 0.05)):
         return None
     way = "use one of torch_npu.optim's fused ones" if causes.ASCEND in evidence.facts else "build it with fused=True"
-    return f"The optimizer takes {duration(ms)} and is not fused: {way}.", ms
+    return f"The optimizer takes {ms_text(ms)} and is not fused: {way}.", ms
 
 
 def unfused_kernels(case: Case) -> Suggestion:
@@ -83,7 +82,7 @@ def unfused_kernels(case: Case) -> Suggestion:
         return None
     way = "torch_npu's fused operators" if causes.ASCEND in evidence.facts else "torch.compile"
     return (
-        f"Elementwise, norm, reduction and layout kernels take {duration(ms)}: fuse them with {way}.",
+        f"Elementwise, norm, reduction and layout kernels take {ms_text(ms)}: fuse them with {way}.",
         _without_overlap(case, ms),
     )
 
@@ -91,7 +90,7 @@ def unfused_kernels(case: Case) -> Suggestion:
 def recomputation(case: Case) -> Suggestion:
     if not _is_over(case, ms := case.evidence.part("comp_rec"), 0.1):
         return None
-    return f"Recomputation takes {duration(ms)}: checkpoint fewer layers, if memory allows.", ms
+    return f"Recomputation takes {ms_text(ms)}: checkpoint fewer layers, if memory allows.", ms
 
 
 def largest_operator(case: Case) -> Suggestion:

@@ -9,10 +9,12 @@ import numpy as np
 from proflaunch.analysis.causes import Explanation
 from proflaunch.analysis.job.causes.tables import by_function, explain
 from proflaunch.analysis.job.workload import Matrix, Workload
+from proflaunch.analysis.parts import QUEUED, TAIL
 from proflaunch.analysis.summaries import JobSummary, RankSummary
 
 MIN_SHARE = 0.1  # of the step; a part that is larger always gets a finding
 _NOTABLE_LINE_SHARE, _LINES_SHOWN = 0.1, 3
+_ALIKE, _ALIKE_OF_STEP = 0.15, 0.01
 
 
 @dataclass
@@ -45,15 +47,29 @@ class Evidence:
         return int(np.argsort(ms, kind="stable")[(len(ms) - 1) // 2])
 
     @cached_property
+    def ranks_idle_alike(self) -> bool:
+        """Whether the typical rank is idle for about the mean time. The findings then give the summary's means."""
+        work = self.work
+        return all(
+            abs(ms.mean() - ms[self.typical_row].mean()) <= max(_ALIKE * ms.mean(), _ALIKE_OF_STEP * self.step_ms)
+            for ms in (work.host_delay, work.idle_cause(QUEUED) + work.idle_cause(TAIL))
+        )
+
+    @cached_property
     def typical(self) -> Explanation:
         return self.of_rank(int(self.work.ranks[self.typical_row]))
+
+    @property
+    def idle_tables(self) -> Explanation:
+        """The tables that go with `typical_ms`."""
+        return self.tables if self.ranks_idle_alike else self.typical
 
     def of_rank(self, number: int) -> Explanation:
         rank: RankSummary = next(rank for rank in self.job.ranks if rank.rank == number)
         return explain(self.job, [rank], self.work.numbers)
 
     def typical_ms(self, values: Matrix) -> float:
-        return float(values[self.typical_row].mean())
+        return float((values if self.ranks_idle_alike else values[self.typical_row]).mean())
 
     def part(self, name: str) -> float:
         return float(self.work.part(name).mean())

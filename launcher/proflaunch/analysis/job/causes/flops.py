@@ -42,7 +42,7 @@ def job_flops(ranks: Sequence[RankSummary], steps: Collection[int], given_peak: 
     if not (rows := [row for row in means[causes.FLOPS] if row.ms and row.amount]):
         how = "Ascend's level 1 (+profile=npu_level1)" if causes.ASCEND in first.facts else "profile.record_shapes=true"
         has_shapes = causes.SHAPES in first.facts
-        return Flops(note="no product's shapes were seen." if has_shapes else f"counting them needs {how}.")
+        return Flops(note="no matmul's shapes were seen." if has_shapes else f"counting them needs {how}.")
     flops = Flops(
         cover=sum(row.ms for row in rows)
         / max(1e-9, sum(row.ms for row in means[causes.KERNEL] or means[causes.OPERATOR]))
@@ -58,7 +58,7 @@ def job_flops(ranks: Sequence[RankSummary], steps: Collection[int], given_peak: 
     if flops.mfu is None:
         flops.note = _SET_PEAK
     elif any((each.share_of_peak or 0) > 1 for each in flops.families):
-        flops.note = "The products ran faster than this peak, so it is not the device's."
+        flops.note = "The matmuls ran faster than this peak, so it is not the device's."
     elif any(step.parts.get("comp_unsplit", 0) > step.compute / 2 for step in chosen):
         flops.note = "The passes are unknown, so any recomputation counts too."
     return flops

@@ -6,7 +6,8 @@ from proflaunch.analysis import parts
 from proflaunch.analysis.causes import BETWEEN_OPERATORS, COPY, REMAINDER
 from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Evidence, notable_lines
 from proflaunch.analysis.job.causes.tables import by_function, work_of_step
-from proflaunch.analysis.run.wording import duration, short_name
+from proflaunch.analysis.job.workload import Matrix
+from proflaunch.analysis.run.wording import ms_text, short_name
 from proflaunch.analysis.summaries import Finding
 
 _MIN_PAGEABLE_SHARE = 0.02
@@ -54,29 +55,34 @@ def _input_bound(evidence: Evidence) -> Finding:
 
 
 def _host_bound(evidence: Evidence) -> Finding:
-    cost, tables = evidence.typical_ms(evidence.work.host_delay), evidence.typical
-    what = "The device waits for the host" if evidence.work.on_device else "A typical rank runs no operator"
-    message = f"{what} for {evidence.share(cost)} of the step."
+    cost, tables = evidence.typical_ms(evidence.work.host_delay), evidence.idle_tables
+    what = "The device waits for the host for" if evidence.work.on_device else "Code outside torch's operators takes"
+    message = f"{what} {evidence.share(cost)} of the step.{_against_mean(cost, evidence.work.host_delay)}"
     lines = [(each.line, each.other_ms) for each in tables.idle_by_line]
     where = notable_lines(lines, cost)
     owners = [
         each for each in tables.idle_by_owner if each.name != REMAINDER and not each.name.startswith("enumerate(")
     ]
     if where:
-        message += f" The largest part is at {where[0]} ({duration(by_function(lines)[0][1])})."
+        message += f" The largest part is at {where[0]} ({ms_text(by_function(lines)[0][1])})."
     if owners and (evidence.work.on_device or not where) and (owner := owners[0]).ms >= 0.1 * cost:
         place = "between operators" if owner.name == BETWEEN_OPERATORS else f"in {short_name(owner.name)}"
-        message += (
-            f" The host is longest {place}{f' in {owner.within}' if owner.within else ''} ({duration(owner.ms)})."
-        )
+        place += f" in {owner.within}" if owner.within else ""
+        message += f" The host spends {ms_text(owner.ms)} of that {place}."
     return Finding("host_bound", [], cost, message, where=where)
+
+
+def _against_mean(cost: float, of_ranks: Matrix) -> str:
+    """Returns a sentence that ties a typical rank's figure to the summary's, if they differ."""
+    mean = ms_text(float(of_ranks.mean()))
+    return "" if mean == ms_text(cost) else f" That is on a typical rank; ranks differ, and their mean is {mean}."
 
 
 def _copies(evidence: Evidence) -> Finding:
     cost = float(evidence.work.copies.mean())
     message = f"The device only copies for {evidence.share(cost)} of the step."
     for each in work_of_step(evidence.tables, COPY)[:1]:
-        message += f" {each.name} takes {duration(each.ms)} in {each.calls:,.0f} calls, hidden time included."
+        message += f" {each.name} takes {ms_text(each.ms)} in {each.calls:,.0f} calls, overlapped time included."
     return Finding("exposed_copies", [], cost, message)
 
 
@@ -89,8 +95,9 @@ def unexplained_parts(evidence: Evidence) -> dict[str, float]:
 def _unexplained(evidence: Evidence) -> Finding:
     by_cause = unexplained_parts(evidence)
     cost, (cause, ms) = sum(by_cause.values()), next(iter(by_cause.items()))
-    amount = "" if ms > 0.98 * cost else f"{duration(ms)} of it "
+    amount = "" if ms > 0.98 * cost else f"{ms_text(ms)} of it "
     message = f"The device has nothing to run for {evidence.share(cost)} of the step, {amount}{_UNEXPLAINED[cause]}."
+    message += _against_mean(cost, evidence.work.idle_cause(parts.QUEUED) + evidence.work.idle_cause(parts.TAIL))
     return Finding("unexplained_idle", [], cost, message)
 
 

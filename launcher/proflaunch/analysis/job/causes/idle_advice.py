@@ -4,7 +4,7 @@ from proflaunch.analysis import causes, parts
 from proflaunch.analysis.job.causes.evidence import Case, Suggestion
 from proflaunch.analysis.job.causes.idle import pageable_ms, unexplained_parts
 from proflaunch.analysis.job.causes.tables import by_function
-from proflaunch.analysis.run.wording import duration
+from proflaunch.analysis.run.wording import ms_text
 from proflaunch.traces.timeline import WHOLE_TRACE
 
 _NOTABLE_SHARE = 0.25  # of the finding's cost
@@ -12,7 +12,7 @@ _BLOCKED_SHARE = 0.02  # of the step
 
 
 def _in_python(case: Case) -> list[tuple[str, float]]:
-    return by_function((each.line, each.python_ms) for each in case.evidence.typical.idle_by_line)
+    return by_function((each.line, each.python_ms) for each in case.evidence.idle_tables.idle_by_line)
 
 
 def slow_function(case: Case) -> Suggestion:
@@ -20,7 +20,7 @@ def slow_function(case: Case) -> Suggestion:
     if sum(ms for _, ms in functions) < _NOTABLE_SHARE * case.cost_ms:
         return None
     named = [(line, ms) for line, ms in functions[:3] if ms >= _NOTABLE_SHARE * functions[0][1]]
-    listed = " and ".join(f"{duration(ms)} at {line}" for line, ms in named)
+    listed = " and ".join(f"{ms_text(ms)} at {line}" for line, ms in named)
     text = f"No operator runs for {listed}: speed that code up, cache it, or move it to a DataLoader worker."
     return text, case.cost_ms - sum(ms for _, ms in functions[len(named) :])  # samples may have missed some of its time
 
@@ -30,7 +30,7 @@ def host_sync(case: Case) -> Suggestion:
 
     A sync mostly waits for work that would run anyway, so that saves only the time in which the host is late.
     """
-    syncs = [each for each in case.evidence.typical.syncs if each.call != causes.REMAINDER]
+    syncs = [each for each in case.evidence.idle_tables.syncs if each.call != causes.REMAINDER]
     if case.evidence.job.ranks[0].steps[0].label == WHOLE_TRACE:  # such a trace ends with the profiler's own sync
         syncs = [each for each in syncs if each.operator != causes.NO_OPERATOR or "DeviceSynchronize" not in each.call]
     if not syncs or (worst := syncs[0]).ms < _BLOCKED_SHARE * case.evidence.step_ms:
@@ -38,7 +38,7 @@ def host_sync(case: Case) -> Suggestion:
     reads_a_value = worst.operator in ("aten::item", "aten::_local_scalar_dense", "aten::is_nonzero")
     name = ".item()" if reads_a_value else worst.call if worst.operator == causes.NO_OPERATOR else worst.operator
     name += f" at {worst.line}" if worst.line else ""
-    text = f"{name} blocks the host for {duration(worst.ms)}, so it cannot run ahead:"
+    text = f"{name} blocks the host for {ms_text(worst.ms)}, so it cannot run ahead:"
     if worst.operator in ("aten::to", "aten::copy_", "aten::_to_copy"):
         return f"{text} copy with pinned memory and non_blocking=True, or less often.", case.cost_ms
     if worst.operator == causes.NO_OPERATOR:

@@ -3,7 +3,7 @@
 from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Case, Suggestion
 from proflaunch.analysis.job.causes.waits import without_late_ranks
 from proflaunch.analysis.rank.calls import SMALL_BYTES
-from proflaunch.analysis.run.wording import duration
+from proflaunch.analysis.run.wording import ms_text
 
 _OVERLAP = {
     "dp_wait": "Overlap the gradient reduction with backward, as DistributedDataParallel does.",
@@ -99,11 +99,11 @@ def unprofiled_peers(case: Case) -> Suggestion:
         return None
     if ms := _busy_links_ms(case):
         return (
-            f"Its links carry data for only {duration(ms)}, so it waits for a late rank: analyze all ranks to find it.",
+            f"Its links carry data for only {ms_text(ms)}, so it waits for a late rank: analyze all ranks to find it.",
             0.0,
         )
     return "Analyze all ranks together, to tell a late rank from a slow transfer.", 0.0
 
 
 def name_the_axis(case: Case) -> Suggestion:
-    return "Name its group or call site in a rules file (--rules), or give the parallel degrees (--dims).", 0.0
+    return "Say which parallel axis it is, in a rules file (--rules) or by giving the parallel degrees (--dims).", 0.0
