@@ -1,5 +1,6 @@
 """Data parallelism with a fault to find: every step builds its attention mask in Python. `--fixed` mends that."""
 
+import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -16,7 +17,11 @@ device = start()
 def causal_mask(length):
     if args.fixed:
         return torch.ones(length, length, dtype=torch.bool).tril()
-    return torch.tensor([[key <= query for key in range(length)] for query in range(length)])
+    mask = np.zeros((length, length), bool)
+    for query in range(length):
+        for key in range(length):
+            mask[query, key] = key <= query
+    return torch.from_numpy(mask)
 
 
 def attend(self, query, key, value):

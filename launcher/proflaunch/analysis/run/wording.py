@@ -17,12 +17,12 @@ _NAMESPACES = re.compile(r"^(\w+::)+")
 
 
 def short_name(name: str) -> str:
-    """Cuts a kernel's or an operator's name for display: first its arguments, and then its namespaces."""
+    """Cuts a kernel's or an operator's name for display: first its arguments, then its namespaces, then its middle."""
     if len(name) <= _NAME_WIDTH and not name.startswith("void "):
         return name
     name = _KERNEL_NOISE.sub("", _WRAPPER.sub("", name)).rstrip("> ")
     name = _NAMESPACES.sub("", name) if len(name) > _NAME_WIDTH else name
-    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 15]}...{name[-12:]}"
 
 
 def size_text(nbytes: float) -> str:
