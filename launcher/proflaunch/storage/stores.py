@@ -1,6 +1,5 @@
 """The supported object stores, and the settings that each needs. Any other URL is passed to fsspec unchanged."""
 
-import asyncio
 import errno
 import os
 import time
@@ -121,6 +120,8 @@ def upload_to_azure(fs: Any, path: str, source: IO[bytes], timeout_s: float, mod
 
 
 def _upload_blocks(fs: Any, path: str, source: IO[bytes], size: int, timeout_s: float, mode: str) -> Iterator[int]:
+    import asyncio
+
     from azure.core import MatchConditions
     from azure.storage.blob import BlobBlock
     from fsspec.asyn import sync

@@ -10,25 +10,25 @@ _NODE = re.compile(r"^(?!aten::)[\w:]+Backward\d*$|^torch::autograd::(Accumulate
 _FORWARD_OR_UPDATE = re.compile(r"^(ProfilerStep#|Optimizer\.)|mm$|matmul|linear|conv|embedding|loss")
 
 
-def mark_autograd(host: HostSpans, sequence: Ints, forward_thread: Ints) -> None:
-    """Fills in `host.autograd`.
+def mark_autograd(host: HostSpans, marked: Ints, sequence: Ints, is_backward: Ints) -> None:
+    """Fills in `host.autograd`. `marked` lists the rows that have a sequence number, and the other two describe them.
 
     The profiler gives an operator the next autograd node's sequence number even if it creates no node, so manual
     gradient averaging would look like forward work. Outside backward, FORWARD is therefore kept only on the last
     operator with each number that was used, and on the operators around it.
     """
-    marked = np.flatnonzero(sequence >= 0)
-    host.autograd[marked] = np.where(forward_thread[marked], Autograd.BACKWARD, Autograd.FORWARD)
-    used_by_backward = sequence[host.autograd == Autograd.BACKWARD]
+    host.autograd[marked] = np.where(is_backward, Autograd.BACKWARD, Autograd.FORWARD)
+    used_by_backward = sequence[is_backward != 0]
     for thread in np.flatnonzero(np.bincount(host.thread[marked])):
-        rows = marked[host.thread[marked] == thread]
-        rows = rows[np.lexsort((-host.end[rows], host.start[rows]))]
+        order = np.flatnonzero(host.thread[marked] == thread)
+        order = order[np.lexsort((-host.end[marked[order]], host.start[marked[order]]))]
+        rows = marked[order]
         is_node = host.autograd[rows] == Autograd.BACKWARD
         in_backward = host.start[rows] < np.maximum.accumulate(np.where(is_node, host.end[rows], 0))
         rows, in_backward = rows[~is_node], in_backward[~is_node]
         if not len(rows):
             continue
-        numbers = sequence[rows]
+        numbers = sequence[order[~is_node]]
         creators = np.flatnonzero(np.r_[numbers[1:] != numbers[:-1], numbers[-1] in used_by_backward])
         next_creator = np.searchsorted(creators, np.arange(len(rows)))
         encloses_creator = np.r_[host.start[rows[creators]], np.iinfo(np.int64).max][next_creator] < host.end[rows]

@@ -2,11 +2,14 @@
 
 A piece is cut at a boundary: a `}, {` that seems to separate two events. A cut inside a string or a nested list
 cannot decode, so a piece that decodes was cut correctly. Only a piece that fails is decoded event by event.
+Another process's result is used only if it is of the very piece that is due, so the cores never affect the outcome.
 """
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import IO, Generic, TypeVar
 
@@ -14,12 +17,15 @@ import msgspec
 
 from proflaunch.errors import CutOffError, NotATraceError, TraceError
 from proflaunch.limits import EVENT_BYTES, TOO_DEEP
+from proflaunch.traces.blocks import BOUNDARY, Block, Text, last_boundary, piece_parts, read_blocks
 from proflaunch.traces.file_kinds import NO_EVENTS, may_be_trace
 from proflaunch.traces.repair import repaired_versions
+from proflaunch.traces.workers import ONE_CORE, Cores
 
 Event = TypeVar("Event")
+Batch = TypeVar("Batch")
 
-CHUNK_BYTES = 1 << 18  # small enough for a piece and its events to stay in the processor's cache
+CHUNK_BYTES = 1 << 20  # larger pieces fall out of the processor's cache, and smaller ones cost more to join
 _MAX_FALSE_BOUNDARIES = 10_000
 _MAX_FALSE_ENDS = 100
 # Finding an event's end and repairing it both reread bytes. This budget keeps that linear in the size of the file.
@@ -32,17 +38,23 @@ _WRONG_ENCODINGS = {
 }
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BARE_LIST = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
-_BOUNDARY = re.compile(rb"\}\s*,\s*(?=\{)")
 _END = re.compile(rb'\}\s*(?:,\s*)?\](?=\s*(?:,\s*"|\}\s*\Z|\Z))')
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
-class EventStream(Generic[Event]):
-    """An iterable of lists of events. Once it is exhausted, `envelope` is the file's JSON without the events."""
+class EventStream(Generic[Event, Batch]):
+    """Decodes each piece to events, and reduces those to a batch. Both functions may run in another process."""
 
-    def __init__(self, file: IO[bytes], decode: Callable[[bytes], list[Event]], chunk_bytes: int = CHUNK_BYTES) -> None:
-        self._file = file
-        self._decode = decode
+    def __init__(
+        self,
+        file: IO[bytes],
+        decode: Callable[[Text], list[Event]],
+        to_batch: Callable[[list[Event]], Batch],
+        chunk_bytes: int = CHUNK_BYTES,
+        cores: Cores = ONE_CORE,
+    ) -> None:
+        self._blocks = read_blocks(file, chunk_bytes, partial(_batch_of, decode, to_batch), cores)
+        self._decode, self._to_batch = decode, to_batch
         self._chunk_bytes = chunk_bytes
         self._ended = False
         self._reread_budget = _FREE_REREAD_BYTES
@@ -50,38 +62,42 @@ class EventStream(Generic[Event]):
         self.repaired = 0
         self.skipped = 0
 
-    def __iter__(self) -> Iterator[list[Event]]:
+    def read(self, add: Callable[[Batch], None]) -> None:
+        """Passes each batch to `add`, in the file's order. Then `envelope` is the file's JSON without the events."""
         try:
-            yield from self._pieces()
+            with closing(self._blocks):
+                for batch in self._batches():
+                    add(batch)
         except RecursionError as error:
             raise TraceError(TOO_DEEP) from error
 
-    def _pieces(self) -> Iterator[list[Event]]:
+    def _batches(self) -> Iterator[Batch]:
         pending = self._read_head()
         while not self._ended:
             block = self._read_after(pending)
-            if boundary := _last_boundary(block):
-                piece = b"".join((b"[", pending, memoryview(block)[: boundary.start() + 1], b"]"))
-                if (events := self._try_decode(piece)) is not None:
-                    pending = block[boundary.end() :]
-                    yield events
-                    continue
-            events, pending = self._decode_singly(pending + block, at_end_of_file=not block)
-            yield events
-        while block := self._read_after(pending):
-            pending += block
+            boundary = last_boundary(block.text)
+            if boundary and (batch := self._decode_piece(pending, block, boundary)) is not None:
+                pending = block.text[boundary.end() :]
+            else:
+                events, pending = self._decode_singly(pending + block.text, at_end_of_file=not block.text)
+                batch = self._to_batch(events)
+            yield batch
+        while text := self._read_after(pending).text:
+            pending += text
         if _EVENTS_KEY.search(pending):
             raise TraceError("it holds several traces, one after another. Give each a file of its own")
         self.envelope += b"]" + pending
         if self.envelope.count(b"{") > self.envelope.count(b"}") and _is_truncated(self.envelope):
             raise CutOffError
 
-    def _read_after(self, pending: bytes) -> bytes:
+    def _read_after(self, pending: bytes) -> Block[Batch]:
         if len(pending) > EVENT_BYTES:
             raise TraceError(f"it has over the limit of {EVENT_BYTES >> 20} MiB with no complete trace event")
         # Doubling the pending bytes at each read keeps the time for one huge event linear.
-        block = self._file.read(max(self._chunk_bytes, min(len(pending), EVENT_BYTES - len(pending))))
-        self._reread_budget += _REREADS_PER_BYTE * len(block)
+        count = max(1, min(len(pending), EVENT_BYTES - len(pending)) // self._chunk_bytes)
+        blocks = list(islice(self._blocks, count))
+        block = blocks[0] if len(blocks) == 1 else Block(b"".join(each.text for each in blocks))
+        self._reread_budget += _REREADS_PER_BYTE * len(block.text)
         return block
 
     def _count_reread(self, nbytes: int) -> None:
@@ -94,7 +110,7 @@ class EventStream(Generic[Event]):
         while not ((start := _BARE_LIST.match(head) or _EVENTS_KEY.search(head)) and head[start.end() :].strip()):
             if len(head) > EVENT_BYTES and not start and not may_be_trace(head):
                 raise NotATraceError(f"{NO_EVENTS} within the limit of {EVENT_BYTES >> 20} MiB from its start")
-            block = self._read_after(head)
+            block = self._read_after(head).text
             if not block:
                 text = head.strip()
                 if not text or start or (text.startswith(b"{") and not text.endswith(b"}") and may_be_trace(text)):
@@ -107,6 +123,12 @@ class EventStream(Generic[Event]):
         self._ended = rest.startswith(b"]")
         return rest[self._ended :]
 
+    def _decode_piece(self, pending: bytes, block: Block[Batch], boundary: re.Match[bytes]) -> Batch | None:
+        if block.batch is not None and block.lead == pending:
+            return block.batch
+        events = self._try_decode(b"".join(piece_parts(pending, boundary)))
+        return None if events is None else self._to_batch(events)
+
     def _try_decode(self, piece: bytes) -> list[Event] | None:
         try:
             return self._decode(piece)
@@ -115,7 +137,7 @@ class EventStream(Generic[Event]):
 
     def _decode_singly(self, text: bytes, at_end_of_file: bool) -> tuple[list[Event], bytes]:
         """Decodes the complete events in `text` one by one, and returns them with the remaining bytes."""
-        boundaries = [(match.start() + 1, match.end()) for match in _BOUNDARY.finditer(text)]
+        boundaries = [(match.start() + 1, match.end()) for match in BOUNDARY.finditer(text)]
         boundaries.append((len(text), len(text)))
         events: list[Event] = []
         position = first = 0
@@ -182,9 +204,5 @@ def _is_truncated(envelope: bytes) -> bool:
     return False
 
 
-def _last_boundary(block: bytes) -> re.Match[bytes] | None:
-    position = len(block)
-    while (position := block.rfind(b"}", 0, position)) >= 0:
-        if boundary := _BOUNDARY.match(block, position):
-            return boundary
-    return None
+def _batch_of(decode: Callable[[Text], list[Event]], to_batch: Callable[[list[Event]], Batch], piece: Text) -> Batch:
+    return to_batch(decode(piece))

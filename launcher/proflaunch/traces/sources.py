@@ -20,6 +20,7 @@ from proflaunch.traces.ascend.folders import bytes_to_read
 from proflaunch.traces.file_kinds import HEAD_BYTES, begins_as_trace, check_head
 from proflaunch.traces.kineto.reader import read_kineto
 from proflaunch.traces.timeline import HostSpans, Timeline
+from proflaunch.traces.workers import ONE_CORE, Cores
 
 OnProgress = Callable[[int], None]
 
@@ -27,6 +28,7 @@ OnProgress = Callable[[int], None]
 _RANK_IN_NAME = re.compile(r"(?i)(?:(?<![a-z])(?<!lora[_-])(?:rank[_-]?|worker)|^profile_)(\d{1,6})(?!\d)")
 _NAMING_LEVELS = 3  # how many trailing parts of a path are searched for the rank
 _BUFFER_BYTES = 1 << 20
+_USUAL_EXPANSION = 12  # of a compressed trace
 _INVALID_MARK_NUMBER = re.compile(rf"^{re.escape(marks.LAYER)}(?![0-9]{{1,9}}\Z)|(seq|bytes|site|peer)=-?\d{{16}}")
 
 
@@ -47,9 +49,14 @@ def trace_size(location: Location) -> int:
     return bytes_to_read(location.files()) if location.is_folder() else location.size()
 
 
-def read_timeline(source: TraceSource, on_progress: OnProgress = lambda _bytes: None) -> Timeline:
+def read_timeline(
+    source: TraceSource, on_progress: OnProgress = lambda _bytes: None, cores: Cores = ONE_CORE
+) -> Timeline:
+    # Once glibc has freed a block this large, it keeps freed memory for the next piece of the file. Otherwise it
+    # returns that to the system each time, and page faults take up to a third of the reading.
+    bytes(8 << 20)
     try:
-        timeline = _read(source, on_progress)
+        timeline = _read(source, on_progress, cores)
     except RecursionError as error:
         raise TraceError(TOO_DEEP) from error
     except OSError as error:
@@ -99,10 +106,10 @@ def _check_depth(host: HostSpans) -> None:
             raise TraceError(f"its operators and frames are nested over the limit of {SPAN_DEPTH:,} deep")
 
 
-def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
+def _read(source: TraceSource, on_progress: OnProgress, cores: Cores) -> Timeline:
     if source.rank is None and not source.location.is_folder():
         check_trace_size(source.size, source.size)
-        timeline = _read_file(source, on_progress, detailed=bool(source.record and source.record.marks_layers))
+        timeline = _read_file(source, on_progress, cores, detailed=bool(source.record and source.record.marks_layers))
         if not source.record:
             _warn_if_ascend_trace(timeline)
         return timeline
@@ -114,7 +121,7 @@ def _read(source: TraceSource, on_progress: OnProgress) -> Timeline:
         return BufferedReader(_CountingReader(file.open(), on_progress), _BUFFER_BYTES)
 
     if source.rank is None:
-        return read_ascend(source.location, open_counted, source.capture.whole_steps if source.capture else None)
+        return read_ascend(source.location, open_counted, source.capture.whole_steps if source.capture else None, cores)
     with source.location.open() as file:
         return read_totals_alone(source.rank, read_cluster_totals(file)[source.rank])
 
@@ -127,11 +134,12 @@ def _warn_if_ascend_trace(timeline: Timeline) -> None:
         timeline.warnings.append(Notice.of("ascend_trace_alone", message))
 
 
-def _read_file(source: TraceSource, on_progress: OnProgress, detailed: bool) -> Timeline:
+def _read_file(source: TraceSource, on_progress: OnProgress, cores: Cores, detailed: bool) -> Timeline:
     with source.location.open() as file:
         plain = _plain_bytes(file, on_progress, packed_size(source.location, source.size) / max(source.size, 1))
         check_head(plain.peek(HEAD_BYTES))
-        return read_kineto(cast(IO[bytes], plain), detailed=detailed)
+        plain_size = source.size * (_USUAL_EXPANSION if isinstance(plain.file, Decompressed) else 1)
+        return read_kineto(cast(IO[bytes], plain), detailed=detailed, cores=cores.worth_using(plain_size))
 
 
 def _plain_bytes(file: IO[bytes], on_progress: OnProgress, packed_share: float = 1.0) -> "_CountingReader":
@@ -146,7 +154,7 @@ def _plain_bytes(file: IO[bytes], on_progress: OnProgress, packed_share: float =
 
 class _CountingReader(RawIOBase):
     def __init__(self, file: IO[bytes], on_progress: OnProgress) -> None:
-        self._file = file
+        self.file = file
         self._on_progress = on_progress
         self._peeked = b""
         self.total = 0
@@ -155,19 +163,19 @@ class _CountingReader(RawIOBase):
         return True
 
     def close(self) -> None:
-        self._file.close()
+        self.file.close()
         super().close()
 
     def peek(self, size: int) -> bytes:
         """Returns the file's first bytes, which `read` then returns again."""
-        self._peeked = self._peeked or self._file.read(size)
+        self._peeked = self._peeked or self.file.read(size)
         return self._peeked
 
     def read(self, size: int = -1) -> bytes:
         block = self._peeked if size < 0 else self._peeked[:size]
         self._peeked = self._peeked[len(block) :]
         if size != len(block):
-            block += self._file.read(max(size - len(block), -1))
+            block += self.file.read(max(size - len(block), -1))
         self.total += len(block)
         self._on_progress(len(block))
         return block

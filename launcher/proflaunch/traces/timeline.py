@@ -1,6 +1,7 @@
 """One rank's trace as columns. Times are integer nanoseconds; names are indices into `Timeline.names`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -60,23 +61,35 @@ class Columns:
         return len(self.start)
 
     def rows(self: ColumnsT, which: Mask | Ints) -> ColumnsT:
-        return type(self)(*(values[which] if len(values) else values for values in self._columns()))
+        chosen = np.flatnonzero(which) if which.dtype == np.bool_ else which  # scans a mask once for all columns
+        return type(self)(*(values[chosen] if len(values) else values for values in self._columns()))
+
+    def keep(self, which: Mask | Ints) -> None:
+        """Like `rows`, but in place, so that only one column at a time is held twice."""
+        for each in fields(self):
+            if len(values := getattr(self, each.name)):
+                setattr(self, each.name, values[which])
 
     @classmethod
     def joined(cls: type[ColumnsT], pieces: list[ColumnsT]) -> ColumnsT:
-        if not pieces:
-            return cls()
-        sizes = list(map(len, pieces))
-        return cls(*(_concatenate(parts, sizes) for parts in zip(*map(cls._columns, pieces), strict=True)))
+        """Joins the pieces, and empties them as it goes, so that only one column at a time is held twice."""
+        if len(pieces) < 2:
+            return pieces[0] if pieces else cls()
+        sizes, whole = list(map(len, pieces)), cls()
+        for each in fields(cls):
+            setattr(whole, each.name, _concatenate([getattr(piece, each.name) for piece in pieces], sizes))
+            for piece in pieces:
+                setattr(piece, each.name, np.empty(0, np.int64))
+        return whole
 
     def _columns(self) -> list[Ints]:
         return [getattr(self, each.name) for each in fields(self)]
 
 
-def _concatenate(parts: tuple[Ints, ...], sizes: list[int]) -> Ints:
+def _concatenate(parts: list[Ints], sizes: list[int]) -> Ints:
     """Concatenates the pieces of a column, with zeros for a piece that lacks it if any other has it."""
     if any(map(len, parts)):
-        parts = tuple(part if len(part) else np.zeros(size, np.int8) for part, size in zip(parts, sizes, strict=True))
+        parts = [part if len(part) else np.zeros(size, np.int8) for part, size in zip(parts, sizes, strict=True)]
     return np.concatenate(parts)
 
 
@@ -216,6 +229,9 @@ class Interner(dict[Any, int]):
     def __missing__(self, value: Any) -> int:
         number = self[value] = len(self)
         return number
+
+    def numbers(self, values: Iterable[Any]) -> Ints:
+        return np.fromiter(map(self.__getitem__, values), np.int32)
 
 
 def matching_names(names: list[str], pattern: re.Pattern[str]) -> Mask:

@@ -13,6 +13,7 @@ from proflaunch.errors import NotATraceError, ProflaunchError, TraceError
 from proflaunch.notices import Notice
 from proflaunch.traces.sources import OnProgress, TraceSource, read_timeline
 from proflaunch.traces.timeline import CUT_STEP, WHOLE_TRACE
+from proflaunch.traces.workers import ONE_CORE, Cores
 
 _CLOCK_SKEW_NS = 60 * 10**9
 _SAME_START_SHARE = 0.2  # of a step
@@ -32,11 +33,13 @@ class TraceSummary:
 Outcome = TraceSummary | Notice | None  # a warning for an unreadable trace; None for a file that is not a trace
 
 
-def summarize_trace(source: TraceSource, options: Options, on_progress: OnProgress = lambda _bytes: None) -> Outcome:
+def summarize_trace(
+    source: TraceSource, options: Options, on_progress: OnProgress = lambda _bytes: None, cores: Cores = ONE_CORE
+) -> Outcome:
     collecting = gc.isenabled()
     gc.disable()  # reading makes millions of short-lived objects, with no reference cycles
     try:
-        analysis = analyze_rank(read_timeline(source, on_progress), options)
+        analysis = analyze_rank(read_timeline(source, on_progress, cores), options)
         summary, timeline = analysis.summary, analysis.timeline
     except TraceError as error:
         if isinstance(error, NotATraceError) and not source.named:

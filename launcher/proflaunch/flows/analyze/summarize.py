@@ -2,22 +2,22 @@
 
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from itertools import accumulate
+from typing import Any
 
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankSummary
-from proflaunch.errors import ProflaunchError
 from proflaunch.flows.analyze.gather import Outcome, gather, summarize_trace
 from proflaunch.notices import Notice
-from proflaunch.storage.frozen import WatchedThread
 from proflaunch.traces.sources import TraceSource
+from proflaunch.traces.workers import ONE_CORE, Cores, StartMethod, WorkerKilledError, all_cores
 
 _PROGRESS_INTERVAL_S = 0.1
 _WORTH_A_PROCESS_BYTES = 1 << 20
 
+_Task = tuple[TraceSource, Cores]
 _bytes_read: Any = None  # in a worker: the counter that it shares with the parent
 
 
@@ -28,17 +28,30 @@ def summarize_sources(
     dask_address: str | None = None,
 ) -> tuple[list[RankSummary], list[Notice]]:
     """Returns a summary per rank, and a warning per unreadable trace. `show_progress` gets the bytes read so far."""
-    workers = min(len(sources), len(os.sched_getaffinity(0)))
-    if dask_address:
+    if dask_address:  # Dask gives out its workers' cores, so each trace gets one
         from proflaunch.flows.analyze.dask_cluster import summarize_on_cluster
 
-        outcomes = summarize_on_cluster(dask_address, sources, options, show_progress)
-    elif workers > 1 and sum(source.size for source in sources) > _WORTH_A_PROCESS_BYTES and _start_method():
-        outcomes = _in_processes(sources, options, workers, show_progress)
-    else:
-        count = running_total(show_progress)
-        outcomes = [summarize_trace(source, options, count) for source in sources]
-    return gather(outcomes)
+        return gather(summarize_on_cluster(dask_address, sources, options, show_progress))
+    cores, method = all_cores()
+    sizes = [source.size for source in sources]
+    workers, shares = share_cores(sizes, cores)
+    tasks = [(source, Cores(share, method)) for source, share in zip(sources, shares, strict=True)]
+    try:
+        if workers > 1 and sum(sizes) > _WORTH_A_PROCESS_BYTES:
+            return gather(_in_processes(tasks, options, workers, method, show_progress))
+        return gather(_in_this_process(tasks, options, show_progress))
+    except WorkerKilledError:  # for memory, or by a scheduler's signal to every process
+        tasks = [(source, ONE_CORE) for source in sources]
+    return gather(_in_processes(tasks, options, 1, method, show_progress))
+
+
+def share_cores(sizes: list[int], cores: int) -> tuple[int, list[int]]:
+    """Returns how many traces to read at once, and the cores for each, so that no more than `cores` are ever busy."""
+    total = max(1, sum(sizes))
+    # Rounded up only slightly, so that a large trace gets every core although a tiny one lies beside it.
+    shares = [max(1, int(cores * size / total + 0.1)) for size in sizes]
+    in_use = accumulate(sorted(shares, reverse=True))
+    return sum(count <= cores for count in in_use), shares
 
 
 def running_total(show_progress: Callable[[int], None]) -> Callable[[int], None]:
@@ -52,26 +65,21 @@ def running_total(show_progress: Callable[[int], None]) -> Callable[[int], None]
     return count
 
 
-def _start_method() -> Literal["fork", "spawn"] | None:
-    """Returns how to start worker processes, or None if neither way is safe."""
-    # Forking saves each worker its imports, but fsspec's remote file systems have threads that it would break.
-    if threading.active_count() == 1 + isinstance(threading.current_thread(), WatchedThread):
-        return "fork"
-    # A spawned worker runs the main file again, which is known to be safe only for proflaunch's own.
-    main = getattr(sys.modules["__main__"], "__file__", None)
-    return "spawn" if not main or main.endswith(("/proflaunch", "/proflaunch/__main__.py")) else None
+def _in_this_process(tasks: list[_Task], options: Options, show_progress: Callable[[int], None]) -> list[Outcome]:
+    count = running_total(show_progress)
+    return [summarize_trace(source, options, count, cores) for source, cores in tasks]
 
 
 def _in_processes(
-    sources: Sequence[TraceSource], options: Options, workers: int, show_progress: Callable[[int], None]
+    tasks: list[_Task], options: Options, workers: int, method: StartMethod, show_progress: Callable[[int], None]
 ) -> list[Outcome]:
     import multiprocessing
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
 
-    context = multiprocessing.get_context(_start_method())
+    context = multiprocessing.get_context(method)
     counter = context.Value("q", 0)
     with ProcessPoolExecutor(workers, context, _start_worker, (counter,)) as pool:
-        futures = [pool.submit(_summarize_in_worker, source, options) for source in sources]
+        futures = [pool.submit(_summarize_in_worker, source, options, cores) for source, cores in tasks]
         try:
             interval_s, shown = _PROGRESS_INTERVAL_S, 0
             while wait(futures, interval_s).not_done:
@@ -80,12 +88,9 @@ def _in_processes(
                 show_progress(shown := counter.value)
             return [future.result() for future in futures]
         except BrokenExecutor as error:
-            if workers == 1:
-                raise ProflaunchError("the process reading the traces was killed, most likely for memory.") from error
+            raise WorkerKilledError from error
         finally:
             pool.shutdown(cancel_futures=True)
-    # A worker was killed, for memory or by a scheduler's signal to every process. Try again with one worker.
-    return _in_processes(sources, options, 1, show_progress)
 
 
 def _start_worker(counter: Any) -> None:
@@ -105,9 +110,9 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _summarize_in_worker(source: TraceSource, options: Options) -> Outcome:
+def _summarize_in_worker(source: TraceSource, options: Options, cores: Cores) -> Outcome:
     def count(nbytes: int) -> None:
         with _bytes_read.get_lock():
             _bytes_read.value += nbytes
 
-    return summarize_trace(source, options, count)
+    return summarize_trace(source, options, count, cores)

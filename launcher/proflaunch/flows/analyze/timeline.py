@@ -19,6 +19,7 @@ from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_rang
 from proflaunch.reports.perfetto import RankTrace
 from proflaunch.traces.discovery import Inputs
 from proflaunch.traces.sources import TraceSource, rank_in_path, read_timeline
+from proflaunch.traces.workers import all_cores
 
 _MOST_RANKS_BY_DEFAULT = 16
 
@@ -97,7 +98,7 @@ class _Reader:
                         self.warnings.append(Notice.of("unreadable", f"{source.location}: {error}."))
 
     def _read_one(self, source: TraceSource, on_progress: Callable[[int], None]) -> None:
-        timeline = read_timeline(source, on_progress)
+        timeline = read_timeline(source, on_progress, all_cores())
         if timeline.rank is not None:
             self._seen.add(timeline.rank)
         if self._is_wanted(timeline.rank):

@@ -31,6 +31,7 @@ from proflaunch.traces.ascend.operators import Operator, OperatorsFile, listed_o
 from proflaunch.traces.ascend.step_totals import StepTotals, read_step_totals
 from proflaunch.traces.samples import checked_samples
 from proflaunch.traces.timeline import EpochNs, Link, Memory
+from proflaunch.traces.workers import Cores
 
 T = TypeVar("T")
 Opener = Callable[[Location], IO[bytes]]
@@ -76,10 +77,10 @@ class Info(msgspec.Struct):
 class CaptureFiles:
     """A capture's files. One that cannot be read gives a warning, and only the data unique to it is lost."""
 
-    def __init__(self, folder: Location, open_file: Opener) -> None:
+    def __init__(self, folder: Location, open_file: Opener, cores: Cores) -> None:
         self.folder = folder
         self.warnings: list[Notice] = []
-        self._open = open_file
+        self._open, self._cores = open_file, cores
         self._sizes = folder.files()
         self._files = {name: folder / name for name in self._sizes if "/" not in name}
         inner = f"{layout.OUTPUT_FOLDER}/"
@@ -120,7 +121,10 @@ class CaptureFiles:
         return memory
 
     def host(self) -> HostSide:
-        host = self._read(TRACE_FILE, read_trace_view) or self._query(self._main, database.host_side) or HostSide()
+        host = self._read(
+            TRACE_FILE, lambda file: read_trace_view(file, self._cores.worth_using(self._size(TRACE_FILE)))
+        )
+        host = host or self._query(self._main, database.host_side) or HostSide()
         if host.skipped:
             message = f"{host.skipped} events of {TRACE_FILE} were too damaged to repair, and are left out."
             self.warnings.append(Notice.of("events_skipped", message))
@@ -165,11 +169,14 @@ class CaptureFiles:
     def _outputs(self) -> list[str]:
         return [name for name, file in self._files.items() if file.parent.name == layout.OUTPUT_FOLDER]
 
+    def _size(self, name: str) -> int:
+        return self._sizes[self._files[name].path.removeprefix(self.folder.path).lstrip("/")]
+
     def _json(self, name: str, shape: type[T]) -> T | None:
         return self._read(name, lambda file: self._decode(name, file, shape))
 
     def _decode(self, name: str, file: IO[bytes], shape: type[T]) -> T:
-        check_document_size(self._sizes[self._files[name].path.removeprefix(self.folder.path).lstrip("/")])
+        check_document_size(self._size(name))
         return msgspec.json.decode(file.read().decode("utf-8-sig"), type=shape)
 
     def _read(self, name: str, reader: Callable[[IO[bytes]], T]) -> T | None:

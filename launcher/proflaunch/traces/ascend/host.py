@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 import msgspec
@@ -11,9 +11,11 @@ import numpy as np
 from proflaunch.runs import marks
 from proflaunch.traces.ascend.table import epoch_nanoseconds
 from proflaunch.traces.autograd_marks import mark_autograd
+from proflaunch.traces.blocks import Text
 from proflaunch.traces.event_stream import EventStream
 from proflaunch.traces.timeline import Columns, HostSpans, Interner, Ints, SpanKind, Syncs, column, matching_names
 from proflaunch.traces.times import ABSENT, nanoseconds
+from proflaunch.traces.workers import ONE_CORE, Cores
 
 COPY = "MEMCPY_ASYNC"
 SYNC = "aclrtSynchronize"
@@ -57,7 +59,8 @@ class HostSide:
         kind = np.where(is_range, SpanKind.ANNOTATION, raw.kind).astype(np.int8)
         autograd, collective = np.zeros((2, len(raw)), np.int8)
         self.spans = HostSpans(raw.start, raw.end, raw.name, raw.thread, kind, autograd, collective, raw.sequence)
-        mark_autograd(self.spans, np.where(is_range, ABSENT, raw.sequence), raw.is_node)
+        marked = np.flatnonzero((raw.sequence >= 0) & ~is_range)
+        mark_autograd(self.spans, marked, raw.sequence[marked], raw.is_node[marked])
 
 
 class _Arguments(msgspec.Struct, gc=False, frozen=True):
@@ -80,33 +83,68 @@ _decode = msgspec.json.Decoder(list[_Event], strict=False).decode
 _NO_ARGUMENTS = _Arguments()
 
 
-def read_trace_view(file: IO[bytes]) -> HostSide:
+@dataclass
+class _Batch:
+    """What is used of one piece of the file. Its `name` and `thread` columns index its own lists."""
+
+    names: list[str]
+    threads: list[int | str | None]
+    spans: RawSpans
+    copies: Columns
+    syncs: Syncs
+    launches: dict[str, tuple[list[object], Ints, Ints]]  # for each kind of flow: the ids, times and threads
+    arrivals: dict[str, tuple[list[object], Ints]]
+
+
+def read_trace_view(file: IO[bytes], cores: Cores = ONE_CORE) -> HostSide:
     host, threads = HostSide(), Interner()
     spans, copies, syncs = [], [], []
-    launches: dict[str | None, dict[object, tuple[int, int]]] = {_FLOW: {}, _SUBMISSION: {}}
-    arrivals: dict[str | None, dict[object, int]] = {_FLOW: {}, _SUBMISSION: {}}
-    stream = EventStream(file, _decode)
-    for events in stream:
-        spans.append(_spans([each for each in events if each.cat in _KINDS and each.ph == "X"], host.names, threads))
-        copy_events = [each for each in events if each.name == COPY and each.ph == "X"]
-        copies.append(Columns(*_start_end_name(copy_events, host.names)))
-        waits = [each for each in events if each.cat is None and each.ph == "X" and SYNC in (each.name or "")]
-        for each in waits:
-            each.name = str(each.name).rpartition("@")[2]
-        syncs.append(
-            Syncs(*_start_end_name(waits, host.names), np.array([threads[each.tid] for each in waits], np.int32))
-        )
-        flows = [each for each in events if each.cat in launches]
-        for flow, time in zip(flows, _starts(flows).tolist(), strict=True):
-            if flow.ph == "s":
-                launches[flow.cat][flow.id] = time, threads[flow.tid]
-            else:
-                arrivals[flow.cat][flow.id] = time
+    launches: dict[str, dict[object, tuple[int, int]]] = {_FLOW: {}, _SUBMISSION: {}}
+    arrivals: dict[str, dict[object, int]] = {_FLOW: {}, _SUBMISSION: {}}
+
+    def add(batch: _Batch) -> None:
+        name, thread = host.names.numbers(batch.names), threads.numbers(batch.threads)
+        spans.append(replace(batch.spans, name=name[batch.spans.name], thread=thread[batch.spans.thread]))
+        copies.append(replace(batch.copies, name=name[batch.copies.name]))
+        syncs.append(replace(batch.syncs, name=name[batch.syncs.name], thread=thread[batch.syncs.thread]))
+        for kind, (ids, times, on) in batch.launches.items():
+            launches[kind].update(zip(ids, zip(times.tolist(), thread[on].tolist(), strict=True), strict=True))
+        for kind, (ids, times) in batch.arrivals.items():
+            arrivals[kind].update(zip(ids, times.tolist(), strict=True))
+
+    stream = EventStream(file, _decode_events, _to_batch, cores=cores)
+    stream.read(add)
     host.set_spans(RawSpans.joined(spans))
     host.copies, host.skipped = Columns.joined(copies), stream.skipped
     host.syncs = Syncs.joined(syncs)
     host.flows, host.submissions = (_flows(launches[kind], arrivals[kind]) for kind in (_FLOW, _SUBMISSION))
     return host
+
+
+def _decode_events(piece: Text) -> list[_Event]:
+    """A function of this module, since a spawned process cannot be sent a decoder."""
+    return _decode(piece)
+
+
+def _to_batch(events: list[_Event]) -> _Batch:
+    names, threads = Interner(), Interner()
+    spans = _spans([each for each in events if each.cat in _KINDS and each.ph == "X"], names, threads)
+    copies = Columns(*_start_end_name([each for each in events if each.name == COPY and each.ph == "X"], names))
+    waits = [each for each in events if each.cat is None and each.ph == "X" and SYNC in (each.name or "")]
+    for each in waits:
+        each.name = str(each.name).rpartition("@")[2]
+    syncs = Syncs(*_start_end_name(waits, names), threads.numbers([each.tid for each in waits]))
+    launches, arrivals = {}, {}
+    for kind in (_FLOW, _SUBMISSION):
+        flows = [each for each in events if each.cat == kind]
+        begun, ended = [each for each in flows if each.ph == "s"], [each for each in flows if each.ph != "s"]
+        launches[kind] = _ids(begun), _starts(begun), threads.numbers([each.tid for each in begun])
+        arrivals[kind] = _ids(ended), _starts(ended)
+    return _Batch(list(names), list(threads), spans, copies, syncs, launches, arrivals)
+
+
+def _ids(flows: list[_Event]) -> list[object]:
+    return [each.id for each in flows]
 
 
 def _flows(launches: dict[object, tuple[int, int]], arrivals: dict[object, int]) -> Flows:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from proflaunch.errors import TraceError
 from proflaunch.limits import check_steps
-from proflaunch.traces.ascend.table import Cells, read_rows, step_number
+from proflaunch.traces.ascend.grid import Grid, IrregularError
+from proflaunch.traces.ascend.table import Lines, Rows, read_lines, step_number
 from proflaunch.traces.timeline import Columns, DeviceKind, Interner, Ints, Mask, column, matching_names
 
 NO_STEP = -1
@@ -51,19 +53,20 @@ def read_kernel_table(file: IO[bytes], extra_columns: Sequence[str] = ()) -> Ker
     """Reads kernel_details.csv, and those of `extra_columns`, such as Type and Input Shapes, that it has."""
     interners = {name: Interner() for name in (_NAME, _CORE, _STEP, *extra_columns)}
     indices: dict[str, list[Ints]] = {}
-    starts, durations = [], []
+    starts, ends = [], []
     has_decimals = False
-    for rows in read_rows(file, (_NAME, _CORE, _START, _DURATION), (_STEP, *extra_columns)):
-        starts.append(rows.timestamps(_START))
-        durations.append(rows.nanoseconds(_DURATION))
-        has_decimals |= not rows.cells[_START][0].strip().isdigit()
-        for name in interners.keys() & rows.cells.keys():
-            indices.setdefault(name, []).append(_interned(interners[name], rows.cells[name]))
+    for lines in read_lines(file, (_NAME, _CORE, _START, _DURATION), (_STEP, *extra_columns)):
+        if block := _read_block(lines):
+            starts.append(block.start)
+            ends.append(block.start + block.duration)
+            has_decimals |= not block.first_start.strip().isdigit()
+            for name, (values, index) in block.texts.items():
+                indices.setdefault(name, []).append(interners[name].numbers(values).take(index))
     if not starts:
         raise TraceError("it lists no kernel")
     texts = {name: Texts([each.strip() for each in interners[name]], np.concatenate(indices[name])) for name in indices}
     start = np.concatenate(starts)
-    table = kernel_table(start, start + np.concatenate(durations), texts[_NAME], texts[_CORE])
+    table = kernel_table(start, np.concatenate(ends), texts[_NAME], texts[_CORE])
     if steps := texts.get(_STEP):
         check_steps(len(set(steps.values) - {"", "N/A"}))
         numbers = np.array([NO_STEP if (number := step_number(each)) is None else number for each in steps.values])
@@ -73,12 +76,41 @@ def read_kernel_table(file: IO[bytes], extra_columns: Sequence[str] = ()) -> Ker
     return table
 
 
+class _Block(NamedTuple):
+    start: Ints
+    duration: Ints
+    first_start: str  # as it is written
+    texts: dict[str, tuple[list[str], Ints]]
+
+
+def _read_block(lines: Lines) -> _Block | None:
+    if lines.delimiter == ",":
+        with suppress(IrregularError):
+            return _from_grid(Grid(lines.text, lines.width), lines.columns)
+    rows = lines.rows()
+    return _from_rows(rows) if rows else None
+
+
+def _from_grid(grid: Grid, columns: dict[str, int]) -> _Block:
+    start, duration = grid.timestamps(columns[_START]), grid.durations(columns[_DURATION])
+    texts = {name: grid.texts(at) for name, at in columns.items() if name not in (_START, _DURATION)}
+    return _Block(start, duration, grid.first(columns[_START]), texts)
+
+
+def _from_rows(rows: Rows) -> _Block:
+    start, duration, texts = rows.timestamps(_START), rows.nanoseconds(_DURATION), {}
+    for name in rows.cells.keys() - {_START, _DURATION}:
+        index = (values := Interner()).numbers(rows.cells[name].tolist())
+        texts[name] = list(values), index
+    return _Block(start, duration, rows.cells[_START][0], texts)
+
+
 def kernel_table(start: Ints, end: Ints, name: Texts, core: Texts) -> KernelTable:
-    is_driver = matching_names(name.values, _DRIVER)[name.index]
-    communicates = matching_names(core.values, _COMMUNICATION_CORES)[core.index]
-    communicates |= matching_names(name.values, _COLLECTIVE)[name.index]
-    kind = np.where(communicates, DeviceKind.COMMUNICATION, DeviceKind.COMPUTE).astype(np.int8)
-    kernels = Kernels(start, end, name.index, kind, np.full(len(start), NO_STEP), np.arange(len(start)))
+    is_driver = matching_names(name.values, _DRIVER).take(name.index)
+    communicates = matching_names(core.values, _COMMUNICATION_CORES).take(core.index)
+    communicates |= matching_names(name.values, _COLLECTIVE).take(name.index)
+    kind = np.where(communicates, np.int8(DeviceKind.COMMUNICATION), np.int8(DeviceKind.COMPUTE))
+    kernels = Kernels(start, end, name.index, kind, np.full(len(start), NO_STEP), np.arange(len(start), dtype=np.int32))
     kept = ~is_driver
     lone = np.flatnonzero(is_driver & communicates)
     kept[lone] = ~_overlaps_any(kernels.rows(lone), kernels.rows(communicates & ~is_driver))
@@ -103,10 +135,3 @@ def _repeated(kernels: Kernels) -> Ints:
     ordered = kernels.rows(np.lexsort((kernels.end, kernels.start, kernels.name)))
     same = (np.diff(ordered.name) == 0) & (np.diff(ordered.start) == 0) & (np.diff(ordered.end) == 0)
     return np.compress(same, ordered.row[1:])
-
-
-def _interned(interner: Interner, cells: Cells) -> Ints:
-    listed = cells.tolist()
-    if listed[0] == listed[-1] and listed.count(listed[0]) == len(listed):  # true of most blocks of Step Id
-        return np.full(len(listed), interner[listed[0]], np.int32)
-    return np.fromiter(map(interner.__getitem__, listed), np.int32, len(listed))

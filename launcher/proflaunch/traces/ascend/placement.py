@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from proflaunch.traces.arrays import distinct
 from proflaunch.traces.ascend.groups import GroupTable
 from proflaunch.traces.ascend.host import Flows, HostSide
 from proflaunch.traces.ascend.kernels import NO_STEP, Kernels, KernelTable
@@ -99,7 +100,7 @@ def device_spans(kernels: Kernels, totals: Sequence[StepTotals]) -> list[StepMar
     """Returns steps measured on the device: from the first kernel, for the profiler's span or to the last kernel."""
     stated = {each.step: each.span for each in totals}
     steps: dict[int | None, np.ndarray | slice] = {
-        number: kernels.step == number for number in np.unique(kernels.step).tolist() if number != NO_STEP
+        number: kernels.step == number for number in distinct(kernels.step).tolist() if number != NO_STEP
     } or {totals[0].step if len(totals) == 1 else None: slice(None)}
     spans = []
     for number, rows in steps.items():

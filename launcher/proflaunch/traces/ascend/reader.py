@@ -18,15 +18,18 @@ from proflaunch.traces.ascend.step_totals import StepTotals, kernels_mismatch, o
 from proflaunch.traces.ascend.table import USE_ORIGINAL
 from proflaunch.traces.step_marks import find_step_marks
 from proflaunch.traces.timeline import NO_THREAD, WHOLE_TRACE, DeviceKind, Timeline
+from proflaunch.traces.workers import ONE_CORE, Cores
 
 _MAX_DEVICE_LAG_NS = 300 * 10**9
 _MIN_LINKED_SHARE = 0.05  # of the kernels; with fewer, the host's trace is taken to be another rank's
 _ROUNDED = f"a spreadsheet has rounded the start times of {KERNELS_FILE} to 15 digits"
 
 
-def read_ascend(folder: Location, open_file: Opener, steps_finished: int | None = None) -> Timeline:
+def read_ascend(
+    folder: Location, open_file: Opener, steps_finished: int | None = None, cores: Cores = ONE_CORE
+) -> Timeline:
     """Reads a capture. `steps_finished` is how many steps the hook saw the job finish while recording."""
-    files = CaptureFiles(folder, open_file)
+    files = CaptureFiles(folder, open_file, cores)
     metadata, totals, table = files.metadata(), files.step_totals(), files.kernels()
     if not table and not totals:
         raise files.no_data_error()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from proflaunch.errors import TraceError
 from proflaunch.limits import EVENT_BYTES
 from proflaunch.traces.timeline import Ints, Mask
-from proflaunch.traces.times import MAX_TIME_US
+from proflaunch.traces.times import EPOCH_TEXT_LENGTH, MAX_TIME_US, usual_epoch_times
 
 Cells = NDArray[Any]  # of str
 
@@ -26,8 +26,6 @@ _FILLER = _DELIMITERS + ' "\r\n\x1a\xa0'
 _GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})*")
 _DOTTED_THOUSANDS = re.compile(r"0|-?[1-9]\d{0,2}(\.\d{3})*")
 _FRACTION = re.compile(r"-?\d+\.\d+")
-_EPOCH_DIGITS = 16  # of a time in microseconds
-_PLACE_NS = 10 ** np.arange(_EPOCH_DIGITS + 2, 2, -1, dtype=np.int64)
 USE_ORIGINAL = "Use the file as the profiler wrote it"
 
 
@@ -89,38 +87,47 @@ def _may_be_thousands(cell: str, column: str) -> TraceError:
     return TraceError(f"{cell!r} under {column} may hold a thousands separator. {USE_ORIGINAL}, or remove them")
 
 
+@dataclass
+class Lines:
+    """Some lines of a table, not yet split into cells."""
+
+    text: str
+    delimiter: str
+    width: int  # the number of cells in the header
+    columns: dict[str, int]  # the position of each column that is wanted
+
+    def rows(self) -> Rows | None:
+        """Returns None if the lines are all empty."""
+        if not (lines := [line for line in self.text.split("\n") if line.lstrip(_FILLER)]):
+            return None
+        positions = list(self.columns.values())
+        try:
+            table = np.loadtxt(lines, object, None, self.delimiter, usecols=positions, ndmin=2, quotechar='"')
+        except ValueError as error:
+            shortest = min(lines, key=lambda line: line.count(self.delimiter)).strip()
+            raise TraceError(f"the row {shortest[:60]!r} is cut short. {USE_ORIGINAL}") from error
+        return Rows(dict(zip(self.columns, table.T, strict=True)), self.delimiter)
+
+
 def read_rows(file: IO[bytes], required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Rows]:
     """Yields a few thousand rows at a time. An optional column that the file lacks is left out."""
+    return filter(None, map(Lines.rows, read_lines(file, required, optional)))
+
+
+def read_lines(file: IO[bytes], required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Lines]:
     text = io.TextIOWrapper(file, "utf-8-sig", "replace")
     delimiter, header = _find_header(text, required)
     columns = {name: header.index(_normalized(name)) for name in (*required, *optional) if _normalized(name) in header}
     if twice := next((name for name in columns if header.count(_normalized(name)) > 1), None):
         raise TraceError(f"it has two columns named {twice}. {USE_ORIGINAL}")
     while block := text.read(_CHARACTERS_AT_ONCE) + _read_line(text):
-        if not (lines := [line for line in block.split("\n") if line.lstrip(_FILLER)]):
-            continue
-        try:
-            table = np.loadtxt(lines, object, None, delimiter, usecols=list(columns.values()), ndmin=2, quotechar='"')
-        except ValueError as error:
-            shortest = min(lines, key=lambda line: line.count(delimiter)).strip()
-            raise TraceError(f"the row {shortest[:60]!r} is cut short. {USE_ORIGINAL}") from error
-        yield Rows(dict(zip(columns, table.T, strict=True)), delimiter)
+        yield Lines(block, delimiter, len(header), columns)
 
 
 def epoch_nanoseconds(cells: Sequence[str] | Cells, column: str) -> Ints:
     """Parses epoch microseconds into exact nanoseconds. A float64 would resolve only a quarter of a microsecond."""
-    width = _EPOCH_DIGITS + 5
-    codes = np.array(cells, f"U{width}").view(np.uint32).reshape(-1, width)
-    digits = codes - np.uint32(ord("0"))
-    is_digit = digits < 10
-    mark = codes[:, _EPOCH_DIGITS]
-    has_mark = (mark == ord(".")) | (mark == ord(","))
-    times: Ints = np.einsum("ij,j->i", digits[:, :_EPOCH_DIGITS], _PLACE_NS)
-    in_fraction = has_mark
-    for position, place_ns in enumerate((100, 10, 1), _EPOCH_DIGITS + 1):
-        in_fraction = in_fraction & is_digit[:, position]
-        times += digits[:, position] * in_fraction * place_ns
-    is_usual = is_digit[:, :_EPOCH_DIGITS].all(axis=1) & (has_mark | (mark <= ord(" "))) & (digits[:, 0] < 4)
+    codes = np.array(cells, f"U{EPOCH_TEXT_LENGTH}").view(np.uint32).reshape(-1, EPOCH_TEXT_LENGTH)
+    times, is_usual = usual_epoch_times(codes)
     for row in np.flatnonzero(~is_usual).tolist():
         times[row] = _exact_nanoseconds(cells[row], column)
     return times

@@ -24,6 +24,7 @@ DEVICE_CATEGORIES = {
     "Memcpy": DeviceKind.MEMORY,
     "Memset": DeviceKind.MEMORY,
 }
+MEMORY_CATEGORY = "cpu_instant_event"  # of the allocator's `[memory]` events
 READ_CATEGORIES = {*HOST_CATEGORIES, *LAUNCH_CATEGORIES, *DEVICE_CATEGORIES}
 # Known not to be work. Any other category may hold the records of a device that is not read.
 IGNORED_CATEGORIES = {

@@ -1,13 +1,12 @@
 """The device's side of a Kineto trace: kernels and copies linked to their launches, and the allocator's events."""
 
 import re
-from array import array
 from dataclasses import dataclass
 
 import numpy as np
 
 from proflaunch.notices import Notice
-from proflaunch.traces.kineto.events import DetailedEvent, Event
+from proflaunch.traces.arrays import order_by
 from proflaunch.traces.timeline import (
     BEFORE_THE_TRACE,
     KERNEL_LAUNCH,
@@ -22,9 +21,6 @@ from proflaunch.traces.timeline import (
     column,
     matching_names,
 )
-from proflaunch.traces.times import nanoseconds
-
-MEMORY_CATEGORY = "cpu_instant_event"  # the category of the allocator's `[memory]` events
 
 _GRAPH_LAUNCH = re.compile("GraphLaunch")
 _SYNC = re.compile(r"^(cuda|hip)((Stream|Device|Event)Synchronize|Memcpy$|MemcpyWithStream)")
@@ -51,37 +47,27 @@ class RawDeviceRecords(Columns):
     collective: Ints = column()
 
 
-class MemoryEvents:
-    """Collects the allocator's events, from which `memory` builds the device's or the host's memory use."""
-
-    def __init__(self) -> None:
-        self._times_us = array("d")
-        self._values = array("q")
-
-    def add(self, events: list[Event]) -> None:
-        for event in events:
-            if event.name == "[memory]" and isinstance(event, DetailedEvent):
-                args = event.args
-                self._times_us.append(event.ts)
-                self._values.extend((args.device_type, args.change, args.allocated, args.reserved))
-
-    def memory(self, on_device: bool) -> Memory | None:
-        device_type, change, allocated, reserved = np.asarray(self._values).reshape(-1, 4).T
-        times = nanoseconds(self._times_us)
-        rows = np.flatnonzero((device_type != _CPU_DEVICE_TYPE) == on_device)
-        if not len(rows):
-            return None
-        rows = rows[np.argsort(times[rows], kind="stable")]
-        first_level = int(allocated[rows[0]] - change[rows[0]])
-        return Memory(times[rows], allocated[rows] / _MIB, first_level / _MIB, int(reserved[rows].max()) / _MIB or None)
+def memory_use(events: Ints, on_device: bool) -> Memory | None:
+    """Builds the device's or the host's memory use from the allocator's events, as a Batch has them."""
+    times, device_type, change, allocated, reserved = events.reshape(-1, 5).T
+    rows = np.flatnonzero((device_type != _CPU_DEVICE_TYPE) == on_device)
+    if not len(rows):
+        return None
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    first_level = int(allocated[rows[0]] - change[rows[0]])
+    return Memory(times[rows], allocated[rows] / _MIB, first_level / _MIB, int(reserved[rows].max()) / _MIB or None)
 
 
 def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timeline) -> DeviceRecords:
-    """Links each device record to its launch by correlation id, and warns of missing or overlong kernels."""
+    """Links each device record to its launch by correlation id, and warns of missing or overlong kernels.
+
+    Sorts `launches` in place.
+    """
     if (records.kind == DeviceKind.MEMORY).all():
         records = records.rows(np.zeros(len(records), np.bool_))  # only copies, so treat it as a CPU job
-    launches = launches.rows(launches.correlation >= 0)
-    launches = launches.rows(np.lexsort((launches.start, launches.correlation)))
+    order = order_by(launches.correlation, launches.start)
+    launches.keep(order[np.count_nonzero(launches.correlation < 0) :])
+    del order
     launch_time = records.start.copy()
     launch_thread = np.full(len(records), NO_THREAD, np.int32)
     in_graph = np.zeros(len(records), np.int8)
@@ -115,9 +101,11 @@ def link_launches(records: RawDeviceRecords, launches: Launches, timeline: Timel
 
 
 def _warn_of_missing_kernels(launches: Launches, linked: Ints, timeline: Timeline) -> None:
-    unlinked = ~np.isin(launches.correlation, launches.correlation[linked])
-    missing = int((matching_names(timeline.names, KERNEL_LAUNCH)[launches.name] & unlinked).sum())
-    if missing:
+    """`linked` has the first row of each correlation id that has a record."""
+    unlinked = matching_names(timeline.names, KERNEL_LAUNCH)[launches.name]
+    unlinked[linked] = False
+    ids = launches.correlation[unlinked]
+    if missing := np.count_nonzero(~np.isin(np.searchsorted(launches.correlation, ids), linked)):
         message = f"{missing} launched kernels or graphs are not in the trace, so their time counts as idle."
         timeline.warnings.append(Notice.of("kernels_missing", message))
 

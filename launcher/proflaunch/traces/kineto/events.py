@@ -2,11 +2,16 @@
 
 import math
 import re
+from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import cache, lru_cache, reduce
+from itertools import islice
+from operator import or_
 from typing import Any
 
 import msgspec
 
+from proflaunch.traces.blocks import Text
 from proflaunch.traces.times import ABSENT
 
 _NO_VALUE = msgspec.Raw(b"null")
@@ -67,20 +72,40 @@ class _ExactTime(msgspec.Struct, gc=False):
     ts: Decimal = Decimal(0)
 
 
-_decode_events = msgspec.json.Decoder(list[Event], strict=False).decode
-_decode_detailed = msgspec.json.Decoder(list[DetailedEvent], strict=False).decode
+def _by_phase(event: type[Event]) -> Any:
+    """Returns a union that decodes flows, a third of a device's events, to objects with no fields."""
+    kinds = [msgspec.defstruct("Event", [], bases=(event,), tag_field="ph", tag=tag, gc=False) for tag in "XiMC"]
+    blank = {"cat": "", "ts": 0.0}
+    kinds += [msgspec.defstruct("Flow", [], namespace=blank, tag_field="ph", tag=tag, gc=False) for tag in "sf"]
+    return reduce(or_, kinds)
+
+
+@cache
+def _decoders(detailed: bool) -> list[Callable[[Text], list[Any]]]:
+    event: Any = DetailedEvent if detailed else Event
+    return [msgspec.json.Decoder(list[each], strict=False).decode for each in (_by_phase(event), event)]  # type: ignore[valid-type]
+
+
 _decode_exact_times = msgspec.json.Decoder(list[_ExactTime]).decode
 
 
-def decode_events(piece: bytes, detailed: bool = False) -> list[Event]:
-    events: list[Any] = (_decode_detailed if detailed else _decode_events)(piece)
-    if any(event.ts >= _EXACT_FLOAT_US for event in events[:8] + events[-8:]) and (
-        _EPOCH_TIME_WITH_DECIMALS.search(piece)
-    ):
+def decode_events(piece: Text, detailed: bool = False) -> list[Event]:
+    """Decodes a JSON list of events. A flow may have only `cat`, which is then empty."""
+    decode_by_phase, decode = _decoders(detailed)
+    try:
+        events = decode_by_phase(piece)
+    except msgspec.ValidationError:  # an event with another phase, or none
+        events = decode(piece)
+    if (_has_epoch_times(events) or _has_epoch_times(reversed(events))) and _EPOCH_TIME_WITH_DECIMALS.search(piece):
         # Traces from April and May 2024 have epoch times with decimals, which need a Decimal to stay exact.
         for event, exact in zip(events, _decode_exact_times(piece), strict=True):
-            event.ts = exact.ts
+            if isinstance(event, Event):
+                event.ts = exact.ts  # type: ignore[assignment]
     return events
+
+
+def _has_epoch_times(events: Iterable[Event]) -> bool:
+    return any(time >= _EXACT_FLOAT_US for time in islice((event.ts for event in events if event.ts), 8))
 
 
 def type_width(name: object) -> int | None:
@@ -90,8 +115,13 @@ def type_width(name: object) -> int | None:
 
 def largest_input(arguments: Arguments) -> tuple[int, int | None]:
     """Returns the element count and width of an operator's largest input. A tensor list has no recorded width."""
+    return _largest_input(bytes(arguments.input_dims), bytes(arguments.input_types))
+
+
+@lru_cache(1 << 10)
+def _largest_input(recorded_shapes: bytes, recorded_types: bytes) -> tuple[int, int | None]:
     try:
-        shapes, types = msgspec.json.decode(arguments.input_dims), msgspec.json.decode(arguments.input_types)
+        shapes, types = msgspec.json.decode(recorded_shapes), msgspec.json.decode(recorded_types)
         inputs = [(_elements(shape), type_width(name)) for shape, name in zip(shapes, types, strict=False)]
     except (TypeError, ValueError, LookupError, OverflowError, RecursionError):
         return 0, None

@@ -1,57 +1,63 @@
-"""Collects the events of one category into columns. This is the reader's hot path."""
+"""Collects the columns of one category of events, batch after batch."""
 
 from array import array
-from decimal import Decimal
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from proflaunch.traces.kineto.events import Event
-from proflaunch.traces.timeline import Interner, Ints
-from proflaunch.traces.times import nanoseconds
+from proflaunch.traces.timeline import Ints
+
+
+@dataclass
+class Rows:
+    """One batch's events of one category. A sparse column has only the rows that it lists."""
+
+    columns: dict[str, Ints]
+    sparse: dict[str, tuple[Ints, Ints]] = field(default_factory=dict)
 
 
 class EventTable:
-    """Growing arrays of event fields. All arithmetic is left to the end, and done once on whole columns."""
+    """Its arrays grow in place, and each is handed over once, so that no column is held twice."""
 
-    def __init__(self, names: Interner, threads: Interner) -> None:
-        self._names, self._threads = names, threads
-        self._start_us, self._length_us = array("d"), array("d")
-        self._exact_starts: dict[int, Ints] = {}
-        self._columns: dict[str, array[int]] = {"name": array("i"), "thread": array("i")}
-        self.collectives: dict[int, int] = {}  # by row; few rows have one
-        self.products: dict[int, int] = {}
+    def __init__(self) -> None:
+        self._length = 0
+        self._arrays: dict[str, array[Any]] = {}
 
-    def __len__(self) -> int:
-        return len(self._start_us)
+    def extend(self, rows: Rows, numbers: dict[str, Ints]) -> None:
+        """`numbers` has, for some columns, the trace's number for each of the batch's own."""
+        for name, values in rows.columns.items():
+            self._append(name, numbers[name][values] if name in numbers else values)
+        for name, (which, values) in rows.sparse.items():
+            self._append(name, numbers[name][values] if name in numbers else values)
+            self._append(f"{name} rows", which + self._length)
+        self._length += len(rows.columns["start"])
 
-    def add(self, events: list[Event]) -> list[int]:
-        """Appends the events, and returns their interned names."""
-        names, threads = self._names, self._threads
-        starts: list[Any] = [event.ts for event in events]
-        if isinstance(starts[0], Decimal) or isinstance(starts[-1], Decimal):
-            self._exact_starts[len(self)] = nanoseconds(starts)
-        self._start_us.fromlist(starts)
-        self._length_us.fromlist([event.dur for event in events])
-        self._columns["thread"].fromlist([threads[event.tid] for event in events])
-        numbers = [names[event.name] for event in events]
-        self._columns["name"].fromlist(numbers)
-        return numbers
+    def has(self, name: str) -> bool:
+        return name in self._arrays
 
-    def extend(self, column: str, values: list[int]) -> None:
-        self._columns.setdefault(column, array("q")).fromlist(values)
+    def take(self, name: str) -> Ints:
+        return np.asarray(self._arrays.pop(name, array("q")))
 
-    def column(self, name: str) -> Ints:
-        return np.asarray(self._columns[name])
+    def take_indices(self, name: str) -> Ints:
+        values = self.take(name)
+        return values.astype(_index_type(values), copy=False)
 
-    def filled(self, by_row: dict[int, int]) -> Ints:
-        numbers = np.zeros(len(self), np.int32)
-        numbers[list(by_row)] = list(by_row.values())
-        return numbers
+    def take_sparse(self, name: str) -> tuple[Ints, Ints]:
+        return self.take(f"{name} rows"), self.take(name)
 
-    def times(self) -> tuple[Ints, Ints]:
-        """Returns the starts and ends. With no duration an event ends before it starts; with no time it is at 0."""
-        start = nanoseconds(self._start_us)
-        for first, exact in self._exact_starts.items():
-            start[first : first + len(exact)] = exact
-        return start, start + nanoseconds(self._length_us)
+    def filled(self, name: str) -> Ints:
+        """Takes a sparse column of indices, with 0 in the other rows."""
+        rows, values = self.take_sparse(name)
+        column = np.zeros(self._length, _index_type(values))
+        column[rows] = values
+        return column
+
+    def _append(self, name: str, values: Ints) -> None:
+        if name not in self._arrays:
+            self._arrays[name] = array(values.dtype.char)
+        self._arrays[name].frombytes(values.tobytes())
+
+
+def _index_type(indices: Ints) -> type[np.signedinteger[Any]]:
+    return np.int16 if indices.max(initial=0) < 2**14 else np.int32  # with room to add to an index
