@@ -15,11 +15,13 @@ from proflaunch.analysis.rank.passes import BACKWARD_NODE, Passes
 from proflaunch.analysis.rules import DDP_REDUCER
 from proflaunch.runs import marks
 from proflaunch.runs.window_samples import Line
+from proflaunch.traces.arrays import used
 from proflaunch.traces.collective_names import C10D_OPERATOR, kind_of
 from proflaunch.traces.timeline import NO_THREAD, DeviceKind, DeviceRecords, Ints, SpanKind
 
 _NUMBERED_MARKS = ("ProfilerStep#", marks.STEP, marks.CALL)
 _COLLECTIVE_RANGE = rf"^({C10D_OPERATOR.pattern}|nccl:|record_param_comms|{marks.CALL})"
+_PASSES = {int(each): each for each in Pass}  # ten times as fast as calling Pass
 SMALL_BYTES = 1024  # up to this size, a tensor is a loss, norm, count or flag, not a parameter or activation
 
 
@@ -69,7 +71,7 @@ def find_device_calls(host: Host, passes: Passes) -> list[Call]:
     for row, stack in enumerate(host.stacks_at(places)):
         name, recorded, span = timeline.names[names[row]], timeline.collectives[collectives[row]], spans[row]
         call = Call(recorded.kind, span[0], recorded.group, recorded.nbytes, frames=(name,), spans=[span])
-        call.within, call.around, call.elapsed_ns = Pass(within[row]), Pass(around[row]), recorded.elapsed_ns
+        call.within, call.around, call.elapsed_ns = _PASSES[within[row]], _PASSES[around[row]], recorded.elapsed_ns
         sites.fill_in(call, stack)
         call.kind = call.kind or kind_of(name)
         calls.append(call)
@@ -83,12 +85,12 @@ def _calling_threads(host: Host, kernels: DeviceRecords) -> Ints:
     is inside a collective at that moment, if there is only one.
     """
     threads = kernels.launch_thread.copy()
-    rows = np.flatnonzero((threads != NO_THREAD) & ~np.isin(threads, np.flatnonzero(np.bincount(host.spans.thread))))
+    rows = np.flatnonzero((threads != NO_THREAD) & ~np.isin(threads, used(host.spans.thread)))
     if not len(rows):
         return threads
     is_collective = host.named(_COLLECTIVE_RANGE)
     ranges, found = host.cover(is_collective), np.zeros(len(rows), np.int64)
-    for thread in np.unique(host.spans.thread[is_collective]):
+    for thread in used(host.spans.thread[is_collective]):
         is_open = ranges.contains(host.place(kernels.launch_time[rows], np.full(len(rows), thread)))
         threads[rows[is_open]] = thread
         found += is_open
@@ -109,7 +111,7 @@ class CallSites:
     def fill_in(self, call: Call, stack: list[int], mark: marks.CollectiveMark | None = None) -> None:
         """Adds the call's frames, and its kind, group and size, from `stack`: the enclosing rows, innermost first."""
         spans, timeline = self._host.spans, self._host.timeline
-        frames = tuple(map(timeline.names.__getitem__, spans.name[stack].tolist()))
+        frames = tuple(map(timeline.names.__getitem__, map(spans.name.item, stack)))
         if mark is None and self._host.has_hook_ranges:
             mark = next(filter(None, map(marks.parse_collective, frames)), None)
         if mark:
@@ -119,7 +121,7 @@ class CallSites:
                 frames = (*self._record.call_sites[mark.site], *frames)
             if self._record and len(self._record.callers) == len(self._record.call_sites) > mark.site:
                 call.caller = self._record.callers[mark.site]
-        for number in filter(None, spans.collective[stack].tolist()):
+        for number in filter(None, map(spans.collective.item, stack)):
             recorded = timeline.collectives[number]
             call.kind, call.group = call.kind or recorded.kind, call.group or recorded.group
             call.nbytes = call.nbytes or recorded.nbytes
@@ -130,7 +132,8 @@ class CallSites:
         if call.group is None and len(timeline.groups) == 1:
             (call.group,) = timeline.groups
         # Drop the numbered marks, so that a call site has the same frames in every step.
-        call.frames += tuple(frame for frame in frames if not frame.startswith(_NUMBERED_MARKS))
+        if frames:
+            call.frames += tuple(frame for frame in frames if not frame.startswith(_NUMBERED_MARKS))
 
     def _is_post_hook(self, stack: list[int]) -> bool:
         """Returns whether a backward node's post-hook made the call, which is where DDP's reducer runs."""

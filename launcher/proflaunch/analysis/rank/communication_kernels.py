@@ -13,6 +13,7 @@ from proflaunch.analysis.rules import COMPUTES, SiteRule
 from proflaunch.analysis.summaries import KernelTimes, Step
 from proflaunch.errors import first_few
 from proflaunch.notices import Notice
+from proflaunch.traces.arrays import used
 from proflaunch.traces.collective_names import (
     function_name,
     is_communication_kernel,
@@ -28,7 +29,7 @@ _NOTABLE_SHARE = 0.02
 
 
 def kernel_names(timeline: Timeline) -> dict[int, str]:
-    return {number: timeline.names[number] for number in np.flatnonzero(np.bincount(timeline.device.name)).tolist()}
+    return {number: timeline.names[number] for number in used(timeline.device.name).tolist()}
 
 
 def _rule_for(name: str, options: Options) -> SiteRule | None:
@@ -60,7 +61,7 @@ def _warn_of_guesses(timeline: Timeline, rows: Ints) -> None:
     device = timeline.device
     if not len(rows) or (device.end - device.start)[rows].sum() <= _NOTABLE_SHARE * (device.end - device.start).sum():
         return
-    names = sorted({function_name(timeline.names[number]) for number in np.unique(device.name[rows]).tolist()})
+    names = sorted({function_name(timeline.names[number]) for number in used(device.name[rows]).tolist()})
     text = json.dumps(names[0].rpartition("::")[2])
     message = (
         f"these kernels count as communication only because of their names: {first_few(names)}. To confirm that, "

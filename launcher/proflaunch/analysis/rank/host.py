@@ -1,13 +1,28 @@
 """Queries on a timeline's host spans: which match a name, and which enclose a given moment."""
 
 import re
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
-from proflaunch.analysis.intervals import IntervalSet, count_within, cover, outermost
+from proflaunch.analysis.intervals import IntervalSet, blocks, cover, cover_rows, lookup, nesting_order, outermost
 from proflaunch.errors import TraceError
 from proflaunch.runs import marks
 from proflaunch.traces.timeline import Ints, Mask, SpanKind, Timeline, matching_names
+
+
+class Places:
+    """The place of each span's start or end, by row. Stored, these would take half as much memory as the spans."""
+
+    def __init__(self, times: Ints, threads: Ints, origin: int, length: int) -> None:
+        self._times, self._threads, self._origin, self._length = times, threads, origin, np.int64(length)
+
+    def __getitem__(self, rows: Any) -> Ints:
+        places: Ints = np.multiply(self._threads[rows], self._length, dtype=np.int64)
+        places += self._times[rows]
+        places -= self._origin
+        return places
 
 
 class Host:
@@ -26,21 +41,35 @@ class Host:
         )
         if self._length * threads >= 2**62:
             raise TraceError("its events are years apart, so some timestamps are wrong")
-        self.start = self.place(spans.start, spans.thread)
-        self.end = self.start + (spans.end - spans.start)
+        self.start = Places(spans.start, spans.thread, self._origin, self._length)
+        self.end = Places(spans.end, spans.thread, self._origin, self._length)
         self.has_frames = bool((spans.kind == SpanKind.FRAME).any())
         self.has_hook_ranges = any(name.startswith(marks.STEP) for name in timeline.names)
 
     def place(self, time: Ints, thread: Ints) -> Ints:
         """Returns each moment's place. An unknown thread or a time outside the trace gives -1, which is in no span."""
-        inside = (thread >= 0) & (time >= self._origin) & (time < self._origin + self._length)
-        return np.where(inside, thread.astype(np.int64) * self._length + (time - self._origin), -1)
+        place = thread.astype(np.int64)
+        place *= self._length
+        place += time
+        place -= self._origin
+        place[(thread < 0) | (time < self._origin) | (time >= self._origin + self._length)] = -1
+        return place
 
     def time(self, place: Ints) -> Ints:
         return place % self._length + self._origin
 
     def thread(self, place: Ints) -> Ints:
         return place // self._length
+
+    @cached_property
+    def order(self) -> Ints:
+        """The rows by place, each before the spans within it."""
+        spans, order, done = self.spans, np.empty(len(self.spans), np.int32), 0
+        by_thread = np.argsort(spans.thread, kind="stable").astype(np.int32)
+        for rows in np.split(by_thread, np.flatnonzero(np.diff(spans.thread[by_thread])) + 1):
+            order[done : done + len(rows)] = rows[nesting_order(spans.start[rows], spans.end[rows])]
+            done += len(rows)
+        return order
 
     @property
     def recorded(self) -> IntervalSet:
@@ -62,9 +91,11 @@ class Host:
 
     def named(self, pattern: str) -> Mask:
         wanted = matching_names(self.timeline.names, re.compile(pattern))
-        return wanted[self.spans.name] if wanted.any() else np.zeros(len(self.spans), np.bool_)
+        return lookup(wanted, self.spans.name) if wanted.any() else np.zeros(len(self.spans), np.bool_)
 
     def cover(self, which: Mask | Ints) -> IntervalSet:
+        if which.dtype == np.bool_:
+            return cover_rows(self.start, self.end, cast(Mask, which))
         return cover(self.start[which], self.end[which])
 
     def outermost(self, which: Mask) -> Ints:
@@ -79,11 +110,19 @@ class Host:
         """Returns each row's name, and -1 for row -1."""
         return np.where(rows >= 0, self.spans.name[rows], -1) if len(self.spans) else rows
 
+    def enclosing(self, places: Ints) -> Mask:
+        """Returns the spans that enclose any of these places."""
+        points = np.r_[np.sort(places, kind="stable"), np.iinfo(np.int64).max]
+        found = np.empty(len(self.spans), np.bool_)
+        for rows in blocks(len(found)):
+            found[rows] = points[np.searchsorted(points, self.start[rows])] < self.end[rows]
+        return found
+
     def stacks_at(self, places: Ints) -> list[list[int]]:
         """Returns, for each place, the rows of the spans that enclose it, innermost first."""
         order = np.argsort(places, kind="stable")
         points = places[order]
-        rows = np.flatnonzero(count_within(points, self.start, self.end)) if len(points) else order
+        rows = np.flatnonzero(self.enclosing(points)) if len(points) else order
         rows = rows[np.lexsort((self.spans.name[rows], -self.spans.kind[rows], -self.end[rows], self.start[rows]))]
         first = np.searchsorted(points, self.start[rows])
         last = np.searchsorted(points, self.end[rows])

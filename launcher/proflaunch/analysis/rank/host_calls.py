@@ -47,7 +47,9 @@ def _marked_calls(host: Host, c10d: Mask, on_thread: Mask) -> tuple[Ints, list[C
     """Finds calls by the hook's ranges, which link each wait to its collective. Returns rows, calls and places."""
     marked = host.named(f"^({marks.CALL}|{marks.WAIT})") & on_thread
     # Calls that the hook cannot see, such as those of DDP's reducer, are still communication.
-    unmarked = c10d & host.named("^c10d::") & (count_within(np.sort(host.start[marked]), host.start, host.end) == 0)
+    unmarked = (
+        c10d & host.named("^c10d::") & (count_within(np.sort(host.start[marked]), host.start[:], host.end[:]) == 0)
+    )
     roots = host.outermost(marked | unmarked)
     sites = CallSites(host)
     calls: dict[object, Call] = {}

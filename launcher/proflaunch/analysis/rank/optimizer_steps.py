@@ -10,6 +10,7 @@ from proflaunch.analysis.rank.passes import OPTIMIZER_STEP
 from proflaunch.errors import first_few
 from proflaunch.limits import MOST_STEPS
 from proflaunch.notices import Notice
+from proflaunch.traces.arrays import distinct
 from proflaunch.traces.timeline import CUT_STEP, NO_THREAD, WHOLE_TRACE, Ints, SpanKind, StepMark, Timeline
 
 _MOST_OPTIMIZERS = 64  # kinds of optimizer among which a cycle is looked for
@@ -26,7 +27,7 @@ def cut_at_optimizer_steps(host: Host, backward: IntervalSet) -> None:
     updates = _updates(host, rows[np.argsort(host.spans.end[rows], kind="stable")], backward)
     names = [[host.name_of(row) for row in update.tolist()] for update in updates]
     rows = np.array([updates[index][-1] for index in _cycle_ends(names)], np.int64)
-    ends = np.unique(host.spans.end[rows]).tolist()
+    ends = distinct(host.spans.end[rows]).tolist()
     if not 1 < len(ends) <= MOST_STEPS:
         return
     thread = int(np.bincount(host.spans.thread[rows]).argmax())
@@ -60,7 +61,7 @@ def _updates(host: Host, rows: Ints, backward: IntervalSet) -> list[Ints]:
     if len(backward.start):
         work = host.time(backward.start)
     else:
-        inside = host.cover(host.named(r"^Optimizer\.")).contains(host.start)
+        inside = host.cover(host.named(r"^Optimizer\.")).contains(host.start[:])
         work = host.spans.start[(host.spans.kind == SpanKind.OPERATOR) & ~inside]
     is_apart = np.diff(np.searchsorted(np.sort(work), host.spans.end[rows])) > 0
     if not len(backward.start) and not is_apart.any():  # the trace does not record the work

@@ -1,11 +1,14 @@
 """Assigns each moment on the host to a pass: forward, backward, recomputation or the optimizer."""
 
+from functools import cached_property
+
 import numpy as np
 
-from proflaunch.analysis.intervals import IntervalSet, joined, union
+from proflaunch.analysis.intervals import IntervalSet, blocks, joined, union
 from proflaunch.analysis.parts import Pass
 from proflaunch.analysis.rank.host import Host
 from proflaunch.runs import marks
+from proflaunch.traces.arrays import used
 from proflaunch.traces.timeline import Autograd, DeviceKind, DeviceRecords, Ints, Mask, SpanKind
 
 BACKWARD_NODE = "^autograd::engine::evaluate_function"
@@ -56,6 +59,11 @@ class Passes:
         passes = np.repeat(list(self.places), [len(each.start) for each in self.places.values()])
         self._pass: Ints = np.r_[passes[order], Pass.OTHER].astype(np.int8)
 
+    @cached_property
+    def of_records(self) -> Ints:
+        """The pass of the code that launched each of the device's records."""
+        return _record_passes(self._host, self)
+
     def at(self, places: Ints) -> Ints:
         return self._pass[self._all.index_of(places)]
 
@@ -71,25 +79,33 @@ class Passes:
         return np.where((found == Pass.OTHER) & between, Pass.FORWARD, found)
 
 
+def _record_passes(host: Host, passes: Passes) -> Ints:
+    device = host.timeline.device
+    if not (host.spans.kind == SpanKind.OPERATOR).any():
+        return np.full(len(device), Pass.UNSPLIT, np.int8)
+    found, backward_threads = np.empty(len(device), np.int8), _backward_threads(host)
+    for rows in blocks(len(device)):
+        places = host.place(device.launch_time[rows], device.launch_thread[rows])
+        which = passes.at(places)
+        unmarked = which == Pass.OTHER
+        if not host.has_hook_ranges:
+            which[unmarked] = Pass.FORWARD  # without the hook, no range marks forward
+            which[unmarked & np.isin(device.launch_thread[rows], backward_threads)] = Pass.BACKWARD
+        which[(places < 0) | (unmarked & (device.in_graph[rows] > 0))] = Pass.UNSPLIT
+        found[rows] = which
+    return found
+
+
 def kernel_passes(host: Host, passes: Passes) -> tuple[DeviceRecords, Ints]:
     """Returns the compute kernels, and the pass of the code that launched each."""
-    kernels = host.timeline.device.rows(host.timeline.device.kind == DeviceKind.COMPUTE)
-    places = host.place(kernels.launch_time, kernels.launch_thread)
-    which = passes.at(places)
-    unmarked = which == Pass.OTHER
-    if not host.has_hook_ranges:
-        which[unmarked] = Pass.FORWARD  # without the hook, no range marks forward
-        which[unmarked & np.isin(kernels.launch_thread, _backward_threads(host))] = Pass.BACKWARD
-    has_operators = (host.spans.kind == SpanKind.OPERATOR).any()
-    which[(places < 0) | (unmarked & (kernels.in_graph > 0)) | ~has_operators] = Pass.UNSPLIT
-    return kernels, which
+    is_compute = host.timeline.device.kind == DeviceKind.COMPUTE
+    return host.timeline.device.rows(is_compute), passes.of_records[is_compute]
 
 
 def _backward_threads(host: Host) -> Ints:
     """Returns the threads that run only backward. In old files they also launch kernels between operators."""
-    counts = np.bincount(host.spans.thread)
-    backward = np.bincount(host.spans.thread[host.spans.autograd == Autograd.BACKWARD], minlength=len(counts))
-    return np.flatnonzero((backward == counts) & (counts > 0))
+    threads = used(host.spans.thread)
+    return threads[~np.isin(threads, used(host.spans.thread[host.spans.autograd != Autograd.BACKWARD]))]
 
 
 def _recomputation(host: Host, nodes: IntervalSet, with_gradients: Mask) -> IntervalSet:

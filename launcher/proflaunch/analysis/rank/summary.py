@@ -20,13 +20,14 @@ from proflaunch.analysis.rank.exchanges import add_exchanges, coordinates
 from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.host_calls import find_host_calls
 from proflaunch.analysis.rank.optimizer_steps import cut_at_optimizer_steps
-from proflaunch.analysis.rank.passes import Passes, kernel_passes
+from proflaunch.analysis.rank.passes import Passes
 from proflaunch.analysis.rank.step_parts import AttributedCalls, Priority, communication_priority, split_steps
 from proflaunch.analysis.rank.step_spans import device_step_spans, host_step_spans
 from proflaunch.analysis.rank.structure.summary import find_structure
 from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.notices import is_partial
 from proflaunch.runs.record import RankRecord
+from proflaunch.traces.arrays import used
 from proflaunch.traces.timeline import Autograd, DeviceKind, Mask, SpanKind, StepMark, Timeline
 
 _COMPILED_CODE = "^## Call CompiledFxGraph"  # Inductor's CPU kernels have no events of their own
@@ -72,19 +73,20 @@ def analyze_rank(timeline: Timeline, options: Options) -> RankAnalysis:
     timeline.warnings += clock_warnings + warnings
     if host.has_hook_ranges and not on_device and not warnings:
         coverage.warn_of_unseen_waits(timeline, attributed, step_spans)
-    communication, computing = communication_priority(attributed), union(list(compute.values()))
+    communication = communication_priority(attributed)
     explainer = Explainer(host, passes, step_spans, attributed, pauses)
     if on_device:
         copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
         copying = cover(copies.start, copies.end)
         priorities: list[Priority] = [compute, communication, {COPIES: copying}, loading]
         steps = split_steps(step_spans, priorities, attributed, communication)
-        causes = explainer.on_device(steps, computing, copying)
+        causes = explainer.on_device(steps, list(compute.values()), copying)
         add_unknown_kernels(steps, step_spans, timeline, options)
     else:
         priorities = [communication, *pauses, compute]
         steps = split_steps(step_spans, priorities, attributed, {})
-        causes = explainer.on_host(is_operator, computing, union(list(communication.values())), step_spans[0].thread)
+        computing, waiting = union(list(compute.values())), union(list(communication.values()))
+        causes = explainer.on_host(is_operator, computing, waiting, step_spans[0].thread)
     add_exchanges(steps, step_spans, attributed, timeline)
     record = timeline.record
     _add_starvation(steps, record)
@@ -135,9 +137,7 @@ def _add_starvation(steps: list[Step], record: RankRecord | None) -> None:
 def _host_work(host: Host, passes: Passes, step_spans: list[StepMark]) -> tuple[list[Call], Priority, Mask]:
     """Returns the collectives, the compute, and which spans are its operators."""
     spans = host.spans
-    threads = np.unique(
-        [*{step.thread for step in step_spans}, *np.unique(spans.thread[spans.autograd == Autograd.BACKWARD])]
-    )
+    threads = [*{step.thread for step in step_spans}, *used(spans.thread[spans.autograd == Autograd.BACKWARD])]
     on_thread = np.isin(spans.thread, threads)
     is_operator = ((spans.kind == SpanKind.OPERATOR) & ~host.named(_ANNOTATIONS)) | host.named(_COMPILED_CODE)
     operators = host.cover(is_operator & on_thread)
@@ -148,5 +148,7 @@ def _host_work(host: Host, passes: Passes, step_spans: list[StepMark]) -> tuple[
 
 
 def _device_compute(host: Host, passes: Passes) -> Priority:
-    kernels, which = kernel_passes(host, passes)
-    return {COMPUTE[each]: cover(kernels.start[which == each], kernels.end[which == each]) for each in Pass}
+    device = host.timeline.device
+    is_compute = device.kind == DeviceKind.COMPUTE
+    chosen = {COMPUTE[each]: is_compute & (passes.of_records == each) for each in Pass}
+    return {part: cover(device.start[rows], device.end[rows]) for part, rows in chosen.items()}

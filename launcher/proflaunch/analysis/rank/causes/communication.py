@@ -1,9 +1,11 @@
 """Adds up communication by the line that called it, and by Ascend's links."""
 
+from functools import reduce
+
 import numpy as np
 
 from proflaunch.analysis.causes import CALLER, LINK, SMALL, SMALL_IN_FORWARD, SMALL_MESSAGE_BYTES
-from proflaunch.analysis.intervals import IntervalSet, length_within
+from proflaunch.analysis.intervals import IntervalSet, cover, length_within
 from proflaunch.analysis.parts import Pass
 from proflaunch.analysis.rank.causes.lines import innermost_line
 from proflaunch.analysis.rank.causes.tally import Tally
@@ -12,8 +14,8 @@ from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls
 from proflaunch.traces.timeline import Interner, Link, Timeline
 
 
-def add_callers(tally: Tally, timeline: Timeline, attributed: AttributedCalls, exposed: IntervalSet) -> None:
-    """`exposed` is the time of the steps in which communication counts as a wait."""
+def add_callers(tally: Tally, timeline: Timeline, attributed: AttributedCalls, hiding: list[IntervalSet]) -> None:
+    """Communication counts as a wait within the steps, except during `hiding`."""
     if not attributed:
         return
     sites, ids, sizes = Interner(), [], []
@@ -29,6 +31,7 @@ def add_callers(tally: Tally, timeline: Timeline, attributed: AttributedCalls, e
     ]
     spans = np.array([(at, *span) for at, (call, _) in enumerate(attributed) for span in call.spans], np.int64)
     index, start, end = spans.reshape(-1, 3).T
+    exposed = reduce(IntervalSet.without, hiding, cover(start, end).intersection(tally.bounds))
     ns = np.bincount(index, length_within(exposed, start, end), len(attributed))
     step = tally.bounds.index_of(np.array([call.time for call, _ in attributed], np.int64))
     calls, nbytes = np.array([call.issued for call, _ in attributed], np.float64), np.array(sizes, np.float64)

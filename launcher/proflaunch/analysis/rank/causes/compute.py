@@ -6,27 +6,31 @@ from proflaunch.analysis.causes import COPY, FLOPS, KERNEL, NO_OPERATOR, OPERATO
 from proflaunch.analysis.families import PRODUCTS, family_of
 from proflaunch.analysis.intervals import IntervalSet, union
 from proflaunch.analysis.parts import Pass
-from proflaunch.analysis.rank.causes.nesting import Nesting
+from proflaunch.analysis.rank.causes.nesting import Nesting, Outermost
 from proflaunch.analysis.rank.causes.tally import Numbers, Tally
 from proflaunch.analysis.rank.host import Host
-from proflaunch.analysis.rank.passes import Passes, kernel_passes
+from proflaunch.analysis.rank.passes import Passes
+from proflaunch.traces.arrays import used
 from proflaunch.traces.timeline import DeviceKind, Ints, Mask, SpanKind
 
 
 def add_kernels(tally: Tally, host: Host, passes: Passes) -> None:
     """A kernel belongs, whole, to the step that launched it, and to the innermost operator around its launch."""
-    timeline = host.timeline
-    kernels, which = kernel_passes(host, passes)
-    places, ns = host.place(kernels.launch_time, kernels.launch_thread), kernels.end - kernels.start
-    step = tally.issued_in(kernels.start if timeline.steps_are_device_spans else kernels.launch_time)
-    names, ids = (timeline.texts, kernels.type) if len(kernels.type) else (timeline.names, kernels.name)
-    has_products = len(kernels.product) > 0
-    product, instance = (kernels.product, np.arange(len(kernels))) if has_products else _counted_around(host, places)
-    gflop = _add_flops(tally, host, product, instance, _is_product(names, ids), step, ns, which)
-    _add(tally, KERNEL, names, ids, step, ns, gflop, ns * (gflop > 0))
+    timeline, device = host.timeline, host.timeline.device
+    rows = np.flatnonzero(device.kind == DeviceKind.COMPUTE).astype(np.int32)
+    places = host.place(device.launch_time[rows], device.launch_thread[rows])
     is_operator = (host.spans.kind == SpanKind.OPERATOR) & ~host.named("^ProfilerStep#")
-    operators = host.names_at(Nesting(host, is_operator).innermost(places))
-    _add(tally, OPERATOR, timeline.names, operators, step, ns, gflop, ns * (product > 0))
+    operators = host.names_at(Nesting(host, is_operator & host.enclosing(places)).innermost(places))
+    product, instance = (device.product[rows], rows) if len(device.product) else _counted_around(host, places)
+    del places
+    step = tally.issued_in((device.start if timeline.steps_are_device_spans else device.launch_time)[rows])
+    ns = device.end[rows] - device.start[rows]
+    names, ids = (timeline.texts, device.type[rows]) if len(device.type) else (timeline.names, device.name[rows])
+    gflop = None
+    if product.any():
+        gflop = _add_flops(tally, host, product, instance, _is_product(names, ids), step, ns, passes.of_records[rows])
+    _add(tally, KERNEL, names, ids, step, ns, gflop, None if gflop is None else gflop > 0)
+    _add(tally, OPERATOR, timeline.names, operators, step, ns, gflop, product > 0)
     copies = timeline.device.rows(timeline.device.kind == DeviceKind.MEMORY)
     step = tally.issued_in(copies.launch_time)
     tally.add(COPY, lambda name: (timeline.names[name], COPY), copies.name, step, copies.end - copies.start)
@@ -46,19 +50,29 @@ def add_operators(tally: Tally, host: Host, passes: Passes, is_operator: Mask, n
     step = np.where((ns == 0) & paused.contains(start), -1, tally.bounds.index_of(host.spans.start[nesting.rows]))
     names, ids = host.timeline.names, host.spans.name[nesting.rows]
     product, instance = _counted_around(host, start)
-    gflop = np.zeros(count)
+    gflop = None
     if product.any():
         gflop = _add_flops(tally, host, product, instance, _is_product(names, ids), step, ns, passes.at(start))
-    _add(tally, OPERATOR, names, ids, step, ns, gflop, ns * (gflop > 0))
+    _add(tally, OPERATOR, names, ids, step, ns, gflop, None if gflop is None else gflop > 0)
 
 
 def _add(
-    tally: Tally, level: str, names: list[str], ids: Ints, step: Ints, ns: Numbers, gflop: Numbers, counted_ns: Numbers
+    tally: Tally,
+    level: str,
+    names: list[str],
+    ids: Ints,
+    step: Ints,
+    ns: Numbers,
+    gflop: Numbers | None,
+    is_counted: Mask | None,
 ) -> None:
     def key_of(name: int) -> tuple[str, str]:
         return (names[name], family_of(names[name])) if name >= 0 else (NO_OPERATOR, "other")
 
-    tally.add(level, key_of, ids, step, ns, amount=gflop if gflop.any() else None, part_ns=counted_ns)
+    if gflop is None or not gflop.any():
+        tally.add(level, key_of, ids, step, ns)
+    else:
+        tally.add(level, key_of, ids, step, ns, amount=gflop, part_ns=ns * is_counted)
 
 
 def _counted_around(host: Host, places: Ints) -> tuple[Ints, Ints]:
@@ -66,14 +80,14 @@ def _counted_around(host: Host, places: Ints) -> tuple[Ints, Ints]:
     if not len(host.spans.product):
         return np.zeros(len(places), np.int32), np.zeros(len(places), np.int32)
     is_counted = np.array([each.flops > 0 for each in host.timeline.products])[host.spans.product]
-    rows = Nesting(host, is_counted).outermost(places)
+    rows = Outermost(host, is_counted).at(places)
     return np.r_[host.spans.product, 0][rows], rows
 
 
 def _is_product(names: list[str], ids: Ints) -> Mask:
     wanted = np.zeros(len(names), np.bool_)
-    used = np.flatnonzero(np.bincount(ids))
-    wanted[used] = [family_of(names[name]) in PRODUCTS for name in used.tolist()]
+    present = used(ids)
+    wanted[present] = [family_of(names[name]) in PRODUCTS for name in present.tolist()]
     return wanted[ids]
 
 

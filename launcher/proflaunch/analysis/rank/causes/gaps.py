@@ -1,11 +1,13 @@
 """Finds the stretches in which a device ran nothing, and whether the host had launched the next record in time."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from proflaunch.analysis import parts
-from proflaunch.analysis.intervals import IntervalSet
+from proflaunch.analysis.intervals import IntervalSet, blocks
+from proflaunch.traces.arrays import order_by
 from proflaunch.traces.timeline import BEFORE_THE_TRACE, NO_THREAD, DeviceKind, Ints, Mask, Timeline
 
 _SHORT_NS = 30_000  # a device needs up to this long between two kernels
@@ -17,17 +19,27 @@ class Gaps(NamedTuple):
     thread: Ints  # which did so
 
 
-def find_gaps(timeline: Timeline, first: int, last: int) -> Gaps:
+def find_gaps(timeline: Timeline, first: int, last: int) -> Iterator[Gaps]:
+    """Yields the gaps between these two times in order, for one block of records at a time."""
     records = timeline.device
     is_counted = records.end > records.start
     if timeline.is_ascend:  # not every capture has its copies, and all must give the same gaps
         is_counted &= records.kind != DeviceKind.MEMORY
     launched = records.submit_time if len(records.submit_time) else records.launch_time
-    rows = np.flatnonzero(is_counted)
-    rows = rows[np.lexsort((launched[rows], records.start[rows]))]
-    reached = np.maximum.accumulate(np.r_[first, records.end[rows]])
-    ends_gap = (records.start[rows] > reached[:-1]) & (reached[:-1] < last)
-    start, rows = reached[:-1][ends_gap], rows[ends_gap]
+    order = order_by(records.start, launched).astype(np.int32)
+    order, reached = order[is_counted[order]], np.array([first])
+    for block in blocks(len(order)):
+        rows = order[block]
+        reached = np.maximum.accumulate(np.r_[reached[-1], records.end[rows]])
+        ends_gap = (records.start[rows] > reached[:-1]) & (reached[:-1] < last)
+        has_tail = (reached[-1:] < last) & (block.stop >= len(order))
+        tail = IntervalSet(reached[-1:], np.array([last])).rows(has_tail)
+        yield _gaps(timeline, rows[ends_gap], reached[:-1][ends_gap], last, launched, tail)
+
+
+def _gaps(timeline: Timeline, rows: Ints, start: Ints, last: int, launched: Ints, tail: IntervalSet) -> Gaps:
+    """`rows` are the records that end the gaps."""
+    records = timeline.device
     end, thread, launch = records.start[rows].clip(max=last), records.launch_thread[rows], launched[rows]
     has_call = thread != NO_THREAD
     is_late = has_call & (launch > start)
@@ -39,7 +51,6 @@ def find_gaps(timeline: Timeline, first: int, last: int) -> Gaps:
         which = which & (until > begin)
         return IntervalSet(begin[which], until[which])
 
-    tail = IntervalSet(reached[-1:][reached[-1:] < last], np.array([last])[reached[-1:] < last])
     causes = {
         parts.LATE: chosen(is_late),
         parts.QUEUED: chosen(~is_late),

@@ -11,7 +11,7 @@ from proflaunch.analysis.parts import COMPILING, DATA_LOADING, GARBAGE_COLLECTIO
 from proflaunch.analysis.rank.causes import idle
 from proflaunch.analysis.rank.causes.communication import add_callers, add_links
 from proflaunch.analysis.rank.causes.compute import add_kernels, add_operators
-from proflaunch.analysis.rank.causes.gaps import find_gaps
+from proflaunch.analysis.rank.causes.gaps import Gaps, find_gaps
 from proflaunch.analysis.rank.causes.lines import find_lines
 from proflaunch.analysis.rank.causes.phases import add_phases
 from proflaunch.analysis.rank.causes.tally import Tally
@@ -19,7 +19,7 @@ from proflaunch.analysis.rank.host import Host
 from proflaunch.analysis.rank.passes import Passes
 from proflaunch.analysis.rank.step_parts import NS_PER_MS, AttributedCalls, Priority
 from proflaunch.analysis.summaries import Step
-from proflaunch.traces.timeline import Mask, SpanKind, StepMark
+from proflaunch.traces.timeline import Ints, Mask, StepMark
 
 _DATA_LOADER = r"^enumerate\(DataLoader\)#"
 _COMPILING = r"^(dynamo|entire_(frame|backward)_compile)$|^(_compile\b|compile_fx|\w+\.compile_to_).*\(dynamo_timed\)$"
@@ -55,46 +55,56 @@ class Explainer:
         self._pauses = {str(cause): times for priority in pauses for cause, times in priority.items()}
         self._paused = union(list(self._pauses.values()))
 
-    def on_device(self, steps: list[Step], computing: IntervalSet, copying: IntervalSet) -> Causes:
+    def on_device(self, steps: list[Step], computing: list[IntervalSet], copying: IntervalSet) -> Causes:
         """Also fills in the steps' causes of idle."""
         host, tally = self._host, self._tally
-        gaps = find_gaps(host.timeline, int(tally.bounds.start[0]), int(tally.bounds.end[-1]))
+        owners = idle.Owners(host, idle.owning_spans(host))
+        lines = idle.IdleLines(host, self._lines, lambda: idle.busy_times(host), self._paused)
+        by_cause: dict[str, Ints] = {}
+        for gaps in find_gaps(host.timeline, int(tally.bounds.start[0]), int(tally.bounds.end[-1])):
+            for cause, times in self._causes_of(gaps, copying).items():
+                by_cause[cause] = by_cause.get(cause, 0) + length_within(times, *tally.bounds)
+            places = idle.within_steps(
+                tally, host, idle.host_places(host, owners.working, gaps.before_launch, gaps.thread)
+            )
+            owners.add(tally, gaps.before_launch, places)
+            lines.add(tally, places)
+        del owners, lines, gaps, places  # each is as large as several columns of the trace
+        for cause, per_step in by_cause.items():
+            for step, ns in zip(steps, per_step.tolist(), strict=True):
+                step.idle_causes[cause] = ns / NS_PER_MS
+        idle.add_syncs(tally, host, self._lines)
+        if not host.timeline.apportioned:
+            add_kernels(tally, host, self._passes)
+        return self._finish(computing)
+
+    def _causes_of(self, gaps: Gaps, copying: IntervalSet) -> dict[str, IntervalSet]:
         by_cause = {cause: times.without(copying) for cause, times in gaps.causes.items()}
         # While the device has work queued, whatever the host does costs nothing.
         unhidden = by_cause[LATE]
         for cause, times in self._pauses.items():
             by_cause[cause], unhidden = unhidden.intersection(times), unhidden.without(times)
-        for cause, times in by_cause.items():
-            for step, ns in zip(steps, length_within(times, *tally.bounds).tolist(), strict=True):
-                step.idle_causes[cause] = ns / NS_PER_MS
-        owners = idle.owning_spans(host)
-        places = idle.within_steps(tally, host, idle.host_places(host, owners, gaps.before_launch, gaps.thread))
-        idle.add_owners(tally, host, owners, gaps.before_launch, places)
-        busy = idle.busy_times(host, host.spans.kind == SpanKind.OPERATOR)
-        idle.add_lines(tally, host, self._lines, places, busy, self._paused)
-        idle.add_syncs(tally, host, self._lines)
-        if not host.timeline.apportioned:
-            add_kernels(tally, host, self._passes)
-        return self._finish(tally.bounds.without(computing))
+        return by_cause
 
     def on_host(self, is_operator: Mask, computing: IntervalSet, waiting: IntervalSet, thread: int) -> Causes:
         host, tally = self._host, self._tally
         busy = union([computing.without(self._paused), waiting])
         times = tally.bounds.without(busy)
         places = idle.within_steps(tally, host, host.on_threads(times, thread))
-        idle.add_owners(tally, host, idle.owning_spans(host) & ~is_operator, times, places)
-        idle.add_lines(tally, host, self._lines, places, busy, self._paused)
+        idle.Owners(host, idle.owning_spans(host) & ~is_operator).add(tally, times, places)
+        idle.IdleLines(host, self._lines, lambda: busy, self._paused).add(tally, places)
         add_operators(tally, host, self._passes, is_operator, union([waiting, self._paused]))
-        return self._finish(tally.bounds)
+        return self._finish([])
 
     def _total_ns(self, pattern: str) -> int:
         spans = self._host.cover(self._host.named(pattern))
         return int((spans.end - spans.start).sum())
 
-    def _finish(self, exposed: IntervalSet) -> Causes:
+    def _finish(self, hiding: list[IntervalSet]) -> Causes:
+        """Communication does not count as a wait during `hiding`."""
         host, timeline = self._host, self._host.timeline
         add_phases(self._tally, host, self._lines)
-        add_callers(self._tally, timeline, self._attributed, exposed)
+        add_callers(self._tally, timeline, self._attributed, hiding)
         add_links(self._tally, timeline.links)
         with_workers, without = (
             self._total_ns(f"_{kind}DataLoaderIter") for kind in ("MultiProcessing", "SingleProcess")

@@ -33,7 +33,7 @@ def map_segments(host: Host, passes: Passes, is_pipeline: bool) -> SegmentMap:
     is_layer = host.named(f"^{marks.LAYER}")
     if not is_layer.any():
         return SegmentMap([])
-    in_backward = passes.backward_nodes.contains(host.start)
+    in_backward = passes.backward_nodes.contains(host.start[:])
     forward = _forward_points(host, _in_order(host, is_layer & ~in_backward), is_pipeline)
     if not len(host.spans.sequence):
         return SegmentMap(forward)
