@@ -21,7 +21,7 @@ def count_figures(script, *arguments):
 
 
 def test_every_script_has_a_test():
-    used_by_the_others = {"big_traces", "measure", "timed_loop", "watched_loop"}
+    used_by_the_others = {"bare_decode", "big_traces", "measure", "timed_loop", "watched_loop"}
     scripts = {path.stem for path in BENCHMARKS.glob("*.py")} - used_by_the_others
 
     assert {name for name in scripts if f"test_{name}" not in globals()} == set()
@@ -30,7 +30,7 @@ def test_every_script_has_a_test():
 def test_analysis_speed():
     seed = FORMAT_1 / TRACE.format(0)
 
-    assert count_figures("analysis_speed.py", "--megabytes=1", "--repeats=1", "--host-seed", seed) == 7
+    assert count_figures("analysis_speed.py", "--megabytes=1", "--repeats=1", "--host-seed", seed) == 11
 
 
 @pytest.mark.parametrize("columns", [[], ["--narrow"]], ids=["wide", "narrow"])

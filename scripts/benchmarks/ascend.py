@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import PROFLAUNCH, cost_of, report
+from measure import PROFLAUNCH, costs_in_turns, report
 
 VENDOR_ENVIRONMENT = Path(__file__).resolve().parents[2] / ".cache" / "msprof-analyze"
 READ_ONLY = "import csv, sys\nfor row in csv.DictReader(open(sys.argv[1], newline='')): pass"
@@ -74,7 +74,7 @@ def write_capture(capture, rows, narrow):
 
 def race(ours, name, theirs, repeats, cores, at_least):
     """Times both commands as whole processes, start-up included, and reports the ratio."""
-    mine, other = (cost_of(command, cores, repeats) for command in (ours, theirs))
+    mine, other = costs_in_turns([(ours, cores), (theirs, cores)], repeats)
     print(f"proflaunch analyze: {mine.seconds:.2f} s, {mine.peak_mb:.0f} MB; {name}: {other.seconds:.2f} s")
     report(f"speed against {name}", other.seconds / mine.seconds, "x", at_least=at_least)
 
@@ -84,7 +84,7 @@ def against_dict_reader(folder, args):
     table = next(folder.rglob("kernel_details.csv"))
     print(f"{args.rows:,} rows, {table.stat().st_size / 1e6:.0f} MB")
     ours = [PROFLAUNCH, "analyze", folder / "capture", "--strict", "--out", folder / "ours"]
-    race(ours, "csv.DictReader", [sys.executable, "-c", READ_ONLY, table], args.repeats, cores=1, at_least=1)
+    race(ours, "csv.DictReader", [sys.executable, "-c", READ_ONLY, table], args.repeats, cores=1, at_least=1.5)
     mean = json.loads((folder / "ours" / "summary.json").read_text())["mean"]
     assert abs(mean["comp"] - planted[0]) + abs(mean["op_wait"] - planted[1]) < 0.001, "the result is wrong"
 
