@@ -58,6 +58,6 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, source, project):
         assert must(proflaunch, *job, "output.strict=true", cwd=project).count("their conf their launcher") == 2
         summary = json.loads((project / "profiles" / name / "summary.json").read_text())
         assert (summary["dims"]["DP"], summary["steps"]) == (2, [3, 4])
-        assert "<svg" in (project / "profiles" / name / "report.html").read_text()
+        assert "drawBars" in (project / "profiles" / name / "report.html").read_text()
         must(pip, "uninstall", "--yes", "proflaunch")
         assert not list((tmp_path / "venv").glob("lib/*/site-packages/proflaunch"))

@@ -70,7 +70,7 @@ def test_a_value_stays_text_on_the_page_and_in_a_spreadsheet():
     parser.feed(sweep_html(ranking, "<iframe>", "<iframe>").decode())
 
     assert (row["sweep.status"], row["status"]) == ("'=1+1", "failed")
-    assert "td" in tags and not {"script", "img", "iframe"} & set(tags)
+    assert "th" in tags and not {"script", "img", "iframe"} & set(tags)
 
 
 def test_compare_gives_samples_a_second_only_when_batches_differ():

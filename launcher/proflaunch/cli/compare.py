@@ -33,7 +33,8 @@ def main(arguments: list[str]) -> int:
         raise UsageError("--sp and --stage0 change ND's file. Name it with --csv FILE.")
     if parsed.diff and not (before or len(paths) == 2):
         raise UsageError(f"--diff sets one run against another, not {len(paths)}. Give two, or --before and --after.")
-    outputs = OutputFiles({"--csv": parsed.csv, "--json": parsed.json, "--diff": parsed.diff}, paths)
+    files = {"--csv": parsed.csv, "--json": parsed.json, "--diff": parsed.diff, "--html": parsed.html}
+    outputs = OutputFiles(files, paths)
     runs, warnings = compare_paths(
         paths, _options(parsed, paths), progress_bar, limit is not None or bool(parsed.diff), before
     )
@@ -45,6 +46,10 @@ def main(arguments: list[str]) -> int:
     advice = _write_rows(runs, parsed, outputs, warnings) if parsed.csv else ""
     if parsed.json:
         outputs.write("--json", comparison_json(runs, too_slow, warnings))
+    if parsed.html:
+        from proflaunch.reports.html.comparison_page import comparison_html  # Jinja2 is slow to import
+
+        outputs.write("--html", comparison_html(runs, shown_to_user(warnings, uses_nd)))
     Terminal().warn(shown_to_user(warnings, uses_nd))
     if advice:
         say(advice)
@@ -76,6 +81,7 @@ def make_parser() -> Parser:
     add("--sp", action="store_true", help="add the SP column, for sequence parallelism, to the CSV")
     add("--stage0", action="store_true", help="write pipeline stage 0's parts, which ND estimates, to the CSV")
     add("--diff", metavar="FILE", help="write every operator, kernel and copy of two runs, the largest change first")
+    add("--html", metavar="FILE", help="write the comparison as a page for a browser")
     add("--json", metavar="FILE", help="write the comparison; - prints it in place of the table")
     add("--dims", action="append", metavar="DP=4,OP=4", help="ND's dimensions: once for all runs, or once for each")
     add_shared_options(parser, "to average in every run")

@@ -19,20 +19,20 @@ from proflaunch.reports.tables import Column, as_csv
 from proflaunch.runs.manifest import FORMAT
 
 _LEGEND = "+- is the standard deviation between {0}. (noise): the {0} vary too much to call it a change."
-_TOTALS = {WHOLE_RUN: "whole run", "time": "profiled step"}
+TOTALS = {WHOLE_RUN: "whole run", "time": "profiled step"}
 _WORK_SHOWN, _WORK_IN_JSON = 6, 20
-_MIN_SHARE = 0.01  # of the step; a smaller change of a part or an operator is not shown
+MIN_CHANGE_SHARE = 0.01  # of the step; a smaller change of a part or an operator is not shown
 _RATES = {"samples_per_s": "samples", "tokens_per_s": "tokens"}
 
 
 def comparison_text(runs: list[ComparedRun], uses_nd: bool = False) -> str:
     measured = [(part, measure) for run in runs for part, measure in run.measures.items()]
-    decimals = 1 if min((each.ms for part, each in measured if part in (WHOLE_RUN, "time")), default=0) >= 50 else 3
+    decimals = shown_decimals(runs)
     shown = {part for part, measure in measured if part not in PART_NAMES or round(measure.ms, decimals)}
     clocks = {run.job.clock for run in runs if run.job.ranks}
-    labels = _TOTALS | {part: f"  {name}" for part, name in part_names(" and ".join(clocks)).items()}
+    labels = TOTALS | {part: f"  {name}" for part, name in part_names(" and ".join(clocks)).items()}
     parts = [part for part in labels if part in shown]
-    least_ms = dict.fromkeys(PART_NAMES, _MIN_SHARE * runs[0].job.mean.get("time", 0.0))
+    least_ms = dict.fromkeys(PART_NAMES, MIN_CHANGE_SHARE * runs[0].job.mean.get("time", 0.0))
     columns = [_padded(["ms a step", *(labels[part] for part in parts)], "<")]
     for number, run in enumerate(runs, 1):
         columns.append(_measure_column(f"[{number}]", [run.measures.get(part) for part in parts], decimals))
@@ -55,12 +55,22 @@ def comparison_text(runs: list[ComparedRun], uses_nd: bool = False) -> str:
     return "\n".join(lines)
 
 
+def answer_lines(runs: list[ComparedRun]) -> list[str]:
+    """Returns the sentences that give the result, for the page."""
+    return [line.strip() for line in (*_verdicts(runs, shown_decimals(runs)), *_throughput_lines(runs)) if line]
+
+
+def shown_decimals(runs: list[ComparedRun]) -> int:
+    step_ms = [run.measures[part].ms for run in runs for part in TOTALS if part in run.measures]
+    return 1 if min(step_ms, default=0) >= 50 else 3
+
+
 def _verdicts(runs: list[ComparedRun], decimals: int) -> list[str]:
     """Returns the answer for two runs. Where the batches differ, samples a second are the answer instead."""
     if len(runs) != 2 or _throughput_lines(runs):
         return []
     after = runs[1]
-    if not (part := next((part for part in _TOTALS if part in after.changes), None)):
+    if not (part := next((part for part in TOTALS if part in after.changes), None)):
         return []
     change = after.changes[part]
     if change.is_noise or not change.fraction or not round(change.ms, decimals):
@@ -110,7 +120,9 @@ def diff_csv(run: ComparedRun) -> bytes:
 
 def _work_lines(number: int, run: ComparedRun, step_ms: float) -> list[str]:
     rows = [
-        each for each in run.work if abs(each.ms) > _MIN_SHARE * step_ms and each.name not in (REMAINDER, NO_OPERATOR)
+        each
+        for each in run.work
+        if abs(each.ms) > MIN_CHANGE_SHARE * step_ms and each.name not in (REMAINDER, NO_OPERATOR)
     ]
     if not rows:
         return []

@@ -6,7 +6,7 @@ from proflaunch.ranges import name_numbers
 from proflaunch.reports.part_names import PART_NAMES, finding_title
 
 _CHANGES_SHOWN = 3
-_OF_THE_WHOLE_RUN = ("stall", "periodic_steps", "slowdown_over_time", "gc_pauses", "recompiling", "cpu_starved")
+OF_THE_WHOLE_RUN = ("stall", "periodic_steps", "slowdown_over_time", "gc_pauses", "recompiling", "cpu_starved")
 
 
 def whole_run_lines(run: RunSummary) -> list[str]:
@@ -21,7 +21,7 @@ def finding_heading(number: int, finding: Finding, is_watched: bool) -> str:
     cost = "" if finding.kind == "hang" else f": {ms_text(finding.cost_ms)} a step"
     if finding.kind == "compute_bound":  # its cost is not the compute, but what the best fix can save
         cost = f": up to {ms_text(finding.cost_ms)} a step to save"
-    basis = " over the whole run" if is_watched and finding.kind in _OF_THE_WHOLE_RUN else ""
+    basis = " over the whole run" if is_watched and finding.kind in OF_THE_WHOLE_RUN else ""
     return f"{number}. {finding_title(finding.kind)}{cost}{basis} [{finding.kind}]"
 
 

@@ -1,4 +1,4 @@
-"""The result tables, as typed values for the CSV files, the Python interface and the HTML page.
+"""The result tables, as typed values for the CSV files and the Python interface.
 
 To add a column, add a `Column` to its table here. The communication table's columns are `CommunicationRow`'s fields.
 """
@@ -134,7 +134,7 @@ def structure(job: JobSummary) -> list[Column]:
 def operators(job: JobSummary) -> list[Column]:
     """Returns each operator's calls and time per step, on the first rank of each stage."""
     means: dict[tuple[int, str, str, str, str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for rank, step_count, use in operator_uses(job):
+    for rank, step_count, use in _operator_uses(job):
         mean = means[rank, use.segment, use.phase, use.name, use.type, use.shapes]
         mean[0] += use.calls / step_count
         mean[1] += use.ms / step_count
@@ -148,7 +148,7 @@ def operators(job: JobSummary) -> list[Column]:
     ]
 
 
-def operator_uses(job: JobSummary) -> Iterator[tuple[int, int, OperatorUse]]:
+def _operator_uses(job: JobSummary) -> Iterator[tuple[int, int, OperatorUse]]:
     """Yields (rank, its number of averaged steps, use) for the averaged steps of each stage's first rank."""
     first_ranks = {stage.rank for stage in job.stage_figures}
     for rank in job.ranks:

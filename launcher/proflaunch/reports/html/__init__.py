@@ -1,1 +1,1 @@
-"""Renders `report.html`."""
+"""Renders the pages: `report.html`, a comparison, and `sweep.html`."""

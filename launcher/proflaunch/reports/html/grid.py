@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat, starmap
 
 from proflaunch.analysis.summaries import JobSummary
 
 # If two axes group the ranks in the same way, the one listed first is shown.
-_AXES = ("pp", "mp", "sp", "cp", "op", "dp", "ep")
-_MAX_COLUMNS = 64
-# With at most this many ranks, in rows of about this length, the cells are large enough to hold text.
-_LABELLED_MAX_RANKS = 64
-_LABELLED_COLUMNS = 8
+_AXES = {"pp": "PP", "mp": "TP", "sp": "SP", "cp": "CP", "op": "FSDP", "dp": "DP", "ep": "EP"}
+_IN_ORDER = "ranks in order"
+_MOST_RANKS_IN_NARROW_PANELS, _NARROW_COLUMNS, _WIDE_COLUMNS = 2048, 64, 160
+_FEW_RANKS, _COLUMNS_OF_FEW = 64, 8
 
 Axis = dict[int, int]  # each rank's coordinate
 
@@ -20,7 +21,7 @@ Axis = dict[int, int]  # each rank's coordinate
 class Panel:
     title: str
     columns: list[str]
-    rows: dict[str, list[int | None]]  # None where no rank was profiled
+    rows: list[tuple[str, list[int | None]]]  # each with its label; None where no rank was profiled
 
 
 @dataclass
@@ -28,28 +29,25 @@ class Grid:
     across: str
     down: str
     panels: list[Panel]
-    places: dict[int, str]  # each rank's coordinates as text, such as "pp 0, dp 3"
-
-    @property
-    def has_cell_labels(self) -> bool:
-        widest = max(len(panel.columns) for panel in self.panels)
-        return len(self.places) <= _LABELLED_MAX_RANKS and widest <= 2 * _LABELLED_COLUMNS
+    places: dict[int, str]  # each rank's coordinates as text, such as "PP 0, DP 3"
 
 
-def rank_grid(job: JobSummary) -> Grid:
-    ranks = [rank.rank for rank in job.ranks if job.averaged(rank)]
+def rank_grid(job: JobSummary, ranks: list[int]) -> Grid:
     axes = _independent_axes(job, ranks)
-    places = {rank: ", ".join(f"{name} {axis[rank]}" for name, axis in axes.items()) for rank in ranks}
+    place_text = ", ".join(f"{name} {{}}" for name in axes).format
+    places = dict(zip(ranks, starmap(place_text, _coordinates([*axes.values()], ranks)), strict=True))
     if len(set(places.values())) < len(ranks):
-        axes["ranks in order"] = _index_within_place(places)
+        axes[_IN_ORDER] = _index_within_place(places)
     if len(axes) < 2:
         ordered = sorted(ranks, key=lambda rank: [axis[rank] for axis in axes.values()])
         return Grid(next(iter(axes), ""), "", [_wrapped_panel(ordered)], places)
-    across, down, *outer = sorted(axes, key=lambda name: (name == "pp", -_size(axes[name])))
+    across, down, *outer = sorted(axes, key=lambda name: (name == "PP", -_size(axes[name])))
     column_of = {value: index for index, value in enumerate(sorted(set(axes[across].values())))}
-    members = defaultdict(list)
-    for rank in ranks:
-        members[tuple(axes[name][rank] for name in outer), column_of[axes[across][rank]] // _MAX_COLUMNS].append(rank)
+    members, width = defaultdict(list), _most_columns(ranks)
+    for rank, (column, *place) in zip(
+        ranks, _coordinates([axes[name] for name in (across, *outer)], ranks), strict=True
+    ):
+        members[tuple(place), column_of[column] // width].append(rank)
     panels = [
         _panel(", ".join(map("{} {}".format, outer, key[0])), members[key], axes[across], axes[down])
         for key in sorted(members)
@@ -65,17 +63,22 @@ def _independent_axes(job: JobSummary, ranks: list[int]) -> dict[str, Axis]:
             known[name][summary.rank] = coordinate
     known["pp"] |= job.stages
     chosen: dict[str, Axis] = {}
-    for name in _AXES:
-        if all(rank in known[name] for rank in ranks):
+    cells_so_far = 1
+    for name, abbreviation in _AXES.items():
+        if all(map(known[name].__contains__, ranks)):
             axes = [*chosen.values(), known[name]]
-            cells = _occupied_cells(axes, ranks)
-            if cells > _occupied_cells(axes[:-1], ranks) and math.prod(map(_size, axes)) < 2 * cells:
-                chosen[name] = known[name]
+            cells = len(set(_coordinates(axes, ranks)))
+            if cells > cells_so_far and math.prod(map(_size, axes)) < 2 * cells:
+                chosen[abbreviation], cells_so_far = known[name], cells
     return chosen
 
 
-def _occupied_cells(axes: list[Axis], ranks: list[int]) -> int:
-    return len({tuple(axis[rank] for axis in axes) for rank in ranks})
+def _coordinates(axes: list[Axis], ranks: list[int]) -> Iterator[tuple[int, ...]]:
+    return zip(*(map(axis.__getitem__, ranks) for axis in axes), strict=True) if axes else repeat((), len(ranks))
+
+
+def _most_columns(ranks: list[int]) -> int:
+    return _NARROW_COLUMNS if len(ranks) <= _MOST_RANKS_IN_NARROW_PANELS else _WIDE_COLUMNS
 
 
 def _size(axis: Axis) -> int:
@@ -92,12 +95,12 @@ def _index_within_place(places: dict[int, str]) -> Axis:
 
 
 def _wrapped_panel(ranks: list[int]) -> Panel:
-    length = _LABELLED_COLUMNS if len(ranks) <= _LABELLED_MAX_RANKS else _MAX_COLUMNS
+    length = _COLUMNS_OF_FEW if len(ranks) <= _FEW_RANKS else _most_columns(ranks)
     rows = [ranks[first : first + length] for first in range(0, len(ranks), length)]
-    return Panel("", [], {f"from rank {row[0]}" if len(rows) > 1 else "": [*row] for row in rows})
+    return Panel("", [], [(str(row[0]), [*row]) for row in rows])
 
 
 def _panel(title: str, ranks: list[int], across: Axis, down: Axis) -> Panel:
     rank_at = {(down[rank], across[rank]): rank for rank in ranks}
     rows, columns = sorted({row for row, _ in rank_at}), sorted({column for _, column in rank_at})
-    return Panel(title, [*map(str, columns)], {str(row): [rank_at.get((row, x)) for x in columns] for row in rows})
+    return Panel(title, [*map(str, columns)], [(str(y), [rank_at.get((y, x)) for x in columns]) for y in rows])

@@ -1,123 +1,111 @@
 "use strict";
-// Draws stacked bars and their tooltip. An item is {label, title, bar, marked, faded}; a bar is [time, ...parts].
+// What the charts share: elements, axes, and the tip that shows figures to the mouse, to touch and to the keyboard.
+// Text from the data is only ever added as text nodes.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const tip = document.getElementById("tip");
-const MAX_ROWS = 24; // with more bars than this, they are drawn as columns
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const tip = byId("tip");
 
-function figure(ms, decimals = 3) {
-  return ms.toLocaleString("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
-}
+const formats = [0, 1, 2, 3].map((digits) => new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits }));
+const figure = (value, decimals = 3) => formats[decimals].format(value);
+const plain = (value) => value.toLocaleString("en-US");
+const timeLabel = (ms) => (ms >= 1000 ? `${plain(ms / 1000)} s` : `${plain(ms)} ms`);
+const percent = (fraction) => `${(100 * fraction).toFixed(3)}%`;
 
 function html(tag, className, ...children) {
-  const node = Object.assign(document.createElement(tag), { className });
+  const node = document.createElement(tag);
+  if (className) node.className = className;
   node.append(...children);
   return node;
 }
 
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
+function styled(node, style) {
+  Object.assign(node.style, style);
   return node;
 }
 
-function showTip(event, title, bar) {
-  const line = (ms, ...name) => html("p", "", ...name, html("span", "n", `${figure(ms)} ms`));
-  const swatch = (key) => svg("svg", { class: "swatch" }, svg("rect", { width: 14, height: 14, fill: `url(#${key})` }));
-  const parts = data.parts.map((part, index) => line(bar[index + 1], swatch(part.key), part.name));
-  tip.replaceChildren(line(bar[0], html("b", "", title)), ...parts);
-  tip.hidden = false;
-  const fitsRight = event.clientX + tip.offsetWidth + 30 < innerWidth;
-  tip.style.left = `${Math.max(0, fitsRight ? event.clientX + 14 : event.clientX - tip.offsetWidth - 14)}px`;
-  tip.style.top = `${Math.max(0, Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 8))}px`;
+function fill(holder, children) {
+  holder.replaceChildren();
+  for (const child of children) holder.append(child); // there may be more than a call can take
+  return holder;
 }
+
+function fillMenu(menu, choices) {
+  fill(menu, choices.map(([value, text]) => new Option(text, value)));
+}
+
+// Returns about `count` round numbers from 0 to `most`.
+function ticks(most, count, leastGap = 0) {
+  const power = 10 ** Math.floor(Math.log10(most / count));
+  const gap = Math.max(leastGap, power * [1, 2, 5, 10].find((factor) => most / (factor * power) <= count + 1e-9));
+  return Array.from({ length: Math.floor(most / gap) + 1 }, (_, index) => Number((index * gap).toPrecision(12)));
+}
+
+// Returns a plot area with both axes. A tick is [its label, its place from 0 to 1].
+function plot(yTicks, xTicks, ...content) {
+  const lines = yTicks.map(([label, at]) => styled(html("div", "y-tick", html("span", "", label)), { bottom: percent(at) }));
+  const labels = xTicks.map(([label, at]) => styled(html("span", "x-tick", label), { left: percent(at) }));
+  return html("div", "plot", ...lines, ...labels, ...content);
+}
+
+const tipLine = (value, ...name) => html("p", "", html("span", "", ...name), html("span", "n", value));
 
 function hideTip() {
-  tip.hidden = true;
+  tip.replaceChildren();
+  for (const node of document.querySelectorAll(".pointed")) node.classList.remove("pointed");
 }
 
-function ticks(longest, count) {
-  const power = 10 ** Math.floor(Math.log10(longest / count));
-  const gap = power * [1, 2, 5, 10].find((factor) => longest / (factor * power) <= count);
-  return Array.from({ length: Math.floor(longest / gap) + 1 }, (_, index) => Number((index * gap).toPrecision(6)));
+// Shows `lines` near `node`, and within the window. `x` is where the pointer is, if it is used.
+function showTip(node, lines, x) {
+  hideTip();
+  node.classList.add("pointed");
+  tip.append(...lines);
+  const box = node.getBoundingClientRect(), room = document.documentElement.clientWidth;
+  const from = x ?? (box.left + box.right) / 2;
+  const left = from + 16 + tip.offsetWidth < room ? from + 16 : from - 16 - tip.offsetWidth;
+  const below = Math.min(box.bottom, box.top + 48) + 6;
+  const top = below + tip.offsetHeight < innerHeight ? below : Math.max(0, box.top - tip.offsetHeight - 6);
+  styled(tip, { left: `${Math.max(4, left) + scrollX}px`, top: `${top + scrollY}px` });
 }
 
-// Both layouts return the height, `box` (the path of one part of a bar), `indexAt` (the bar at a point) and the labels.
-function rowsLayout(items, width, longest) {
-  const left = 84, pitch = items.length > 8 ? 20 : 28, bottom = items.length * pitch;
-  const x = (ms) => left + (ms / longest) * (width - left - 84);
-  const y = (index) => (index + 0.5) * pitch;
-  return {
-    height: bottom + 22,
-    box: (index, from, to) => `M${x(from)} ${index * pitch + 2}H${x(to)}v${pitch - 4}H${x(from)}z`,
-    indexAt: (_, top) => Math.floor(top / pitch),
-    labels: [
-      ...ticks(longest, width / 130).flatMap((ms) => [
-        svg("line", { x1: x(ms), x2: x(ms), y1: 0, y2: bottom + 3 }),
-        svg("text", { x: x(ms), y: bottom + 13, "text-anchor": "middle" }, `${ms} ms`),
-      ]),
-      ...items.flatMap((item, index) => [
-        svg("text", { x: 0, y: y(index), class: item.marked ? "marked" : "" }, item.label + (item.marked ? " ▶" : "")),
-        svg("text", { x: width, y: y(index), "text-anchor": "end" }, figure(item.bar[0])),
-      ]),
-    ],
+// Makes a chart one stop for Tab, whose `count` items the arrow keys go through.
+// `indexAt(event)` is the item at the pointer, or -1. `describe(index)` returns its element and its tip's lines.
+// `choose(index)` and `stepDown(index, rows)`, for a grid, are optional.
+function explore(chart, { name, count, indexAt, describe, choose, stepDown = (index, rows) => index + rows }) {
+  const show = (index, x) => {
+    chart.index = Math.max(0, Math.min(index, count - 1));
+    showTip(...describe(chart.index), x);
   };
-}
-
-function columnsLayout(items, width, longest) {
-  const left = 64, top = 18, bottom = 250, pitch = (width - left) / items.length;
-  const y = (ms) => bottom - (ms / longest) * (bottom - top);
-  const x = (index) => left + index * pitch;
-  const every = 2 ** Math.ceil(Math.log2(Math.max(1, 80 / pitch)));
-  const isLabelled = (index) => index % every === 0 && x(index) + 56 < width;
-  return {
-    height: bottom + 22,
-    box: (index, from, to) => `M${x(index)} ${y(from)}V${y(to)}h${pitch > 6 ? pitch - 1 : pitch}V${y(from)}z`,
-    indexAt: (across) => Math.floor((across - left) / pitch),
-    labels: [
-      ...ticks(longest, 6).flatMap((ms) => [
-        svg("line", { x1: left - 4, x2: width, y1: y(ms), y2: y(ms) }),
-        svg("text", { x: left - 8, y: y(ms), "text-anchor": "end" }, `${ms} ms`),
-      ]),
-      ...items.flatMap((item, index) => [
-        ...(isLabelled(index) ? [svg("text", { x: x(index), y: bottom + 13 }, item.label)] : []),
-        ...(item.marked ? [svg("text", { x: x(index + 0.5), y: 8, class: "marked", "text-anchor": "middle" }, "▼")] : []),
-      ]),
-    ],
-  };
-}
-
-function drawBars(holder, items, onChoose) {
-  const width = Math.max(holder.clientWidth, 280);
-  const longest = items.reduce((most, item) => Math.max(most, item.bar[0]), 0.001);
-  const asRows = items.length <= MAX_ROWS;
-  const layout = (asRows ? rowsLayout : columnsLayout)(items, width, longest);
-  const stackedMs = items.map(() => 0);
-  // One path for each part, so that thousands of ranks need only a dozen elements.
-  const paths = data.parts.map((part, column) => {
-    const boxes = items.map((item, index) => layout.box(index, stackedMs[index], (stackedMs[index] += item.bar[column + 1])));
-    return svg("path", { d: boxes.join(""), fill: `url(#${part.key})`, class: asRows ? "outlined" : "" });
-  });
-  const whole = (index) => layout.box(index, 0, items[index].bar[0]);
-  const overlay = svg("path", { class: "faded", d: items.map((item, index) => (item.faded ? whole(index) : "")).join("") });
-  const cursor = svg("path", { class: "cursor" });
-  const frame = { width, height: layout.height, role: "img", "aria-label": "The parts of a step, as stacked bars" };
-  const chart = svg("svg", frame, ...layout.labels, ...paths, overlay, cursor);
-  const indexAt = (event) => {
-    const { left, top } = chart.getBoundingClientRect();
-    return layout.indexAt(event.clientX - left, event.clientY - top);
-  };
-  chart.onpointerleave = () => {
-    cursor.removeAttribute("d");
-    hideTip();
-  };
-  chart.onpointermove = (event) => {
+  const point = (event) => (indexAt(event) < 0 ? hideTip() : show(indexAt(event), event.clientX));
+  Object.assign(chart, { tabIndex: 0, role: "application", ariaLabel: `${name}. The arrow keys show its figures.` });
+  chart.classList.add("chart");
+  chart.classList.toggle("choosable", Boolean(choose));
+  chart.onpointermove = point;
+  chart.onclick = (event) => {
     const index = indexAt(event);
-    if (!items[index]) return chart.onpointerleave();
-    cursor.setAttribute("d", whole(index));
-    showTip(event, items[index].title, items[index].bar);
+    point(event);
+    if (index >= 0) choose?.(index); // after the tip, as this may redraw the chart
   };
-  chart.onclick = (event) => items[indexAt(event)] && onChoose?.(items[indexAt(event)]);
-  holder.replaceChildren(chart);
+  chart.onpointerleave = (event) => event.pointerType === "mouse" && hideTip(); // after a tap, the tip stays
+  chart.onfocus = () => chart.matches(":focus-visible") && show(chart.index ?? 0);
+  chart.onblur = hideTip;
+  chart.onkeydown = (event) => {
+    const index = chart.index ?? 0, page = Math.ceil(count / 10);
+    const moves = {
+      ArrowLeft: index - 1, ArrowRight: index + 1, ArrowUp: stepDown(index, -1), ArrowDown: stepDown(index, 1),
+      PageUp: index - page, PageDown: index + page, Home: 0, End: count - 1,
+    };
+    if (event.altKey || event.metaKey || event.ctrlKey) return; // Alt and Left is the browser's Back
+    if (event.key in moves) show(moves[event.key]);
+    else if (event.key === "Enter" || event.key === " ") choose?.(index);
+    else if (event.key === "Escape") hideTip();
+    else return;
+    event.preventDefault();
+  };
 }
+
+// The `indexAt` of a chart whose items are the elements `nodes`.
+const indexAmong = (nodes) => (event) => nodes.indexOf(event.target.closest(".item"));
+
+addEventListener("pointerdown", (event) => event.target.closest(".chart") || hideTip());
+addEventListener("resize", hideTip);
