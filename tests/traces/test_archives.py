@@ -299,7 +299,7 @@ def test_traces_joined_into_one_file_are_not_read_as_the_first(analyze):
     assert (status, "several traces" in analyze.err) == (1, True)
 
 
-@pytest.mark.parametrize(("ranks", "words"), [([0, 1], "ranks 0-1, 2 of the job's 4 ranks;"), (range(4), "ranks 0-3;")])
+@pytest.mark.parametrize(("ranks", "words"), [([0, 1], "ranks 0-1, 2 of the job's 4;"), (range(4), "ranks 0-3;")])
 def test_the_headline_says_when_the_job_had_more_ranks(analyze, capsys, ranks, words):
     analyze(".", files=traces(ranks))
 

@@ -110,6 +110,17 @@ def test_epoch_times_keep_their_nanoseconds():
     assert parts_us(summarize(text).steps[0]) == {"comp_unsplit": 0.9, "idle": 0.109}
 
 
+def test_only_the_damaged_events_of_a_long_trace_are_repaired_and_none_is_lost():
+    trace = Trace().step(1, 1000, 30_000)
+    for index in range(3000):
+        trace.span("DAMAGED" if index % 700 == 0 else "aten::add", 1000 + 10 * index, 4, args={"note": "x" * 500})
+
+    summary = summarize(trace.text().replace(b"DAMAGED", b'say "hi"'))
+
+    assert parts_us(summary.steps[0]) == {"comp_other": 12_000, "idle": 18_000}
+    assert summary.warnings[0].message.startswith("5 entries")
+
+
 junk = st.sampled_from([b"", b'"', b"{", b"}", b"[", b"]", b",", b"-", b"1e400", b"9" * 30, b"null", b"\x00", b"},{"])
 
 

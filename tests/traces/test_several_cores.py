@@ -64,8 +64,9 @@ def outcome(file, **reading):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_several_cores_give_the_same_timeline_or_the_same_error_as_one(seed):
+def test_several_cores_give_the_same_timeline_or_the_same_error_as_one(seed, monkeypatch):
     chance = random.Random(seed)
+    monkeypatch.setattr("proflaunch.traces.event_stream._RETRY_BYTES", chance.randrange(50, 2000))
     text = bytearray(awkward_trace(chance))
     for _ in range(chance.choice([0, 0, 1, 5])):
         position = chance.randrange(len(text))

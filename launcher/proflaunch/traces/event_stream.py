@@ -7,6 +7,7 @@ Another process's result is used only if it is of the very piece that is due, so
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -26,6 +27,7 @@ Event = TypeVar("Event")
 Batch = TypeVar("Batch")
 
 CHUNK_BYTES = 1 << 20  # larger pieces fall out of the processor's cache, and smaller ones cost more to join
+_RETRY_BYTES = 1 << 16  # a block that fails is tried again in parts, since single events take several times as long
 _MAX_FALSE_BOUNDARIES = 10_000
 _MAX_FALSE_ENDS = 100
 # Finding an event's end and repairing it both reread bytes. This budget keeps that linear in the size of the file.
@@ -55,7 +57,7 @@ class EventStream(Generic[Event, Batch]):
     ) -> None:
         self._blocks = read_blocks(file, chunk_bytes, partial(_batch_of, decode, to_batch), cores)
         self._decode, self._to_batch = decode, to_batch
-        self._chunk_bytes = chunk_bytes
+        self._put_back: deque[Block[Batch]] = deque()
         self._ended = False
         self._reread_budget = _FREE_REREAD_BYTES
         self.envelope = b""
@@ -72,12 +74,17 @@ class EventStream(Generic[Event, Batch]):
             raise TraceError(TOO_DEEP) from error
 
     def _batches(self) -> Iterator[Batch]:
-        pending = self._read_head()
+        self._read_head()
+        pending = b""
         while not self._ended:
             block = self._read_after(pending)
             boundary = last_boundary(block.text)
             if boundary and (batch := self._decode_piece(pending, block, boundary)) is not None:
                 pending = block.text[boundary.end() :]
+            elif len(pending) <= _RETRY_BYTES < len(block.text):
+                starts = reversed(range(0, len(block.text), _RETRY_BYTES))
+                self._put_back.extendleft(Block(block.text[start : start + _RETRY_BYTES]) for start in starts)
+                continue
             else:
                 events, pending = self._decode_singly(pending + block.text, at_end_of_file=not block.text)
                 batch = self._to_batch(events)
@@ -94,9 +101,16 @@ class EventStream(Generic[Event, Batch]):
         if len(pending) > EVENT_BYTES:
             raise TraceError(f"it has over the limit of {EVENT_BYTES >> 20} MiB with no complete trace event")
         # Doubling the pending bytes at each read keeps the time for one huge event linear.
-        count = max(1, min(len(pending), EVENT_BYTES - len(pending)) // self._chunk_bytes)
-        blocks = list(islice(self._blocks, count))
-        block = blocks[0] if len(blocks) == 1 else Block(b"".join(each.text for each in blocks))
+        blocks = [self._next_block()]
+        missing = min(len(pending), EVENT_BYTES - len(pending))
+        while blocks[-1].text and (missing := missing - len(blocks[-1].text)) > 0:
+            blocks.append(self._next_block())
+        return blocks[0] if len(blocks) == 1 else Block(b"".join(each.text for each in blocks))
+
+    def _next_block(self) -> Block[Batch]:
+        if self._put_back:
+            return self._put_back.popleft()
+        block = next(self._blocks, Block(b""))
         self._reread_budget += _REREADS_PER_BYTE * len(block.text)
         return block
 
@@ -105,7 +119,7 @@ class EventStream(Generic[Event, Batch]):
         if self._reread_budget < 0:
             raise TraceError("it is too damaged to tell its events apart")
 
-    def _read_head(self) -> bytes:
+    def _read_head(self) -> None:
         head = b""
         while not ((start := _BARE_LIST.match(head) or _EVENTS_KEY.search(head)) and head[start.end() :].strip()):
             if len(head) > EVENT_BYTES and not start and not may_be_trace(head):
@@ -121,7 +135,8 @@ class EventStream(Generic[Event, Batch]):
             head += block
         self.envelope, rest = head[: start.end()], head[start.end() :].lstrip()
         self._ended = rest.startswith(b"]")
-        return rest[self._ended :]
+        if rest := rest[self._ended :]:
+            self._put_back.append(Block(rest))
 
     def _decode_piece(self, pending: bytes, block: Block[Batch], boundary: re.Match[bytes]) -> Batch | None:
         if block.batch is not None and block.lead == pending:
