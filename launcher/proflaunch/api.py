@@ -13,6 +13,7 @@ from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.analyze.rules_file import with_rules_file
 from proflaunch.notices import Notice
 from proflaunch.reports import tables
+from proflaunch.reports.structure_csv import structure_rows
 from proflaunch.reports.summary_json import summary_content
 from proflaunch.storage.location import Location
 
@@ -29,6 +30,7 @@ def analyze(
     rules: str | os.PathLike[str] | None = None,
     peak_tflops: float | None = None,
     whole: bool = False,
+    from_traces: bool = False,
 ) -> "Analysis":
     """Analyzes the paths as `proflaunch analyze` does, without printing. Raises ProflaunchError if it has no result."""
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
@@ -42,7 +44,7 @@ def analyze(
     if rules is not None:
         options = with_rules_file(options, os.fspath(rules))
     path_names = [os.fspath(path) for path in paths]
-    return Analysis(analyze_paths(path_names, options), path_names)
+    return Analysis(analyze_paths(path_names, options, from_traces=from_traces), path_names)
 
 
 class Analysis:
@@ -89,7 +91,7 @@ class Analysis:
     @property
     def structure(self) -> Table:
         """The rows of structure.csv. Empty if layers were neither recorded nor inferred."""
-        return tables.as_rows(tables.structure(self._job))
+        return structure_rows(self._job)
 
     @property
     def operators(self) -> Table:

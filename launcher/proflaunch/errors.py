@@ -18,6 +18,11 @@ class UsageError(ProflaunchError):
     status = 2
 
 
+class DamagedError(ProflaunchError):
+    def __init__(self, file: object, cause: str) -> None:
+        super().__init__(f"{file} is damaged ({cause}). Copy it again.")
+
+
 class TraceError(ProflaunchError):
     """One input cannot be read. The others are still analyzed."""
 

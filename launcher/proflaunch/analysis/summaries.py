@@ -1,7 +1,7 @@
 """The summaries of a rank and of a job, which are small enough to store and merge. Times are in milliseconds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -287,7 +287,8 @@ class JobStatus(msgspec.Struct):
 class JobSummary(msgspec.Struct):
     """The results for a job. Means are unweighted, over all chosen steps of all ranks.
 
-    A job that was only watched has no ranks, and an empty `mean`.
+    A job that was only watched has no ranks, and an empty `mean`. Ranks that come from a run folder lack their
+    detail: see analysis/job/reduced/ranks.py. Only each stage's first rank is sure to have its `structure`.
     """
 
     ranks: list[RankSummary]
@@ -315,6 +316,7 @@ class JobSummary(msgspec.Struct):
     hang: list[StuckRanks] = []
     windows: list[AutoWindow] = []
     explanation: Explanation = msgspec.field(default_factory=Explanation)
+    structure_lines: Mapping[int, bytes] = {}  # of structure.csv, by rank, in place of its `structure`
 
     @property
     def baseline_ms(self) -> float | None:

@@ -64,7 +64,7 @@ def _write_files(job: JobSummary, outputs: OutputFiles, parsed: Namespace) -> No
     for flag in outputs.paths:
         outputs.write(flag, _WRITERS[flag](job))
     if parsed.out:
-        save_results(Location.of(parsed.out), job, parsed.paths)
+        save_results(Location.of(parsed.out), job, parsed.paths, progress_bar)
 
 
 def _source(parsed: Namespace, outputs: OutputFiles, uses_nd: bool) -> Source:

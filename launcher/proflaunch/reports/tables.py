@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from proflaunch.analysis.parts import PARTS, UNCLASSIFIED, WAITS
+from proflaunch.analysis.parts import PARTS
 from proflaunch.analysis.run.series import Series
 from proflaunch.analysis.summaries import JobSummary, OperatorUse, Step
 from proflaunch.runs.watch_files import KIND_NAMES
@@ -36,6 +36,10 @@ class Column(NamedTuple):
         """Returns the values with the digits that the CSV shows. A number shown without decimals is an int."""
         texts = self.formatted()
         return [(int if str(text).isdigit() else float)(text) if self.spec and text else text for text in texts]
+
+
+def is_formula(text: str) -> bool:
+    return bool(_FORMULA.match(text))
 
 
 def encode_csv(rows: Iterable[Sequence[object]]) -> bytes:
@@ -107,30 +111,6 @@ def kernels(job: JobSummary) -> list[Column]:
     return [Column(name, [getattr(row, name) for row in job.explanation.kernels], spec) for name, spec in specs.items()]
 
 
-def structure(job: JobSummary) -> list[Column]:
-    """Returns a row for each rank, step, micro-batch, segment and pass."""
-    recorded = [(rank, rank.structure) for rank in job.ranks if rank.structure and job.stage_figures]
-    labels = {(rank.rank, step.number): step.label for rank, _ in recorded for step in rank.steps}
-    rows = [(rank.rank, row) for rank, each in recorded for row in each.rows]
-    waits = (*WAITS, UNCLASSIFIED)
-    return [
-        Column("rank", [rank for rank, _ in rows]),
-        Column("stage", [_stage(job, rank) for rank, _ in rows]),
-        Column("step", [labels[rank, row.step] for rank, row in rows]),
-        Column("micro_batch", [row.micro_batch for _, row in rows]),
-        Column("segment", [row.segment for _, row in rows]),
-        Column("pass", [row.phase for _, row in rows]),
-        Column("compute_ms", [row.compute_ms for _, row in rows], ".3f"),
-        Column("wall_ms", [row.wall_ms for _, row in rows], ".3f"),
-        *(Column(wait, [row.waits.get(wait, 0.0) for _, row in rows], ".3f") for wait in waits),
-        Column("operators", [row.operators for _, row in rows]),
-        Column("start_mib", [row.start_mib for _, row in rows], ".3f"),
-        Column("peak_mib", [row.peak_mib for _, row in rows], ".3f"),
-        Column("end_mib", [row.end_mib for _, row in rows], ".3f"),
-        Column("inferred", ["true" if each.inferred else "false" for _, each in recorded for _ in each.rows]),
-    ]
-
-
 def operators(job: JobSummary) -> list[Column]:
     """Returns each operator's calls and time per step, on the first rank of each stage."""
     means: dict[tuple[int, str, str, str, str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
@@ -141,7 +121,7 @@ def operators(job: JobSummary) -> list[Column]:
     texts = ("segment", "pass", "name", "type", "shapes")
     return [
         Column("rank", [rank for rank, *_ in means]),
-        Column("stage", [_stage(job, rank) for rank, *_ in means]),
+        Column("stage", [stage_of(job, rank) for rank, *_ in means]),
         *(Column(name, [key[index] for key in means]) for index, name in enumerate(texts, 1)),
         Column("calls", [calls for calls, _ in means.values()], "g"),
         Column("time_ms", [ms for _, ms in means.values()], ".3f"),
@@ -179,5 +159,5 @@ def _totals_by_source(step: Step) -> dict[tuple[str, str], list[float]]:
     return totals
 
 
-def _stage(job: JobSummary, rank: int) -> int | None:
+def stage_of(job: JobSummary, rank: int) -> int | None:
     return job.stages.get(rank, None if job.dims.get("PP", 1) > 1 else 0)

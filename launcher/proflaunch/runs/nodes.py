@@ -4,15 +4,16 @@ import hashlib
 import re
 import shlex
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from proflaunch.errors import ProflaunchError
+from proflaunch.errors import DamagedError
 from proflaunch.notices import Notice
 from proflaunch.runs.ending import JobEnd
 from proflaunch.runs.manifest import FORMAT, StoredFile
@@ -114,7 +115,13 @@ def read_many(run: Location, names: Sequence[str]) -> Iterator[tuple[str, bytes 
         yield from map(read, names)
         return
     with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        yield from pool.map(read, names)
+        reads: deque[Future[tuple[str, bytes | None]]] = deque()
+        for name in names:
+            reads.append(pool.submit(read, name))
+            if len(reads) > _READS_AT_ONCE:  # or the contents would pile up in memory
+                yield reads.popleft().result()
+        while reads:
+            yield reads.popleft().result()
 
 
 def publish(run: Location, name: str, content: bytes, files: dict[str, StoredFile]) -> None:
@@ -127,6 +134,29 @@ def checksum(content: bytes) -> StoredFile:
     return StoredFile(len(content), hashlib.sha256(content).hexdigest())
 
 
+def publish_pieces(run: Location, name: str, pieces: Iterable[bytes], files: dict[str, StoredFile]) -> None:
+    """Like `publish`, for content that may be too large to hold."""
+    digest, size = hashlib.sha256(), 0
+
+    def counted() -> Iterator[bytes]:
+        nonlocal size
+        for piece in pieces:
+            digest.update(piece)
+            size += len(piece)
+            yield piece
+
+    (run / name).publish_pieces(counted())
+    files[name] = StoredFile(size, digest.hexdigest())
+
+
+def node_summary_file(node_rank: int, attempt: int) -> str:
+    return f"{NODES_FOLDER}/node_{node_rank}.attempt_{attempt}.msgpack"
+
+
+def is_node_summary(name: str) -> bool:
+    return name.endswith(".msgpack") and name.startswith(f"{NODES_FOLDER}/")
+
+
 def started_file(run: Location, node_rank: int) -> Location:
     return run / NODES_FOLDER / f"node_{node_rank}.started"
 
@@ -135,7 +165,7 @@ def decode(content: bytes, kind: type[T], file: object) -> T:
     try:
         return msgspec.json.decode(content.removeprefix(BOM_UTF8), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise ProflaunchError(f"{file} is damaged ({error}). Copy it again.") from error
+        raise DamagedError(file, str(error)) from error
 
 
 def load(file: Location, kind: type[T]) -> T:

@@ -1,12 +1,13 @@
 """Reads and validates a run folder's own files, which may have been edited or come from an untrusted source."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from proflaunch.errors import ProflaunchError, TraceError
+from proflaunch.errors import DamagedError, ProflaunchError, TraceError, first_few
 from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS, check_document_size
+from proflaunch.notices import Notice
 from proflaunch.runs.manifest import FORMAT, MANIFEST_FILE, Manifest, StoredFile
 from proflaunch.runs.nodes import RUN_FILE, Receipt, RunInfo, checksum, decode, read_many
 from proflaunch.runs.record import RankRecord
@@ -19,11 +20,6 @@ _FIRST_ATTEMPT_FOLDER = "attempt_0"  # written after a restart; its record names
 
 class NewerFormatError(ProflaunchError):
     pass
-
-
-class DamagedError(ProflaunchError):
-    def __init__(self, file: object, cause: str) -> None:
-        super().__init__(f"{file} is damaged ({cause}). Copy it again.")
 
 
 @dataclass
@@ -65,6 +61,17 @@ def manifest_or_damage(run: Location) -> tuple[Manifest | None, str]:
         raise
     except ProflaunchError as error:
         return None, str(error)
+
+
+def difference_warnings(run: Location, manifest: Manifest, present: Mapping[str, int]) -> list[Notice]:
+    """Names the files that are missing or have another size than in `present`. A trace may have been unpacked."""
+    differing = [
+        name
+        for name, file in manifest.files.items()
+        if present.get(name) != file.size and (name in present or name.removesuffix(".gz") not in present)
+    ]
+    message = f"{run} differs from its manifest. Missing or changed: {first_few(differing)}."
+    return [Notice.of("run_incomplete", message)] if differing else []
 
 
 def read_run_info(run: Location) -> RunInfo:

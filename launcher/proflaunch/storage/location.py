@@ -4,7 +4,8 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -127,6 +128,19 @@ class Location:
         """Writes atomically: a reader sees all of the content or none."""
         with self._draft() as draft:
             draft.write(content)
+
+    def publish_pieces(self, pieces: Iterable[bytes]) -> None:
+        """Like `publish`, in bounded memory."""
+        if self.is_local:
+            with self._draft() as draft:
+                draft._make_parent()
+                with open(draft.path, "wb") as file:
+                    file.writelines(pieces)
+            return
+        with tempfile.NamedTemporaryFile() as copy:  # an upload must be able to start again
+            copy.writelines(pieces)
+            copy.flush()
+            self.copy_from(Path(copy.name))
 
     def create(self, content: bytes) -> None:
         """Publishes unless the file exists. In a race only one writer wins, if the file system supports that."""

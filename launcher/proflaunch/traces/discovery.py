@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from proflaunch.errors import ProflaunchError, TraceError, first_few
+from proflaunch.errors import ProflaunchError, TraceError
 from proflaunch.notices import Notice
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
 from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
-from proflaunch.runs.validation import check_links, read_manifest, read_record
+from proflaunch.runs.validation import check_links, difference_warnings, read_manifest, read_record
 from proflaunch.storage.archives import ARCHIVE_NAME, LITTER, ArchiveFiles, only_folder_in, open_archive
 from proflaunch.storage.location import Location
 from proflaunch.traces.ascend.folders import CLUSTER_FILE, bytes_to_read, capture_of, capture_prefixes
@@ -266,9 +266,4 @@ def _add_manifest(inputs: Inputs, run: Location, manifest: Manifest | None) -> N
         inputs.warnings.append(Notice.of("run_incomplete", message))
         return
     inputs.warnings += inputs.manifest.warnings
-    present = run.files()
-    unpacked = {f"{name}.gz" for name in present} - present.keys()
-    stored = {name: file for name, file in inputs.manifest.files.items() if name not in unpacked}
-    if differing := [name for name, file in stored.items() if present.get(name) != file.size]:
-        message = f"{run} differs from its manifest. Missing or changed: {first_few(differing)}."
-        inputs.warnings.append(Notice.of("run_incomplete", message))
+    inputs.warnings += difference_warnings(run, inputs.manifest, run.files())

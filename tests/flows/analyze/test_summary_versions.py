@@ -80,7 +80,8 @@ def test_the_packages_version_does_not_decide_whether_summaries_are_used(run, pl
     edit_json(run / "manifest.json", lambda manifest: manifest["versions"].update(proflaunch="0.0.1"))
     path = place(run)
 
-    assert (MARK["code"] in by_code(analyzed(path))) == path.startswith("memory:")
+    assert MARK["code"] in by_code(analyzed(path))
+    assert MARK["code"] not in by_code(api.analyze(path, from_traces=True).summary)
 
 
 @each_reader

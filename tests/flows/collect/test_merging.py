@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from proflaunch.analysis.options import Options
+from proflaunch.cli.console import Terminal
 from proflaunch.cli.main import main
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.flows.collect.deliver import deliver, merge_if_ours
@@ -26,7 +27,7 @@ def node(tmp_path, number, nodes=2, output=None, **settings):
 def finish(spool):
     """Delivers and merges a spool as the launcher does, but without waiting for other nodes."""
     delivered = deliver(spool, claim_run_folder(spool), no_progress)
-    merged = merge_if_ours(delivered, spool.rendezvous().nodes, lambda: 0, print)
+    merged = merge_if_ours(delivered, spool.rendezvous().nodes, lambda: 0, Terminal())
     spool.remove()
     return merged
 

@@ -13,6 +13,7 @@ from proflaunch.reports.files import result_files, structure_files
 from proflaunch.reports.nd_csv import detail_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
 from proflaunch.reports.perfetto import write_timeline
+from proflaunch.reports.structure_csv import structure_rows
 from proflaunch.reports.structure_text import structure_report
 from proflaunch.reports.summary_json import summary_json
 from proflaunch.traces.discovery import discover
@@ -42,6 +43,7 @@ def render(random, job):
         real_csv,
         detail_csv,
         structure_files,
+        structure_rows,
         summary_json,
         *[result_files] * (random.random() < 0.05),
     ):

@@ -16,6 +16,7 @@ from proflaunch.analysis.job.causes.idle import idle_findings
 from proflaunch.analysis.job.causes.tables import by_function, function_of, named_work
 from proflaunch.analysis.job.causes.waits import wait_findings
 from proflaunch.analysis.job.matching import Matched
+from proflaunch.analysis.job.reduced.ranks import ReducedRanks
 from proflaunch.analysis.job.stragglers import slow_rank, slowdown, stage_imbalance, uneven_work
 from proflaunch.analysis.job.workload import Workload
 from proflaunch.analysis.run.summary import Judged
@@ -28,7 +29,7 @@ _PAUSES = ("gc_pauses", "recompiling")
 
 
 def diagnose(
-    job: JobSummary, matched: Matched, judged: Judged | None, peak_tflops: float | None
+    job: JobSummary, reduced: ReducedRanks, matched: Matched, judged: Judged | None, peak_tflops: float | None
 ) -> tuple[list[Finding], float]:
     """Returns the findings of the profiled steps, and the slowdown caused by uneven ranks."""
     if not (job.common_steps() and job.mean["time"] and job.waits_are_visible):
@@ -37,7 +38,7 @@ def diagnose(
     work = Workload(job, set(np.flatnonzero(judged.is_slow).tolist()) if judged else ())
     if not work.time.any():
         return [], 1.0
-    evidence, of_ranks = Evidence(job, work, peak_tflops), list(slow_link(job))
+    evidence, of_ranks = Evidence(job, reduced, work, peak_tflops), list(slow_link(job))
     if work.is_comparable:  # these compare ranks, and are in stragglers.py
         of_ranks += [*(_with_lines(each, evidence) for each in slow_rank(work, matched)), *stage_imbalance(work)]
         of_ranks += uneven_work(work)

@@ -1,11 +1,11 @@
 """Matches each collective across its group's ranks. Its shortest time is the transfer, and any more is waiting."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from proflaunch.analysis.summaries import AxisTransfer, Exchanges, JobSummary
+from proflaunch.analysis.job.reduced.collectives import GroupStep
+from proflaunch.analysis.summaries import AxisTransfer, JobSummary
 from proflaunch.notices import Notice
 
 SIZED_SHARE = 0.75  # of some calls' time, that those with a known size must have for a bandwidth to mean anything
@@ -38,24 +38,23 @@ class _Totals:
     is_lower_bound: bool = False
 
 
-def match_exchanges(job: JobSummary) -> Matched:
+def match_exchanges(job: JobSummary, groups: Iterable[GroupStep]) -> Matched:
     matched = Matched()
     totals: dict[str, _Totals] = defaultdict(_Totals)
-    rank_steps: dict[str, set[tuple[int, int]]] = defaultdict(set)
+    rank_steps: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
     unmatched_groups = 0
-    for by_step in _shared_exchanges(job):
-        # If the counts differ, a collective crossed a step boundary on some ranks, so order cannot match them.
-        agreeing = [by_rank for by_rank in by_step.values() if len({len(each.ms) for each in by_rank.values()}) == 1]
+    for steps in _shared_steps(job, groups):
+        agreeing = [step for step in steps if step.sums]
         if not agreeing:
             unmatched_groups += 1
-        columns: set[str] = set()
-        for by_rank in agreeing:
-            columns |= _match_group(by_rank, totals, matched, weight=len(by_step) / len(agreeing))
-        for column in columns:
-            rank_steps[column].update((rank, number) for number, by_rank in by_step.items() for rank in by_rank)
+        for step in agreeing:
+            _add_step(step, totals, matched, weight=len(steps) / len(agreeing))
+        for column in {sums.column for step in agreeing for sums in step.sums}:
+            for step in steps:
+                rank_steps[column][step.step].update(step.ranks)
     for column, total in sorted(totals.items()):
-        count = len(rank_steps[column])
-        is_known = total.in_flight_ms > SIZED_SHARE * (total.in_flight_ms + total.unsized_ms)
+        count = sum(map(len, rank_steps[column].values()))
+        is_known = total.in_flight_ms > max(SIZED_SHARE * (total.in_flight_ms + total.unsized_ms), 1e-9)
         rate = total.nbytes / total.in_flight_ms / 1e6 if is_known else None
         matched.transfers.append(
             AxisTransfer(column, total.waiting_ms / count, total.transfer_ms / count, rate, total.is_lower_bound)
@@ -69,41 +68,26 @@ def match_exchanges(job: JobSummary) -> Matched:
     return matched
 
 
-def _shared_exchanges(job: JobSummary) -> list[dict[int, dict[int, Exchanges]]]:
-    """Returns each group's collectives by step and rank, for the steps that several of its ranks recorded."""
-    groups: dict[str, dict[int, dict[int, Exchanges]]] = defaultdict(lambda: defaultdict(dict))
-    for rank in job.ranks:
-        for step in job.averaged(rank):
-            for exchanges in step.exchanges:
-                groups[exchanges.group][step.number][rank.rank] = exchanges
-    shared = ({number: each for number, each in by_step.items() if len(each) > 1} for by_step in groups.values())
-    return list(filter(None, shared))
+def _shared_steps(job: JobSummary, groups: Iterable[GroupStep]) -> Iterable[list[GroupStep]]:
+    """Returns, for each group, the averaged steps that several of its ranks recorded."""
+    chosen, by_group = set(job.averaged_steps), defaultdict(list)
+    for step in sorted(groups, key=lambda each: (each.ranks[0], each.step, each.group)):
+        if step.step in chosen and len(step.ranks) > 1:
+            by_group[step.group].append(step)
+    return by_group.values()
 
 
-def _match_group(
-    by_rank: dict[int, Exchanges], totals: dict[str, _Totals], matched: Matched, weight: float
-) -> set[str]:
-    """Adds one group's step to the totals, and returns its columns. `weight` makes up for its unmatched steps."""
-    ranks, members = list(by_rank), list(by_rank.values())
-    first = members[0]
-    ms = np.array([each.ms for each in members])
-    transfer, last = ms.min(axis=0), ms.argmin(axis=0)
-    waiting = (ms - transfer).sum(axis=0)
-    # On the host's clock data may move while the rank computes, so the rate uses the whole time in flight.
-    in_flight = np.min([each.elapsed_ms for each in members], axis=0)
-    nbytes, columns = np.array(first.nbytes), np.array(first.columns)
-    has_data = np.array(first.kinds or first.columns) != "barrier"
-    for column in set(first.columns):
-        chosen, total = columns == column, totals[column]
-        total.waiting_ms += float(waiting[chosen].sum()) * weight
-        total.transfer_ms += float(transfer[chosen].sum()) * len(ranks) * weight
-        total.nbytes += float(nbytes[chosen].sum())
-        total.in_flight_ms += float(in_flight[chosen & (nbytes > 0)].sum())
-        total.unsized_ms += float(in_flight[chosen & (nbytes == 0) & has_data].sum())
-        total.is_lower_bound |= first.size != len(ranks)
-        caused = np.bincount(last[chosen], waiting[chosen]) / (len(ranks) - 1)
-        late = int(caused.argmax())
-        delay = matched.delays[ranks[late]][column]
-        delay.ms += float(caused[late]) * weight
-        delay.waiters.update(ranks[:late], ranks[late + 1 :])
-    return set(first.columns)
+def _add_step(step: GroupStep, totals: dict[str, _Totals], matched: Matched, weight: float) -> None:
+    """Adds one group's step to the totals. `weight` makes up for its unmatched steps."""
+    for sums in step.sums:
+        total = totals[sums.column]
+        total.waiting_ms += sums.waiting_ms * weight
+        total.transfer_ms += sums.transfer_ms * weight
+        total.nbytes += sums.nbytes
+        total.in_flight_ms += sums.in_flight_ms
+        total.unsized_ms += sums.unsized_ms
+        total.is_lower_bound |= step.size != len(step.ranks)
+        delay = matched.delays[sums.late_rank][sums.column]
+        delay.ms += sums.delay_ms * weight
+        delay.waiters.update(step.ranks)
+        delay.waiters.discard(sums.late_rank)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean, median
 
+from proflaunch.analysis.job.reduced.ranks import ReducedRanks
 from proflaunch.analysis.rank.structure.work import BACKWARD, EMBEDDING, FORWARD, LAYER, LOSS, OPTIMIZER, RECOMPUTE
 from proflaunch.analysis.summaries import (
     AxisFigures,
@@ -21,11 +22,15 @@ from proflaunch.analysis.summaries import (
 SEGMENTS = (EMBEDDING, FORWARD, LOSS, BACKWARD, OPTIMIZER)
 
 
-def stage_figures(job: JobSummary) -> list[StageFigures]:
+def stage_figures(job: JobSummary, reduced: ReducedRanks) -> list[StageFigures]:
+    """Also gives each stage's first rank its `structure` again, for the tables of operators."""
     figures: dict[int, StageFigures] = {}
     for rank in job.ranks:
         stage = job.stages.get(rank.rank, 0)
-        if stage not in figures and rank.structure and (steps := job.averaged(rank)):
+        if stage in figures or rank.rank not in reduced.with_structure or not (steps := job.averaged(rank)):
+            continue
+        rank.structure = reduced.whole(rank.rank).structure
+        if rank.structure:
             figures[stage] = _rank_figures(stage, rank, rank.structure, steps)
             if rank.rank not in job.stages and job.dims.get("PP", 1) > 1:
                 reason = f"rank {rank.rank}'s stage is unknown, so it is shown as stage 0"

@@ -12,6 +12,7 @@ from proflaunch.analysis.job.findings import diagnose
 from proflaunch.analysis.job.late_start import find_late_start
 from proflaunch.analysis.job.layout import job_layout
 from proflaunch.analysis.job.matching import match_exchanges
+from proflaunch.analysis.job.reduced.ranks import ReducedRanks
 from proflaunch.analysis.job.stages import stage_figures
 from proflaunch.analysis.job.waiting_kernels import waiting_kernel_warnings
 from proflaunch.analysis.job.warnings import job_warnings
@@ -26,16 +27,20 @@ from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_rang
 
 
 def summarize_job(
-    ranks: Sequence[RankSummary],
+    summaries: Sequence[RankSummary] | ReducedRanks,
     options: Options,
     warnings: Iterable[Notice] = (),
     exact_dims: bool = False,
     watched: Watched | None = None,
 ) -> JobSummary:
-    """With no `ranks`, the result has the whole run alone."""
+    """With no `summaries`, the result has the whole run alone."""
+    reduced = summaries if isinstance(summaries, ReducedRanks) else ReducedRanks.of(summaries)
+    reduced.collectives.close()
+    reduced.ranks.sort(key=lambda rank: rank.rank)
+    ranks = reduced.ranks
     watched = watched or Watched()
     judged = judge_run(watched.series, options) if watched.series else None
-    job = _profiled_steps(ranks, options, warnings, exact_dims) if ranks else _no_steps(options, warnings)
+    job = _profiled_steps(reduced, options, warnings, exact_dims) if ranks else _no_steps(options, warnings)
     job.warnings += watched.warnings
     job.has_given_dims = bool(options.dims)
     job.windows = _against_first(watched.windows, job if ranks and watched.lead is not None else None)
@@ -44,12 +49,12 @@ def summarize_job(
     elif job.unprofiled_step_ms:  # the median, so that a one-off stall is not counted as overhead
         job.overhead_ms = median_low(job.step_times().values()) - job.unprofiled_step_ms
     if ranks:
-        matched = match_exchanges(job)
-        job.transfers, job.stage_figures = matched.transfers, stage_figures(job)
+        matched = match_exchanges(job, reduced.collectives.closed.groups)
+        job.transfers, job.stage_figures = matched.transfers, stage_figures(job, reduced)
         job.warnings += [*job_warnings(job), *matched.warnings]
-        job.explanation = explain(job, job.ranks, set(job.averaged_steps), options.peak_tflops)
-        job.explanation.bandwidths = bandwidths(job)
-        findings, job.slowdown = diagnose(job, matched, judged, options.peak_tflops)
+        job.explanation = explain(job, reduced, set(job.averaged_steps), options.peak_tflops)
+        job.explanation.bandwidths = bandwidths(job, reduced.collectives.closed.kinds)
+        findings, job.slowdown = diagnose(job, reduced, matched, judged, options.peak_tflops)
         job.findings += findings
     for finding in job.findings:
         write_advice(finding)
@@ -87,9 +92,9 @@ def _no_steps(options: Options, warnings: Iterable[Notice]) -> JobSummary:
 
 
 def _profiled_steps(
-    ranks: Sequence[RankSummary], options: Options, warnings: Iterable[Notice], exact_dims: bool
+    reduced: ReducedRanks, options: Options, warnings: Iterable[Notice], exact_dims: bool
 ) -> JobSummary:
-    ranks = sorted(ranks, key=lambda rank: rank.rank)
+    ranks = reduced.ranks
     chosen = _choose_steps(ranks, options.steps)
     late_warnings = []
     if (late := find_late_start(ranks)) and late.step in chosen:
@@ -97,12 +102,13 @@ def _profiled_steps(
         chosen -= {late.step} if is_left_out else set()
         late_warnings.append(late.warning(is_left_out))
     steps = [step for rank in ranks for step in rank.steps if step.number in chosen]
-    waiting_kernels = waiting_kernel_warnings(ranks)
+    waiting_kernels = waiting_kernel_warnings(reduced.kernels.values())
     world_size = next((rank.world_size for rank in ranks if rank.world_size), None)
     layout = job_layout(ranks, world_size, options.dims, exact_dims, bool(waiting_kernels))
     unprofiled = [rank.unprofiled_step_ms for rank in ranks if rank.unprofiled_step_ms]
     return JobSummary(
         ranks=ranks,
+        structure_lines=reduced.structure_lines,
         clock=" and ".join(sorted({rank.clock for rank in ranks})),
         world_size=world_size,
         dims=layout.dims,

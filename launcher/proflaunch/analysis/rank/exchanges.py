@@ -61,6 +61,11 @@ def coordinates(timeline: Timeline, attributed: AttributedCalls) -> dict[str, in
     return found
 
 
+def group_key(name: str, ranks: list[int]) -> str:
+    """Returns a key that tells a group from others of the same name, if its ranks are known."""
+    return f"{name}@{ranks[0]}" if ranks else name
+
+
 def _has_group(call: Call, timeline: Timeline) -> bool:
     return call.group is not None or len(timeline.groups) <= 1
 
@@ -69,4 +74,4 @@ def _empty(name: str | None, timeline: Timeline) -> Exchanges:
     if name is None:
         return Exchanges("world", timeline.world_size)
     ranks = timeline.groups[name].ranks if name in timeline.groups else []
-    return Exchanges(f"{name}@{ranks[0]}" if ranks else name, len(ranks) or timeline.group_sizes.get(name))
+    return Exchanges(group_key(name, ranks), len(ranks) or timeline.group_sizes.get(name))

@@ -1,36 +1,62 @@
 """Writes a command's output files, and checks beforehand that they would not overwrite a trace or a stored run."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import ProflaunchError, UsageError
-from proflaunch.reports.files import result_files
+from proflaunch.flows.analyze.summarize import running_total
+from proflaunch.flows.console import ProgressBar, no_progress
+from proflaunch.reports.files import Content, result_files
 from proflaunch.runs.manifest import CONFIG_FILE, MANIFEST_FILE, RANK_SUMMARY_FILE
 from proflaunch.runs.nodes import RUN_FILE
 from proflaunch.runs.validation import read_manifest
 from proflaunch.storage.location import Location
 from proflaunch.storage.retry import StorageError
+from proflaunch.storage.temporary import TemporaryContents
 from proflaunch.traces.event_stream import GZIP_MAGIC
 
 _HEAD_BYTES = 1 << 20  # a large job's process groups come before its events
 _DEEPEST_IN_A_RUN = 6  # how many parent folders to search for a run
 
 
-def save(file: Location, content: bytes) -> None:
+def save(file: Location, content: Content) -> None:
     try:
-        file.write(content)
+        if isinstance(content, bytes):
+            file.write(content)
+        else:
+            file.publish_pieces(content)
     except StorageError:
         raise
     except OSError as error:
         raise ProflaunchError(f"cannot write {file}: {error.strerror or error}.") from error
 
 
-def save_results(folder: Location, job: JobSummary, inputs: Sequence[str]) -> list[str]:
+@contextmanager
+def results_with_progress(
+    job: JobSummary, name: str, config_yaml: str, progress: ProgressBar
+) -> Iterator[dict[str, Content]]:
+    """Gives the result files, and shows how far the large one has been written."""
+
+    def counted(pieces: Iterator[bytes]) -> Iterator[bytes]:
+        for piece in pieces:
+            count(len(piece))
+            yield piece
+
+    size = job.structure_lines.total_bytes if isinstance(job.structure_lines, TemporaryContents) else 0
+    with progress("Writing results", size) as show:
+        count, files = running_total(show), result_files(job, name, config_yaml)
+        yield {file: content if isinstance(content, bytes) else counted(content) for file, content in files.items()}
+
+
+def save_results(
+    folder: Location, job: JobSummary, inputs: Sequence[str], progress: ProgressBar = no_progress
+) -> list[str]:
     """Writes the result files into `folder`, and returns their names."""
-    files = result_files(job, *describe_paths(inputs))
-    for name, content in files.items():
-        save(folder / name, content)
+    with results_with_progress(job, *describe_paths(inputs), progress) as files:
+        for name, content in files.items():
+            save(folder / name, content)
     return list(files)
 
 

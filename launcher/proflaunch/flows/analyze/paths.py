@@ -1,13 +1,15 @@
 """Analyzes the traces or the run at the given paths into a job summary."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.summaries import JobSummary, RankSummary, summary_version
-from proflaunch.errors import ProflaunchError, first_few
+from proflaunch.analysis.summaries import JobSummary, RankSummary
+from proflaunch.errors import DamagedError, ProflaunchError, first_few
+from proflaunch.flows.analyze.rank_summaries import fill_in, read_summaries, version_warnings
 from proflaunch.flows.analyze.stored_options import over_stored
-from proflaunch.flows.analyze.stored_summaries import fill_in, read_summaries, version_warnings
+from proflaunch.flows.analyze.stored_summaries import Read, StoredRun, summarize_stored
 from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.analyze.watched import watched_of
 from proflaunch.flows.console import ProgressBar, no_progress
@@ -16,8 +18,7 @@ from proflaunch.ranges import name_numbers
 from proflaunch.runs.manifest import CONFIG_FILE, MANIFEST_FILE, Manifest
 from proflaunch.runs.nodes import RUN_FILE, collect_command
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
-from proflaunch.runs.validation import check_links, manifest_or_damage, read_manifest
-from proflaunch.storage.archives import ArchiveFiles
+from proflaunch.runs.validation import check_links, difference_warnings, manifest_or_damage, read_manifest
 from proflaunch.storage.location import Location
 from proflaunch.traces.discovery import Inputs, discover, locate, without_copies
 from proflaunch.traces.sources import TraceSource
@@ -33,8 +34,7 @@ def analyze_paths(
     from_traces: bool = False,
 ) -> JobSummary:
     folder = locate(paths[0]) if len(paths) == 1 else None
-    is_remote = folder and not folder.is_local and not isinstance(folder.fs, ArchiveFiles)
-    if folder and is_remote and not from_traces and (job := _from_summaries(folder, given)):
+    if folder and not (from_traces or dask_address) and (job := _from_summaries(folder, given, progress)):
         return job
     try:
         inputs = discover([folder] if folder and folder.exists() else paths)
@@ -103,20 +103,40 @@ def _whole_run_alone(run: Location, given: Options, warnings: list[Notice]) -> J
     return summarize_job([], over_stored(given, manifest), dict.fromkeys(warnings + manifest.warnings), watched=watched)
 
 
-def _from_summaries(run: Location, given: Options) -> JobSummary | None:
+def _from_summaries(run: Location, given: Options, progress: ProgressBar) -> JobSummary | None:
     """Analyzes a run without its traces. Returns None if it has changed, or the traces would give other summaries."""
-    manifest = read_manifest(run)
+    if not (run.is_folder() and (run / RUN_FILE).exists()):
+        return None
+    check_links(run)
+    warnings: list[Notice] = []
+    manifest, folder = read_manifest(run), run
+    if manifest is None and is_on_demand(run):  # the job is still running
+        with suppress(ProflaunchError):  # it has no window yet
+            manifest = read_manifest(folder := window_to_read(run, warnings))
     if manifest is None or not manifest.summaries or not _summaries_fit(manifest, given):
         return None
-    present = run.files()
-    if any(present.get(name) != stored.size for name, stored in manifest.files.items()):
+    stored, options = (
+        StoredRun(folder, manifest.summaries, manifest.files, folder.files()),
+        over_stored(given, manifest),
+    )
+    # A file of another size, or a new one where one was unreadable or is missing, may be a trace that was mended.
+    added = [name for name in stored.present if name.startswith("rank_") and name not in stored.files]
+    if any(name in stored.present for name in stored.differing) or (
+        added and (manifest.unreadable or stored.differing)
+    ):
         return None
-    summaries = read_summaries(run, manifest.summaries, manifest.files).values()
-    ranks = [summary for summary in summaries if summary.version == summary_version()]
-    if len(ranks) < len(manifest.summaries):
+    warnings += [*manifest.warnings, *manifest.unreadable, *difference_warnings(folder, manifest, stored.present)]
+    watched = watched_of(run, manifest if folder == run else None)
+
+    def summarize(read: Read) -> JobSummary | None:
+        if read.changed or not read.ranks.ranks:
+            return None
+        return summarize_job(read.ranks, options, warnings + read.warnings, watched=watched)
+
+    try:
+        return summarize_stored(stored, options, progress, summarize)
+    except DamagedError:
         return None
-    warnings = manifest.warnings + manifest.unreadable
-    return summarize_job(ranks, over_stored(given, manifest), warnings, watched=watched_of(run, manifest))
 
 
 def _with_stored_summaries(
@@ -137,7 +157,7 @@ def _with_stored_summaries(
     if used := [summary.rank for summary in chosen if summary.steps]:
         message = f"{name_numbers('rank', used)}: the stored summaries were used in place of the traces."
         warnings.append(Notice.of("run_incomplete", message))
-    warnings += version_warnings(chosen)
+    warnings += version_warnings({summary.rank: summary.version for summary in chosen})
     return ranks
 
 

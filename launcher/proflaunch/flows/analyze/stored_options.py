@@ -10,11 +10,11 @@ from proflaunch.analysis.rules import PURPOSES
 from proflaunch.config.schema import Config, ProfileConfig
 from proflaunch.config.validate import validate
 from proflaunch.dimension_names import DIMENSIONS
-from proflaunch.errors import UsageError
+from proflaunch.errors import DamagedError, UsageError
 from proflaunch.limits import MOST_RANKS
 from proflaunch.ranges import parse_ranges
 from proflaunch.runs.manifest import MANIFEST_FILE, Manifest
-from proflaunch.runs.validation import DamagedError, check_numbers
+from proflaunch.runs.validation import check_numbers
 
 
 def over_stored(given: Options, manifest: Manifest | None) -> Options:

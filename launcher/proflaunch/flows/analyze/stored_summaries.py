@@ -1,139 +1,149 @@
-"""Reads and checks the rank summaries in a run folder, which another release may have written."""
+"""Makes a job's summary from what a run folder stores, holding only a few ranks' or nodes' detail at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import islice
+from typing import TypeVar
 
 import msgspec
 
-from proflaunch.analysis.causes import KEY_LENGTHS, Total
-from proflaunch.analysis.parts import PARTS, UNCLASSIFIED, WAITS
-from proflaunch.analysis.rank.structure.work import LAYER
-from proflaunch.analysis.summaries import SUMMARY_VERSIONS, RankSummary, Step, Structure, summary_version
-from proflaunch.errors import ProflaunchError
-from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS
+from proflaunch.analysis.job.reduced.ranks import ReducedRanks
+from proflaunch.analysis.options import Options
+from proflaunch.analysis.summaries import RankSummary, summary_version
+from proflaunch.errors import DamagedError, ProflaunchError
+from proflaunch.flows.analyze.node_summaries import decode_node
+from proflaunch.flows.analyze.rank_summaries import decode_summary, trace_sources, version_warnings
+from proflaunch.flows.analyze.summarize import running_total, summarize_sources
+from proflaunch.flows.console import ProgressBar
 from proflaunch.notices import Notice
-from proflaunch.ranges import name_numbers
+from proflaunch.reports.structure_csv import structure_lines
 from proflaunch.runs.manifest import StoredFile
-from proflaunch.runs.nodes import checksum, decode, read_many
-from proflaunch.runs.validation import DamagedError, check_numbers
+from proflaunch.runs.nodes import checksum, is_node_summary, read_many
+from proflaunch.runs.record import RECORD_FILE
+from proflaunch.runs.validation import read_record
 from proflaunch.storage.location import Location
+from proflaunch.storage.temporary import TemporaryContents
 
-_COLUMNS, _PARTS = {*WAITS, UNCLASSIFIED}, set(PARTS)
-_SMALLEST_FIGURE = 1e-30  # far below what rounding leaves of a nanosecond; dividing by less would overflow
+T = TypeVar("T")
 
-
-class _Header(msgspec.Struct):
-    rank: int
-    version: int = 1  # the first release wrote none
+_RANKS_PER_NODE, _MOST_AT_ONCE = 8, 32
 
 
-def read_summaries(run: Location, names: Sequence[str], files: Mapping[str, StoredFile]) -> dict[str, RankSummary]:
-    """Returns the named summaries, without those that are missing or do not match their checksums in `files`."""
-    summaries = {}
-    for name, content in read_many(run, names):
-        if content is not None and checksum(content) == files[name]:
-            summaries[name] = _decode(name, content)
-    if len({summary.rank for summary in summaries.values()}) < len(summaries):
-        raise DamagedError(run, "two of its summaries have the same rank")
-    return summaries
+@dataclass
+class StoredRun:
+    """`files` is what the manifest or the receipts list, and `present` has the sizes of what is in the folder."""
+
+    folder: Location
+    summaries: Sequence[str]
+    files: Mapping[str, StoredFile]
+    present: Mapping[str, int]
+
+    @cached_property
+    def differing(self) -> list[str]:
+        return [name for name, stored in self.files.items() if self.present.get(name) != stored.size]
 
 
-def fill_in(fresh: Sequence[RankSummary], stored: Iterable[RankSummary]) -> tuple[list[RankSummary], list[RankSummary]]:
-    """Returns each rank's fresh summary, or its stored one where traces were lost; and the stored ones so chosen."""
-    by_rank = {summary.rank: summary for summary in fresh}
-    chosen = [each for each in stored if each.rank not in by_rank or len(by_rank[each.rank].steps) < len(each.steps)]
-    by_rank |= {summary.rank: summary for summary in chosen}
-    return [summary for summary in by_rank.values() if summary.steps], chosen
+@dataclass
+class Read:
+    ranks: ReducedRanks
+    changed: list[str]  # summaries that are missing or do not match their checksums, and were left out
+    warnings: list[Notice]  # about those of another version
 
 
-def version_warnings(stored: Sequence[RankSummary]) -> Iterator[Notice]:
-    """Yields a warning for each other version among summaries that are used because their traces are unreadable."""
-    for version in sorted({summary.version for summary in stored} - {summary_version()}):
-        ranks = name_numbers("rank", (summary.rank for summary in stored if summary.version == version))
-        missing = [added for later, added in SUMMARY_VERSIONS.items() if later > version and added]
-        if version > summary_version():
-            missing = ["whatever this release cannot read of them, which may be everything. Upgrade proflaunch"]
-        effect = f"Missing: {'; '.join(missing)}." if missing else "The figures may differ from this release's."
-        message = f"{ranks}: the stored summaries are of version {version}, not {summary_version()}"
-        yield Notice.of("summary_outdated", f"{message}, and the traces cannot be read. {effect}", bool(missing))
+class _ChangedError(Exception):
+    """A rank's summary is not what its node reduced."""
 
 
-def _decode(name: str, content: bytes) -> RankSummary:
-    """Decodes and checks a summary. One of a newer version that this release cannot read is returned with no steps."""
-    header = decode(content, _Header, name)
-    check_numbers(name, [header.version], lowest=1)
-    try:
-        summary = decode(content, RankSummary, name)
-        _check(name, summary)
-    except ProflaunchError:
-        if header.version <= summary_version():
-            raise
-        summary = RankSummary(header.rank, steps=[])
-    return msgspec.structs.replace(summary, version=header.version)
+def summarize_stored(run: StoredRun, options: Options, progress: ProgressBar, summarize: Callable[[Read], T]) -> T:
+    """Reads the summaries, and returns what `summarize` makes of them. It is called again if one turns out changed."""
+    with progress("Merging summaries", sum(run.files[name].size for name in run.summaries)) as show:
+        with suppress(_ChangedError):
+            return summarize(_Reader(run, options, show).read(uses_nodes=True))
+        try:
+            return summarize(_Reader(run, options, show).read(uses_nodes=False))
+        except _ChangedError as error:
+            raise ProflaunchError(f"{error} changed while it was read. Try again.") from error
 
 
-def _check(name: str, summary: RankSummary) -> None:
-    """Checks that the values are plausible. The checksum cannot, as whoever edits a summary can edit the manifest."""
-    layout, numbers = summary.layout, {step.number for step in summary.steps}
-    places = [summary.rank, layout.stage or 0, *layout.pipeline_peers, *summary.coordinates.values()]
-    check_numbers(name, [summary.world_size or 0, *places], highest=MOST_RANKS)
-    check_numbers(name, [*layout.stated.values(), *layout.inferred.values()], highest=MOST_RANKS)
-    if not (
-        summary.steps
-        and 0 not in (*layout.stated.values(), *layout.inferred.values())
-        and _are_in_range([summary.unprofiled_step_ms])
-        and all(map(_is_valid_step, summary.steps))
-        and all(_is_valid_total(row, numbers) for row in summary.causes.totals)
-        and _are_in_range([summary.causes.peak_tflops])
-        and (summary.structure is None or _is_valid_structure(summary.structure, numbers))
-    ):
-        raise DamagedError(name, "its figures are not those of a profile")
+class _Reader:
+    def __init__(self, run: StoredRun, options: Options, show_progress: Callable[[int], None]) -> None:
+        self._run, self._options, self._count = run, options, running_total(show_progress)
+        self._reduced = ReducedRanks(cache(self._whole))
+        self._reduced.structure_lines = self._lines = TemporaryContents()
+        self._made_again = TemporaryContents()  # by rank, the summaries that were made from traces
+        self._names: dict[int, str] = {}  # by rank
+        self._outdated: dict[int, int] = {}  # by rank, the version of a summary that had to be used
 
+    def read(self, uses_nodes: bool) -> Read:
+        run = self._run
+        unread = dict.fromkeys(name for name in run.summaries if run.present.get(name) == run.files[name].size)
+        if uses_nodes and unread:
+            self._add_nodes(unread)
+        # As many at once as there are cores, so that traces which must be read again are read in parallel.
+        at_once = min(_MOST_AT_ONCE, -(-len(os.sched_getaffinity(0)) // _RANKS_PER_NODE) * _RANKS_PER_NODE)
+        contents = self._intact(list(unread))
+        while batch := {name: decode_summary(name, content, False) for name, content in islice(contents, at_once)}:
+            self._add_ranks(batch)
+            self._reduced.collectives.close(())
+        read = set(self._names.values())
+        changed = [name for name in run.summaries if name not in read]
+        return Read(self._reduced, changed, list(version_warnings(self._outdated)))
 
-def _is_valid_step(step: Step) -> bool:
-    figures = [step.number, step.time, step.starved_ms, *step.parts.values(), *step.idle_causes.values()]
-    columns = [source.column for source in step.sources]
-    for source in step.sources:
-        figures += (source.ms, source.hidden_ms, source.calls, source.waits, source.shortest_ms or 0)
-        figures.append(min(source.nbytes, LARGEST_NUMBER))
-    for each in (*step.exchanges, *step.other_exchanges):
-        count = len(each.columns)
-        if not count == len(each.ms) == len(each.elapsed_ms) == len(each.nbytes) == (len(each.kinds) or count) > 0:
-            return False
-        if len(each.sent_bytes) not in (0, count):
-            return False
-        columns += each.columns
-        figures += [
-            each.size or 0,
-            *each.ms,
-            *map(abs, each.elapsed_ms),
-            *(nbytes >> 10 for nbytes in each.nbytes + each.sent_bytes),
-        ]
-    for kernel in step.unknown_kernels.values():
-        figures += (kernel.calls - 1, kernel.ms, abs(kernel.ms_before_end))
-        figures += (figure for ms, before_end in kernel.first_calls for figure in (ms, abs(before_end)))
-    adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
-    return adds_up and _are_in_range(figures) and _COLUMNS.issuperset(columns) and _PARTS.issuperset(step.parts)
+    def _add_nodes(self, unread: dict[str, None]) -> None:
+        """Adds the nodes that were reduced from summaries in `unread`, and removes those from it."""
+        files, window = self._run.files, next(iter(unread)).rpartition("rank_")[0]
+        names = [name for name in files if name.startswith(window) and is_node_summary(name[len(window) :])]
+        # By node, so that a group across neighbouring nodes is closed soon.
+        for _, content in self._intact(sorted(names, key=lambda name: (len(name), name)), is_counted=False):
+            node = decode_node(content)
+            made_from = {window + name: stored for name, stored in node.made_from.items()} if node else {}
+            if node and all(name in unread and files[name] == stored for name, stored in made_from.items()):
+                for name, summary in zip(made_from, node.reduced.ranks, strict=True):
+                    self._note(summary.rank, name)
+                    self._count(files[name].size)
+                    del unread[name]
+                self._reduced.add_node(node.reduced)
+                self._reduced.collectives.close(())
+                for rank, lines in node.structure_lines.items():
+                    self._lines[rank] = lines
 
+    def _add_ranks(self, stored: dict[str, RankSummary]) -> None:
+        """Ranks whose summaries are of another version are summarized again. The stored files stay as they are."""
+        sources = []
+        for name, summary in stored.items():
+            self._note(summary.rank, name)
+            if summary.version != summary_version():
+                folder = (self._run.folder / name).parent
+                with suppress(ProflaunchError, OSError):  # the stored summary is then used, with a warning
+                    sources += trace_sources(folder, read_record(folder / RECORD_FILE))
+        fresh = {summary.rank: summary for summary in summarize_sources(sources, self._options)[0]}
+        for summary in stored.values():
+            if (again := fresh.get(summary.rank)) and len(again.steps) >= len(summary.steps):
+                self._made_again[again.rank], summary = msgspec.msgpack.encode(again), again
+            elif summary.version != summary_version():
+                self._outdated[summary.rank] = summary.version
+            if summary.steps:
+                self._reduced.add_rank(summary)
+            if summary.structure:
+                self._lines[summary.rank] = structure_lines(summary)
 
-def _is_valid_total(row: Total, steps: set[int]) -> bool:
-    figures = [*row.calls, *row.ms, *row.part_ms, *(min(each, LARGEST_NUMBER) for each in row.amount)]
-    has_shape = len(row.key) == KEY_LENGTHS.get(row.table, len(row.key)) and len(row.calls) == len(row.ms) == len(
-        row.steps
-    )
-    return has_shape and steps.issuperset(row.steps) and _are_in_range(figures) and max(row.amount, default=0) < 1e30
+    def _note(self, rank: int, name: str) -> None:
+        if self._names.setdefault(rank, name) != name:
+            raise DamagedError(self._run.folder, "two of its summaries have the same rank")
 
+    def _intact(self, names: Sequence[str], is_counted: bool = True) -> Iterator[tuple[str, bytes]]:
+        for name, content in read_many(self._run.folder, names):
+            if content is not None and checksum(content) == self._run.files[name]:
+                self._count(len(content) if is_counted else 0)
+                yield name, content
 
-def _is_valid_structure(structure: Structure, steps: set[int]) -> bool:
-    rows = structure.rows
-    layers = {row.segment.removeprefix(LAYER) for row in rows if row.segment.startswith(LAYER)}
-    figures = [abs(each) for row in rows for each in (row.compute_ms, row.wall_ms, row.micro_batch or 0)]
-    figures += [abs(each) for row in rows for each in (row.start_mib, row.peak_mib, row.end_mib) if each]
-    figures += [*structure.matmul_ms.values(), *structure.fused_matmul_ms.values()]
-    figures += [each for use in structure.operators for each in (use.calls, use.ms)]
-    are_numbered = all(layer.isdecimal() and len(layer) < 16 for layer in layers)
-    return are_numbered and steps.issuperset(row.step for row in rows) and _are_in_range(figures)
-
-
-def _are_in_range(values: Iterable[float | None]) -> bool:
-    given = list(filter(None, values))
-    return min(given, default=1) >= _SMALLEST_FIGURE and max(given, default=1) <= LARGEST_NUMBER
+    def _whole(self, rank: int) -> RankSummary:
+        if rank in self._made_again:
+            return msgspec.msgpack.decode(self._made_again[rank], type=RankSummary)
+        for name, content in self._intact([self._names[rank]], is_counted=False):
+            if (summary := decode_summary(name, content)).rank == rank:
+                return summary
+        raise _ChangedError(self._run.folder / self._names[rank])

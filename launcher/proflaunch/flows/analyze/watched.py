@@ -22,8 +22,6 @@ from proflaunch.runs.stored_windows import stored_windows
 from proflaunch.runs.validation import NewerFormatError, check_numbers, read_run_info
 from proflaunch.storage.location import Location
 
-_READ_AT_ONCE = 16  # each file may hold a million steps
-
 
 class _Version(msgspec.Struct):
     version: int = 1
@@ -123,12 +121,11 @@ def _nodes(
 
 
 def _contents(run: Location, names: Sequence[str], files: dict[str, StoredFile] | None) -> Iterator[tuple[str, bytes]]:
-    for start in range(0, len(names), _READ_AT_ONCE):
-        for name, content in read_many(run, names[start : start + _READ_AT_ONCE]):
-            if content is not None:
-                if files is not None:
-                    files.setdefault(name, checksum(content))
-                yield name, content
+    for name, content in read_many(run, names):
+        if content is not None:
+            if files is not None and name not in files:
+                files[name] = checksum(content)
+            yield name, content
 
 
 def _unreadable(file: Location, error: Exception) -> Notice:

@@ -10,7 +10,7 @@ import msgspec
 from proflaunch.analysis.options import Options
 from proflaunch.flows.collect.merge import Merged, merge
 from proflaunch.flows.collect.store_node import store_attempt, versions
-from proflaunch.flows.console import ProgressBar
+from proflaunch.flows.console import Console, ProgressBar
 from proflaunch.notices import Notice, is_partial
 from proflaunch.ranges import name_numbers
 from proflaunch.runs.ending import JobEnd
@@ -51,18 +51,16 @@ def deliver(spool: Spool, run: Location, progress: ProgressBar, end: JobEnd | No
     return Delivered(run, receipt, is_partial(parse_warnings) and not run.is_local)
 
 
-def merge_if_ours(
-    delivered: Delivered, nodes: int, wait_s: Callable[[], float], say: Callable[[str], None]
-) -> Merged | None:
+def merge_if_ours(delivered: Delivered, nodes: int, wait_s: Callable[[], float], console: Console) -> Merged | None:
     """Merges the run on node 0, or on a node that finishes after node 0 stopped waiting. Other nodes get None."""
     run = delivered.run
     if delivered.receipt.node_rank == 0:
-        _wait_for_nodes(run, nodes, wait_s, say)
+        _wait_for_nodes(run, nodes, wait_s, console.say)
     elif not (run / MANIFEST_FILE).exists():
         ranks = name_numbers("rank", (record.rank for record in delivered.receipt.records))
-        say(f"stored {ranks} in {run}. Node 0 merges the run; if it does not, run: {collect_command(run)}")
+        console.say(f"stored {ranks} in {run}. Node 0 merges the run; if it does not, run: {collect_command(run)}")
         return None
-    return merge(run)
+    return merge(run, console.progress)
 
 
 def _wait_for_nodes(run: Location, nodes: int, wait_s: Callable[[], float], say: Callable[[str], None]) -> None:

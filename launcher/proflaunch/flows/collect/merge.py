@@ -1,30 +1,38 @@
 """Merges the nodes' summaries into the run's results, and writes the manifest last."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 
+from proflaunch.analysis.job.reduced.ranks import ReducedRanks
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.run.watched import Watched
-from proflaunch.analysis.summaries import JobSummary, RankSummary, summary_version
+from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import ProflaunchError, first_few
-from proflaunch.flows.analyze.stored_summaries import fill_in, read_summaries, version_warnings
-from proflaunch.flows.analyze.summarize import summarize_sources
+from proflaunch.flows.analyze.outputs import results_with_progress
+from proflaunch.flows.analyze.stored_summaries import Read, StoredRun, summarize_stored
 from proflaunch.flows.analyze.watched import read_watched
 from proflaunch.flows.collect.missing_data import missing_data_warnings
 from proflaunch.flows.collect.restarts import choose_attempt, promote, restart_warnings
-from proflaunch.flows.collect.store_node import trace_sources
 from proflaunch.flows.collect.windows import window_results
+from proflaunch.flows.console import ProgressBar, no_progress
 from proflaunch.notices import Notice, is_partial
-from proflaunch.reports.files import result_files
 from proflaunch.runs.ending import JobEnd, first_of_nodes
 from proflaunch.runs.manifest import CONFIG_FILE, FORMAT, MANIFEST_FILE, RANK_SUMMARY_FILE, Manifest, StoredFile
-from proflaunch.runs.nodes import RUN_FILE, Receipt, checksum, encode, publish, receipt_sizes, stored_folder
-from proflaunch.runs.record import RECORD_FILE, RankRecord
-from proflaunch.runs.validation import read_receipts, read_record, read_run_info
+from proflaunch.runs.nodes import (
+    RUN_FILE,
+    Receipt,
+    checksum,
+    encode,
+    publish,
+    publish_pieces,
+    receipt_sizes,
+    stored_folder,
+)
+from proflaunch.runs.record import RankRecord
+from proflaunch.runs.validation import read_receipts, read_run_info
 from proflaunch.storage.location import Location
 
 
@@ -45,15 +53,15 @@ class Merged:
         return not self.is_empty and not is_partial(self.warnings)
 
 
-def merge(run: Location) -> Merged:
+def merge(run: Location, progress: ProgressBar = no_progress) -> Merged:
     """Merges the run, and again if a receipt arrived meanwhile: its node saw no manifest, and so did not merge."""
     merged, seen = None, None
     while (present := receipt_sizes(run)) != seen or merged is None:
-        merged, seen = _merge_once(run, list(present)), present
+        merged, seen = _merge_once(run, list(present), progress), present
     return merged
 
 
-def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
+def _merge_once(run: Location, receipt_names: list[str], progress: ProgressBar) -> Merged:
     info = read_run_info(run)
     files = {RUN_FILE: checksum((run / RUN_FILE).read())}
     publish(run, CONFIG_FILE, info.config_yaml.encode(), files)
@@ -72,7 +80,6 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
         files |= windows.files
         names = names if info.has_schedule else windows.summaries
     names = [name for name in names if name in files]
-    summaries = read_summaries(run, names, files)
     end = first_of_nodes(receipt.end for receipt in receipts if receipt.end)
     of_nodes = _warnings_of_nodes(receipts, chosen)
     unreadable = [notice for notice in of_nodes if notice.code == "unreadable"]
@@ -87,17 +94,19 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
         warnings.append(Notice.of("rank_missing", message))
     elif not (has_steps and info.has_windows and info.profile.get("on_demand")):
         warnings += missing_data_warnings(run, info, chosen, end.status != 0) + restart_warnings(attempts, chosen)
-    warnings += _changed_file_warnings(run, files, set(names) - summaries.keys())
+    options, stored = msgspec.convert(info.analysis, Options), StoredRun(run, names, files, run.files())
 
-    options = msgspec.convert(info.analysis, Options)
-    ranks, stored = fill_in(_summarize_outdated(run, summaries, options), summaries.values())
-    # The manifest does not get the version warnings: whether they apply depends on the release that reads it.
-    shown = [*warnings, *unreadable, *version_warnings(stored)]
-    job = _summarize(ranks, options, shown, watched) if ranks or watched.stands_alone else None
-    results = result_files(job, run.name, info.config_yaml) if job else {}
-    for name, content in results.items():
-        publish(run, name, content, files)
-    merged = Merged(job, job.warnings if job else shown, end, list(results), info.wants_traces)
+    def summarize(read: Read) -> tuple[JobSummary | None, list[Notice], Read]:
+        # The manifest does not get the version warnings: whether they apply depends on the release that reads it.
+        shown = [*warnings, *_changed_file_warnings(stored, read.changed), *unreadable, *read.warnings]
+        has_results = read.ranks.ranks or watched.stands_alone
+        return _summarize(read.ranks, options, shown, watched) if has_results else None, shown, read
+
+    job, shown, read = summarize_stored(stored, options, progress, summarize)
+    warnings += _changed_file_warnings(stored, read.changed)
+    changed = set(read.changed)
+    results = _publish_results(run, job, info.config_yaml, files, progress) if job else []
+    merged = Merged(job, job.warnings if job else shown, end, results, info.wants_traces)
     manifest = Manifest(
         format=FORMAT,
         status="complete" if merged.complete else "empty" if merged.is_empty else "partial",
@@ -107,7 +116,7 @@ def _merge_once(run: Location, receipt_names: list[str]) -> Merged:
         analysis=info.analysis,
         warnings=warnings,
         files=dict(sorted(files.items())),
-        summaries=list(summaries),
+        summaries=[name for name in names if name not in changed],
         unreadable=unreadable,
         attempt=attempt or 0,
     )
@@ -122,23 +131,25 @@ def _warnings_of_nodes(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]
     return list(dict.fromkeys(of_ranks + of_nodes))
 
 
-def _changed_file_warnings(run: Location, files: dict[str, StoredFile], bad_summaries: set[str]) -> list[Notice]:
-    present = run.files()
-    differing = sorted({name for name, stored in files.items() if present.get(name) != stored.size} | bad_summaries)
+def _changed_file_warnings(run: StoredRun, changed_summaries: list[str]) -> list[Notice]:
+    differing = sorted({*run.differing, *changed_summaries})
     message = f"files that a node stored are missing or changed: {first_few(differing)}."
     return [Notice.of("run_incomplete", message)] if differing else []
 
 
-def _summarize_outdated(run: Location, stored: dict[str, RankSummary], options: Options) -> list[RankSummary]:
-    """Summarizes again the ranks whose summaries are of another version. The nodes' files are left as they are."""
-    sources = []
-    for folder in [(run / name).parent for name, summary in stored.items() if summary.version != summary_version()]:
-        with suppress(ProflaunchError, OSError):  # the stored summary is then used, with a warning
-            sources += trace_sources(folder, read_record(folder / RECORD_FILE))
-    return summarize_sources(sources, options)[0]
+def _publish_results(
+    run: Location, job: JobSummary, config_yaml: str, files: dict[str, StoredFile], progress: ProgressBar
+) -> list[str]:
+    with results_with_progress(job, run.name, config_yaml, progress) as results:
+        for name, content in results.items():
+            if isinstance(content, bytes):
+                publish(run, name, content, files)
+            else:
+                publish_pieces(run, name, content, files)
+    return list(results)
 
 
-def _summarize(summaries: list[RankSummary], options: Options, warnings: list[Notice], watched: Watched) -> JobSummary:
+def _summarize(summaries: ReducedRanks, options: Options, warnings: list[Notice], watched: Watched) -> JobSummary:
     try:
         return summarize_job(summaries, options, warnings, watched=watched)
     except ProflaunchError as error:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from proflaunch.accelerators import is_parsed_afterwards
 from proflaunch.analysis.options import Options
-from proflaunch.errors import ProflaunchError
+from proflaunch.errors import DamagedError, ProflaunchError
 from proflaunch.flows.analyze.stored_options import check_stored_profile, stored_options
 from proflaunch.flows.collect.deliver import deliver
 from proflaunch.flows.collect.merge import Merged, merge
@@ -22,12 +22,19 @@ from proflaunch.flows.collect.windows import address_window
 from proflaunch.flows.console import ProgressBar
 from proflaunch.notices import is_partial
 from proflaunch.runs.manifest import MANIFEST_FILE, RANK_SUMMARY_FILE
-from proflaunch.runs.nodes import RUN_FILE, Receipt, collect_command, encode, receipt_sizes, stored_folder
+from proflaunch.runs.nodes import (
+    RUN_FILE,
+    Receipt,
+    collect_command,
+    encode,
+    is_node_summary,
+    receipt_sizes,
+    stored_folder,
+)
 from proflaunch.runs.record import RECORD_FILE, RankRecord
 from proflaunch.runs.spool import DESTINATION_FILE, Spool, SpooledRank, spool_parent
 from proflaunch.runs.stored_windows import is_on_demand, stored_windows
 from proflaunch.runs.validation import (
-    DamagedError,
     check_links,
     manifest_or_damage,
     read_receipts,
@@ -73,7 +80,7 @@ def _recover(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
             _refuse_empty(run)
         deliveries = [deliver(spool, run, progress) for spool in spools]
         _finish_in_place(run, {each.receipt.name for each in deliveries}, progress)
-        merged = merge(run)
+        merged = merge(run, progress)
         for spool, delivered in zip(spools, deliveries, strict=True):
             # If `run` is a copy, the spool is kept for the original.
             if not delivered.keep_spool and Location.of(spool.destination().output_dir).path == run.parent.path:
@@ -148,7 +155,9 @@ def _store_again(
 ) -> None:
     """Processes a node's stored ranks again if an Ascend parse failed, or if only summaries are missing or changed."""
     differing = [name for name, stored in receipt.files.items() if files.get(name) != stored.size]
-    lost_summaries = differing and all(name.endswith(f"/{RANK_SUMMARY_FILE}") for name in differing)
+    lost_summaries = differing and all(
+        name.endswith(f"/{RANK_SUMMARY_FILE}") or is_node_summary(name) for name in differing
+    )
     for attempt, warnings in list(receipt.warnings.items()):
         records = [record for record in receipt.records if record.attempt == attempt]
         parse_failed = is_partial(warnings) and any(is_parsed_afterwards(record.device) for record in records)

@@ -9,7 +9,10 @@ import msgspec
 
 from proflaunch.accelerators import is_parsed_afterwards
 from proflaunch.analysis.options import Options
+from proflaunch.analysis.rank.exchanges import group_key
 from proflaunch.analysis.summaries import RankSummary
+from proflaunch.flows.analyze.node_summaries import encode_node
+from proflaunch.flows.analyze.rank_summaries import trace_sources
 from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.collect.ascend_parse import parse_ascend_captures
 from proflaunch.flows.collect.node_watch import has_logs, node_status, node_watch
@@ -18,11 +21,10 @@ from proflaunch.flows.console import ProgressBar
 from proflaunch.notices import Notice
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.node_status import STATUS_SUFFIX, STEPS_SUFFIX, watch_file
-from proflaunch.runs.nodes import Receipt, encode, publish, stored_folder
-from proflaunch.runs.record import RECORD_FILE, RankRecord
+from proflaunch.runs.nodes import Receipt, encode, node_summary_file, publish, stored_folder
+from proflaunch.runs.record import RECORD_FILE
 from proflaunch.runs.spool import SpooledRank
 from proflaunch.storage.location import Location
-from proflaunch.traces.sources import TraceSource, trace_size
 
 
 def versions() -> dict[str, str]:
@@ -43,12 +45,16 @@ def store_attempt(
     _store_watch(ranks, run, receipt)
     summaries, unreadable = _summarize(ranks, run, options, progress)
     is_whole_node = len(summaries) == len(ranks) > 1
+    stored = {}
     for rank in ranks:
         if summary := summaries.get(rank.record.rank):
             if is_whole_node and any(at for axis, at in summary.coordinates.items() if axis != "pp"):
                 summary.causes.keep_top_rows(keeps_all_work=False)  # its stage has an earlier rank
-            publish(run, f"{stored_folder(rank.record)}/{RANK_SUMMARY_FILE}", encode(summary), receipt.files)
+            stored[name := f"{stored_folder(rank.record)}/{RANK_SUMMARY_FILE}"] = summary
+            publish(run, name, encode(summary), receipt.files)
         receipt.records.append(replace(rank.record, groups=[], call_sites=[], callers=[], unprofiled_step_ms=[]))
+    if stored:
+        _store_reduced(ranks, stored, run, receipt)
     receipt.warnings[ranks[0].record.attempt] = parse_warnings + unreadable
     return parse_warnings
 
@@ -87,6 +93,10 @@ def _summarize(
     return {summary.rank: summary for summary in summaries}, warnings
 
 
-def trace_sources(folder: Location, record: RankRecord) -> list[TraceSource]:
-    traces = [(folder / each.path, each) for each in record.captures if each.path]
-    return [TraceSource(file, trace_size(file), record=record, capture=each) for file, each in traces]
+def _store_reduced(
+    ranks: Sequence[SpooledRank], summaries: dict[str, RankSummary], run: Location, receipt: Receipt
+) -> None:
+    here, first = {rank.record.rank for rank in ranks}, ranks[0].record
+    groups = (group for rank in ranks for group in rank.record.groups if group.ranks and here.issuperset(group.ranks))
+    content = encode_node(summaries, receipt.files, {group_key(group.name, group.ranks) for group in groups})
+    publish(run, node_summary_file(first.node_rank, first.attempt), content, receipt.files)

@@ -8,14 +8,10 @@ from dataclasses import dataclass, field
 from proflaunch.analysis.job import ranking as statuses
 from proflaunch.analysis.job.comparison import batch_warnings
 from proflaunch.analysis.job.ranking import Outcome, Ranking, rank_outcomes, speed_of
-from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
-from proflaunch.analysis.summaries import JobSummary, summary_version
+from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import ProflaunchError, first_few
 from proflaunch.flows.analyze.paths import analyze_paths
-from proflaunch.flows.analyze.stored_options import over_stored
-from proflaunch.flows.analyze.stored_summaries import read_summaries
-from proflaunch.flows.analyze.watched import watched_of
 from proflaunch.flows.collect.recover import recover
 from proflaunch.flows.console import Console
 from proflaunch.notices import Notice, shown_to_user
@@ -28,7 +24,6 @@ from proflaunch.runs.error_text import is_out_of_memory
 from proflaunch.runs.manifest import MANIFEST_FILE
 from proflaunch.runs.nodes import receipt_sizes
 from proflaunch.runs.sweep_folder import Ended, PlannedRun, finished_start, read_plan, starts_of
-from proflaunch.runs.validation import check_links, read_manifest
 from proflaunch.storage.location import Location
 from proflaunch.storage.retry import error_text
 
@@ -73,7 +68,10 @@ def outcome_of(run: PlannedRun, ended: Ended, job: JobSummary | None = None) -> 
     """Returns the outcome of a run that has ended. Without `job`, its results are read from its folder."""
     outcome = Outcome(run.name, run.values, statuses.OK, "", ended.end.status, job, ended.folder.name)
     try:
-        outcome.job = job or _stored_job(ended.folder)
+        folder = ended.folder
+        outcome.job = job or analyze_paths(
+            [folder.path if folder.is_local else folder.fs.unstrip_protocol(folder.path)], Options()
+        )
         cause = "no step ran without the profiler after start-up. Run more steps, or raise profile.skip_first"
     except ProflaunchError as error:
         cause = str(error).partition("\n")[0]
@@ -130,14 +128,3 @@ def _failure(ended: Ended) -> tuple[str, str]:
     if ended.end.status == _KILLED:
         return statuses.FAILED, f"{ended.end.reason}, which most often means that the host is out of memory"
     return statuses.FAILED, "; ".join([ended.end.reason, *ended.errors[:1]])
-
-
-def _stored_job(run: Location) -> JobSummary:
-    """Uses the ranks' stored summaries where they will do, since a sweep's traces may take minutes to read."""
-    check_links(run)
-    if (manifest := read_manifest(run)) and manifest.summaries:
-        ranks = list(read_summaries(run, manifest.summaries, manifest.files).values())
-        if len(ranks) == len(manifest.summaries) and all(rank.version == summary_version() for rank in ranks):
-            options = over_stored(Options(), manifest)
-            return summarize_job(ranks, options, manifest.warnings, watched=watched_of(run, manifest))
-    return analyze_paths([run.path if run.is_local else run.fs.unstrip_protocol(run.path)], Options())

@@ -80,7 +80,7 @@ class Storer:
 
         console = self._console
         delivered = deliver(spool, claim_run_folder(spool), console.progress, end)
-        merged = merge_if_ours(delivered, spool.rendezvous().nodes, self._merge_wait_s, console.say)
+        merged = merge_if_ours(delivered, spool.rendezvous().nodes, self._merge_wait_s, console)
         if not delivered.keep_spool:
             spool.remove()
         whole = merged.end if merged and merged.end.status and not end.signalled else end

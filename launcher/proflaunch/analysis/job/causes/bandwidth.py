@@ -1,17 +1,19 @@
 """Algorithm and bus bandwidth by group and kind, and the finding `slow_link`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import median
 
 import numpy as np
+from msgspec.structs import astuple
 
 from proflaunch.analysis.causes import Bandwidth, LinkRate
 from proflaunch.analysis.job.matching import SIZED_SHARE
+from proflaunch.analysis.job.reduced.collectives import KindStep, KindSums
 from proflaunch.analysis.parts import AXIS_NAMES
 from proflaunch.analysis.rules import POINT_TO_POINT
 from proflaunch.analysis.run.wording import duration, size_text, some_ranks
-from proflaunch.analysis.summaries import Exchanges, Finding, JobSummary
+from proflaunch.analysis.summaries import Finding, JobSummary
 from proflaunch.traces.collective_names import bus_factor
 
 _LARGE_BYTES = 1e6  # smaller messages show latency, not bandwidth
@@ -19,46 +21,31 @@ _SLOW_RATIO, _MIN_SHARE = 0.6, 0.01
 _FEWEST_LINKS = 3
 
 
-def bandwidths(job: JobSummary) -> list[Bandwidth]:
-    by_kind: dict[tuple[str, str], dict[int, dict[int, Exchanges]]] = defaultdict(lambda: defaultdict(dict))
-    for rank in job.ranks:
-        for step in job.averaged(rank):
-            for each in (*step.exchanges, *step.other_exchanges):
-                for kind in set(each.kinds) - {"barrier"}:
-                    by_kind[each.group, kind][step.number][rank.rank] = each
-    rows = [_bandwidth(group, kind, by_step) for (group, kind), by_step in by_kind.items()]
-    return sorted(rows, key=lambda row: (-row.ms, row.group, row.kind))
+def bandwidths(job: JobSummary, kinds: Iterable[KindStep]) -> list[Bandwidth]:
+    chosen, by_kind = set(job.averaged_steps), defaultdict(list)
+    for each in sorted(kinds, key=lambda each: (each.step, each.ranks[0])):
+        if each.step in chosen:
+            by_kind[each.group, each.kind].append(each)
+    return sorted(map(_bandwidth, by_kind.values()), key=lambda row: (-row.ms, row.group, row.kind))
 
 
-def _bandwidth(group: str, kind: str, by_step: dict[int, dict[int, Exchanges]]) -> Bandwidth:
-    """Returns a group's bandwidth for one kind of collective.
-
-    The last rank to arrive does not wait, so each call's shortest time over the ranks is its transfer.
-    """
-    sizes, times, is_whole = [], [], kind not in POINT_TO_POINT
-    for by_rank in by_step.values():
-        members = [(each, np.array(each.kinds) == kind) for each in by_rank.values()]
-        if kind in POINT_TO_POINT or len({int(chosen.sum()) for _, chosen in members}) > 1:
-            members = members[:1]
-        first, chosen = members[0]
-        is_whole &= len(members) == first.size
-        sizes.append(
-            np.max([np.array(each.sent_bytes or each.nbytes, np.float64)[chosen] for each, chosen in members], axis=0)
-        )
-        times.append(np.min([np.array(each.elapsed_ms)[chosen] for each, chosen in members], axis=0))
-    nbytes, ms = np.concatenate(sizes), np.concatenate(times)
-    is_known = nbytes.any() and ms[nbytes > 0].sum() >= max(SIZED_SHARE * ms.sum(), 1e-9)
-    counted = nbytes > 0 if is_known else np.ones(len(ms), np.bool_)
-    calls, total, total_ms = (float(each.sum()) / len(by_step) for each in (counted, nbytes, ms[counted]))
-    ranks = sorted({rank for by_rank in by_step.values() for rank in by_rank})
-    column = first.columns[int(chosen.argmax())]
-    row = Bandwidth(group, column, kind, first.size, ranks, calls, None, total_ms, None, None, not is_whole)
-    if is_known and first.sent_bytes and kind not in POINT_TO_POINT:
+def _bandwidth(steps: list[KindStep]) -> Bandwidth:
+    """Returns a group's bandwidth for one kind of collective."""
+    last, kind = steps[-1], steps[-1].kind
+    sums = KindSums(*(sum(values) / len(steps) for values in zip(*(astuple(each.sums) for each in steps), strict=True)))
+    is_whole = kind not in POINT_TO_POINT and all(
+        (len(each.ranks) if each.is_compared else 1) == each.size for each in steps
+    )
+    is_known = sums.nbytes > 0 and sums.sized_ms >= max(SIZED_SHARE * sums.ms, 1e-9)
+    total, (calls, total_ms) = sums.nbytes, (sums.sized_calls, sums.sized_ms) if is_known else (sums.calls, sums.ms)
+    ranks = sorted({rank for each in steps for rank in each.ranks})
+    row = Bandwidth(last.group, last.column, kind, last.size, ranks, calls, None, total_ms, None, None, not is_whole)
+    if is_known and last.is_what_was_sent and kind not in POINT_TO_POINT:
         row.busbw = total / total_ms / 1e6
     elif is_known:
         row.nbytes, row.algbw = total, total / total_ms / 1e6
-        has_factor = first.size or kind in POINT_TO_POINT
-        row.busbw = row.algbw * bus_factor(kind, first.size or 2) if has_factor else None
+        has_factor = last.size or kind in POINT_TO_POINT
+        row.busbw = row.algbw * bus_factor(kind, last.size or 2) if has_factor else None
     return row
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from proflaunch.analysis.causes import Explanation
 from proflaunch.analysis.job.causes.tables import by_function, explain
+from proflaunch.analysis.job.reduced.ranks import ReducedRanks
 from proflaunch.analysis.job.workload import Matrix, Workload
 from proflaunch.analysis.parts import QUEUED, TAIL
-from proflaunch.analysis.summaries import JobSummary, RankSummary
+from proflaunch.analysis.summaries import JobSummary
 
 MIN_SHARE = 0.1  # of the step; a part that is larger always gets a finding
 _NOTABLE_LINE_SHARE, _LINES_SHOWN = 0.1, 3
@@ -22,6 +23,7 @@ class Evidence:
     """Covers the steps of `work`, which leaves out those with a stall."""
 
     job: JobSummary
+    reduced: ReducedRanks
     work: Workload
     peak_tflops: float | None = None
 
@@ -32,9 +34,7 @@ class Evidence:
     @cached_property
     def tables(self) -> Explanation:
         is_same = self.work.numbers == self.job.averaged_steps
-        return (
-            self.job.explanation if is_same else explain(self.job, self.job.ranks, self.work.numbers, self.peak_tflops)
-        )
+        return self.job.explanation if is_same else explain(self.job, self.reduced, self.work.numbers, self.peak_tflops)
 
     @cached_property
     def facts(self) -> set[str]:
@@ -65,8 +65,7 @@ class Evidence:
         return self.tables if self.ranks_idle_alike else self.typical
 
     def of_rank(self, number: int) -> Explanation:
-        rank: RankSummary = next(rank for rank in self.job.ranks if rank.rank == number)
-        return explain(self.job, [rank], self.work.numbers)
+        return explain(self.job, ReducedRanks.of([self.reduced.whole(number)]), self.work.numbers)
 
     def typical_ms(self, values: Matrix) -> float:
         return float((values if self.ranks_idle_alike else values[self.typical_row]).mean())

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from statistics import fmean
 
 from proflaunch.analysis import causes
-from proflaunch.analysis.causes import Causes, FamilyFlops, Flops
+from proflaunch.analysis.causes import Causes, FamilyFlops, Flops, Total
 from proflaunch.analysis.job.causes.means import Mean, mean_rows
 from proflaunch.analysis.summaries import RankSummary
 
@@ -35,10 +35,12 @@ _PEAK_TYPES = {"fp32": (TF32, FP32, HALF), "fp8": (FP8,), "fp64": ()}
 _SET_PEAK = "For MFU, give the device's peak with analysis.peak_tflops, or --peak-tflops."
 
 
-def job_flops(ranks: Sequence[RankSummary], steps: Collection[int], given_peak: float | None) -> Flops | None:
+def job_flops(
+    ranks: Sequence[RankSummary], summed: list[Total], steps: Collection[int], given_peak: float | None
+) -> Flops | None:
     if not (chosen := [step for rank in ranks for step in rank.steps if step.number in steps]):
         return None
-    means, first = mean_rows(ranks, steps, (causes.FLOPS, causes.KERNEL, causes.OPERATOR)), ranks[0].causes
+    means, first = mean_rows(ranks, steps, (causes.FLOPS, causes.KERNEL, causes.OPERATOR), summed), ranks[0].causes
     if not (rows := [row for row in means[causes.FLOPS] if row.ms and row.amount]):
         how = "Ascend's level 1 (+profile=npu_level1)" if causes.ASCEND in first.facts else "profile.record_shapes=true"
         has_shapes = causes.SHAPES in first.facts

@@ -1,33 +1,35 @@
 """Averages the ranks' stored rows into the tables of an Explanation."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 from proflaunch.analysis import causes
 from proflaunch.analysis.causes import Caller, Explanation, Family, IdleLine, LinkRate, Owner, Phase, Sync, Work
 from proflaunch.analysis.job.causes.flops import job_flops
 from proflaunch.analysis.job.causes.means import Mean, Means, mean_rows
 from proflaunch.analysis.job.matching import SIZED_SHARE
+from proflaunch.analysis.job.reduced.ranks import MEAN_TABLES, ReducedRanks, has_only_launches
 from proflaunch.analysis.summaries import JobSummary, RankSummary
 
 _NOTABLE_LINK_MB = 1.0
 
 
 def explain(
-    job: JobSummary, ranks: Sequence[RankSummary], steps: Collection[int], peak_tflops: float | None = None
+    job: JobSummary, reduced: ReducedRanks, steps: Collection[int], peak_tflops: float | None = None
 ) -> Explanation:
-    """Kernels are those of each stage's first rank. The other tables are means over all of `ranks`."""
-    means = mean_rows(ranks, steps, set(causes.KEY_LENGTHS) - {*causes.LEVELS, causes.FLOPS, causes.LINK})
-    computing = [rank for rank in ranks if any(row.table in causes.LEVELS for row in rank.causes.totals)]
+    """Kernels are those of each stage's first rank. The other tables are means over all ranks."""
+    ranks, summed = reduced.ranks, reduced.totals.rows
+    means = mean_rows(ranks, steps, MEAN_TABLES, summed)
+    computing = [rank for rank in ranks if rank.rank in reduced.with_work]
     unknown = None if job.dims.get("PP", 1) > 1 else 0
     firsts = {job.stages.get(rank.rank, unknown): rank for rank in reversed(computing)}
-    work = {stage: mean_rows([rank], steps, causes.LEVELS) for stage, rank in firsts.items()}
+    work = {stage: mean_rows([reduced.whole(rank.rank)], steps, causes.LEVELS) for stage, rank in firsts.items()}
     kernels = [_work(level, stage, row) for stage, rows in work.items() for level in rows for row in rows[level]]
     return Explanation(
         device_name=next((rank.causes.device_name for rank in ranks if rank.causes.device_name), None),
         kernels=sorted(kernels, key=lambda each: (-each.ms, each.stage or 0, each.level, each.name)),
         families=_families(list(work.values())),
-        flops=job_flops([rank for rank in computing if not _has_only_launches(rank)], steps, peak_tflops),
+        flops=job_flops([rank for rank in computing if not has_only_launches(rank)], summed, steps, peak_tflops),
         idle_by_owner=[Owner(row.key[0], row.key[1], row.ms) for row in means[causes.OWNER]],
         idle_by_line=[IdleLine(row.key[0], row.key[1], row.ms, row.amount, row.part_ms) for row in means[causes.LINE]],
         syncs=[Sync(row.key[0], row.key[1], row.key[2], row.calls, row.ms) for row in means[causes.SYNC]],
@@ -35,10 +37,6 @@ def explain(
         callers=[_caller(row) for row in means[causes.CALLER] if row.calls or row.ms],
         links=[each for rank in ranks for each in _links(rank, steps)],
     )
-
-
-def _has_only_launches(rank: RankSummary) -> bool:
-    return any(notice.code == "host_only_trace" for notice in rank.warnings)
 
 
 def _work(level: str, stage: int | None, row: Mean) -> Work:

@@ -1,0 +1,212 @@
+"""Reads and checks the rank summaries in a run folder, which another release may have written."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from proflaunch.analysis.causes import KEY_LENGTHS, Total
+from proflaunch.analysis.job.reduced.collectives import COLUMNS
+from proflaunch.analysis.job.reduced.figures import Count, Ms, SignedMs
+from proflaunch.analysis.parts import PARTS
+from proflaunch.analysis.rank.structure.work import LAYER
+from proflaunch.analysis.summaries import (
+    SUMMARY_VERSIONS,
+    Exchanges,
+    OperatorUse,
+    RankSummary,
+    Step,
+    Structure,
+    summary_version,
+)
+from proflaunch.errors import DamagedError, ProflaunchError
+from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS
+from proflaunch.notices import Notice
+from proflaunch.ranges import name_numbers
+from proflaunch.runs.manifest import StoredFile
+from proflaunch.runs.nodes import checksum, decode, read_many
+from proflaunch.runs.record import RankRecord
+from proflaunch.runs.validation import check_numbers
+from proflaunch.storage.location import Location
+from proflaunch.traces.sources import TraceSource, trace_size
+
+_PARTS = set(PARTS)
+_EMPTY = msgspec.Raw(b"[]")
+_IMPLAUSIBLE = "its figures are not those of a profile"
+_LARGEST_AMOUNT = 1e30
+_SMALLEST_FIGURE = 1e-30  # far below what rounding leaves of a nanosecond; dividing by less would overflow
+
+
+class _Header(msgspec.Struct):
+    rank: int
+    version: int = 1  # the first release wrote none
+
+
+class _Exchanges(msgspec.Struct):
+    """`Exchanges` as it is stored. The lists that repeat from step to step and rank to rank are decoded only once."""
+
+    group: str
+    size: Count | None
+    columns: msgspec.Raw
+    ms: list[Ms]
+    elapsed_ms: list[SignedMs]
+    nbytes: msgspec.Raw
+    kinds: msgspec.Raw = _EMPTY
+    sent_bytes: msgspec.Raw = _EMPTY
+
+    def decoded(self, name: str) -> Exchanges:
+        try:
+            columns, kinds = _decode_columns(bytes(self.columns)), _decode_kinds(bytes(self.kinds))
+            nbytes, sent_bytes = _decode_sizes(bytes(self.nbytes)), _decode_sizes(bytes(self.sent_bytes))
+        except (ValueError, RecursionError) as error:
+            raise DamagedError(name, f"exchanges: {error}") from error
+        lengths = map(len, (columns, self.ms, self.elapsed_ms, nbytes, kinds or columns, sent_bytes or columns))
+        if not columns or len(set(lengths)) > 1:
+            raise DamagedError(name, _IMPLAUSIBLE)
+        return Exchanges(self.group, self.size, columns, self.ms, self.elapsed_ms, nbytes, kinds, sent_bytes)
+
+
+class _Step(Step):
+    exchanges: list[_Exchanges] = msgspec.field(default_factory=list)  # type: ignore[assignment]
+    other_exchanges: list[_Exchanges] = msgspec.field(default_factory=list)  # type: ignore[assignment]
+
+
+class _Structure(Structure):
+    operators: msgspec.Raw  # type: ignore[assignment]  # most of a summary, and needed of few ranks
+
+
+class _Summary(RankSummary):
+    steps: list[_Step]  # type: ignore[assignment]
+    structure: _Structure | None = None
+    version: int = 1
+
+
+_remember = lru_cache(16)
+_decode_columns = _remember(msgspec.json.Decoder(list[Literal[COLUMNS]]).decode)  # type: ignore[valid-type]
+_decode_kinds = _remember(msgspec.json.Decoder(list[str]).decode)
+_decode_sizes = _remember(
+    msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=0, le=LARGEST_NUMBER << 10)]]).decode
+)
+
+
+def read_summaries(run: Location, names: Sequence[str], files: Mapping[str, StoredFile]) -> dict[str, RankSummary]:
+    """Returns the named summaries, without those that are missing or do not match their checksums in `files`."""
+    summaries = {}
+    for name, content in read_many(run, names):
+        if content is not None and checksum(content) == files[name]:
+            summaries[name] = decode_summary(name, content)
+    if len({summary.rank for summary in summaries.values()}) < len(summaries):
+        raise DamagedError(run, "two of its summaries have the same rank")
+    return summaries
+
+
+def trace_sources(folder: Location, record: RankRecord) -> list[TraceSource]:
+    traces = [(folder / each.path, each) for each in record.captures if each.path]
+    return [TraceSource(file, trace_size(file), record=record, capture=each) for file, each in traces]
+
+
+def fill_in(fresh: Sequence[RankSummary], stored: Iterable[RankSummary]) -> tuple[list[RankSummary], list[RankSummary]]:
+    """Returns each rank's fresh summary, or its stored one where traces were lost; and the stored ones so chosen."""
+    by_rank = {summary.rank: summary for summary in fresh}
+    chosen = [each for each in stored if each.rank not in by_rank or len(by_rank[each.rank].steps) < len(each.steps)]
+    by_rank |= {summary.rank: summary for summary in chosen}
+    return [summary for summary in by_rank.values() if summary.steps], chosen
+
+
+def version_warnings(versions: Mapping[int, int]) -> Iterator[Notice]:
+    """Yields a warning for each other version among the summaries, by rank, whose traces are unreadable."""
+    for version in sorted(set(versions.values()) - {summary_version()}):
+        ranks = name_numbers("rank", (rank for rank, own in versions.items() if own == version))
+        missing = [added for later, added in SUMMARY_VERSIONS.items() if later > version and added]
+        if version > summary_version():
+            missing = ["whatever this release cannot read of them, which may be everything. Upgrade proflaunch"]
+        effect = f"Missing: {'; '.join(missing)}." if missing else "The figures may differ from this release's."
+        message = f"{ranks}: the stored summaries are of version {version}, not {summary_version()}"
+        yield Notice.of("summary_outdated", f"{message}, and the traces cannot be read. {effect}", bool(missing))
+
+
+def decode_summary(name: str, content: bytes, with_operators: bool = True) -> RankSummary:
+    """Decodes and checks a summary. One of a newer version that this release cannot read is returned with no steps."""
+    try:
+        stored = decode(content, _Summary, name)
+        summary = RankSummary(*astuple(stored))
+        summary.steps = [_plain_step(name, step) for step in stored.steps]
+        if stored.structure:
+            operators = decode(bytes(stored.structure.operators), list[OperatorUse], name) if with_operators else []
+            summary.structure = replace(Structure(*astuple(stored.structure)), operators=operators)
+        check_summary(name, summary)
+    except ProflaunchError:
+        header = decode(content, _Header, name)
+        if header.version <= summary_version():
+            raise
+        check_numbers(name, [header.rank], highest=MOST_RANKS)
+        summary = RankSummary(header.rank, steps=[], version=header.version)
+    check_numbers(name, [summary.version], lowest=1)
+    return summary
+
+
+def _plain_step(name: str, step: _Step) -> Step:
+    matched, others = ([each.decoded(name) for each in listed] for listed in (step.exchanges, step.other_exchanges))
+    return replace(Step(*astuple(step)), exchanges=matched, other_exchanges=others)
+
+
+def check_summary(name: str, summary: RankSummary) -> None:
+    """Checks that the values are plausible. The checksum cannot, as whoever edits a summary can edit the manifest."""
+    layout, numbers = summary.layout, {step.number for step in summary.steps}
+    places = [summary.rank, layout.stage or 0, *layout.pipeline_peers, *summary.coordinates.values()]
+    check_numbers(name, [summary.world_size or 0, *places], highest=MOST_RANKS)
+    check_numbers(name, [*layout.stated.values(), *layout.inferred.values()], highest=MOST_RANKS)
+    if not (
+        summary.steps
+        and 0 not in (*layout.stated.values(), *layout.inferred.values())
+        and _are_in_range([summary.unprofiled_step_ms, summary.causes.peak_tflops])
+        and all(map(_is_valid_step, summary.steps))
+        and are_valid_totals(summary.causes.totals, numbers)
+        and (summary.structure is None or _is_valid_structure(summary.structure, numbers))
+    ):
+        raise DamagedError(name, _IMPLAUSIBLE)
+
+
+def _is_valid_step(step: Step) -> bool:
+    figures = [step.number, step.time, step.starved_ms, *step.parts.values(), *step.idle_causes.values()]
+    for source in step.sources:
+        figures += (source.ms, source.hidden_ms, source.calls, source.waits, source.shortest_ms or 0)
+        figures.append(min(source.nbytes, LARGEST_NUMBER))
+    for kernel in step.unknown_kernels.values():
+        figures += (kernel.calls - 1, kernel.ms, abs(kernel.ms_before_end))
+        figures += (figure for ms, before_end in kernel.first_calls for figure in (ms, abs(before_end)))
+    adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
+    has_known_names = all(source.column in COLUMNS for source in step.sources) and _PARTS.issuperset(step.parts)
+    return adds_up and has_known_names and _are_in_range(figures)
+
+
+def are_valid_totals(rows: Iterable[Total], steps: set[int]) -> bool:
+    figures, amounts, numbers = [], [], []
+    for row in rows:
+        if len(row.key) != KEY_LENGTHS.get(row.table, len(row.key)) or not len(row.calls) == len(row.ms) == len(
+            row.steps
+        ):
+            return False
+        figures += row.calls + row.ms + row.part_ms
+        amounts += row.amount
+        numbers += row.steps
+    return steps.issuperset(numbers) and _are_in_range(figures) and _are_in_range(amounts, _LARGEST_AMOUNT)
+
+
+def _is_valid_structure(structure: Structure, steps: set[int]) -> bool:
+    rows = structure.rows
+    layers = {row.segment.removeprefix(LAYER) for row in rows if row.segment.startswith(LAYER)}
+    figures = [abs(each) for row in rows for each in (row.compute_ms, row.wall_ms, row.micro_batch or 0)]
+    figures += [abs(each) for row in rows for each in (row.start_mib, row.peak_mib, row.end_mib) if each]
+    figures += [*structure.matmul_ms.values(), *structure.fused_matmul_ms.values()]
+    figures += [each for use in structure.operators for each in (use.calls, use.ms)]
+    are_numbered = all(layer.isdecimal() and len(layer) < 16 for layer in layers)
+    return are_numbered and steps.issuperset(row.step for row in rows) and _are_in_range(figures)
+
+
+def _are_in_range(values: Iterable[float | None], largest: float = LARGEST_NUMBER) -> bool:
+    given = list(filter(None, values))
+    return not given or (min(given) >= _SMALLEST_FIGURE and max(given) <= largest and not math.isnan(sum(given)))
