@@ -45,7 +45,7 @@ def test_cluster_scale(tmp_path):
         add_rank(spool, rank, 4)
     assert proflaunch("collect", spool.path).status == 0
 
-    assert count_figures("cluster_scale.py", "--seed", tmp_path / "run", "--ranks=8", "--megabytes=1") == 5
+    assert count_figures("cluster_scale.py", "--seed", tmp_path / "run", "--ranks=8", "--megabytes=1") == 11
 
 
 def test_overhead():

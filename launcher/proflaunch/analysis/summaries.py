@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import repeat
+from math import fsum
 from statistics import fmean
 from typing import Any
 
@@ -79,7 +81,8 @@ class Step(msgspec.Struct):
 
 
 def mean_parts(steps: Sequence[Step]) -> dict[str, float]:
-    parts = {part: fmean([step.parts.get(part, 0.0) for step in steps]) for part in PARTS}
+    by_part = zip(*(map(step.parts.get, PARTS, repeat(0.0)) for step in steps), strict=True)
+    parts = {part: total / len(steps) for part, total in zip(PARTS, map(fsum, by_part), strict=True)}
     return {"time": fmean([step.time for step in steps]), "comp": sum(parts[part] for part in COMPUTE), **parts}
 
 

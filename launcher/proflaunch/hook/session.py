@@ -21,12 +21,13 @@ from proflaunch.hook.settings import read_settings
 from proflaunch.notices import Notice
 from proflaunch.runs.error_text import describe_error
 from proflaunch.runs.processes import is_alive, start_time
-from proflaunch.runs.record import RECORD_FILE, RankRecord, rank_folder, to_json, write_whole
+from proflaunch.runs.record import RECORD_FILE, RankRecord, captures_file, rank_folder, to_json, write_whole
 from proflaunch.runs.spool_files import done_marker, read_rendezvous, window_folder
 
 T = TypeVar("T")
 
 _START_TIMEOUT_S = 10.0
+_CAPTURES_IN_A_FILE = 16
 _RESERVE_BYTES = 256 << 10  # freed when the disk is full, so that the record can still say what was lost
 
 
@@ -87,7 +88,7 @@ class RankSession:
         else:
             before = self._before_window
             own = replace(self.record, captures=before.captures, selected=before.selected, device=before.device)
-            of_window = replace(self.record, attempt=0)
+            of_window = replace(self.record, attempt=0, capture_files=0)
             contents = {self.folder: to_json(of_window), self.home: to_json(own)}
         self._last_save = self.disk.submit(lambda: self._write_records(contents))
         return self._last_save
@@ -103,6 +104,18 @@ class RankSession:
             return False
         self._overdue = None if saving.wait(SPOOL_TIMEOUT_S) else saving
         return self._overdue is None
+
+    def set_aside_captures(self) -> None:
+        """Moves earlier captures to a file of their own, so that a save costs the same after a thousand cycles.
+
+        They must be finished, and the disk must have just answered.
+        """
+        record = self.record
+        if len(record.captures) > _CAPTURES_IN_A_FILE and self.folder == self.home:
+            file, content = captures_file(self.home, record.capture_files), to_json(record.captures[:-1])
+            writing = self.disk.submit(lambda: write_whole(file, content))
+            if writing.wait(SPOOL_TIMEOUT_S) and not writing.error:
+                record.captures, record.capture_files = record.captures[-1:], record.capture_files + 1
 
     def finish_first(self) -> None:
         """Moves our exit handler ahead of those registered so far. torch_npu's shuts the device down."""

@@ -44,15 +44,22 @@ def is_formula(text: str) -> bool:
 
 def encode_csv(rows: Iterable[Sequence[object]]) -> bytes:
     """Returns CSV with CRLF and no byte-order mark, as ND's reader needs. Text like a formula gets a `'` before it."""
+    return _write_csv(map(_as_text, row) for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and is_formula(cell) else cell
+
+
+def _write_csv(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
-    writer = csv.writer(text)
-    for row in rows:
-        writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
+    csv.writer(text).writerows(rows)
     return text.getvalue().encode()
 
 
 def as_csv(table: list[Column]) -> bytes:
-    return encode_csv([[column.name for column in table], *zip(*map(Column.formatted, table), strict=True)])
+    cells = (column.formatted() if column.spec else map(_as_text, column.values) for column in table)
+    return encode_csv([[column.name for column in table]]) + _write_csv(zip(*cells, strict=True))
 
 
 def as_rows(table: list[Column]) -> list[dict[str, Cell]]:

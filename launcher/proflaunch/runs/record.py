@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,13 +15,18 @@ RECORD_FILE = "record.json"
 PIPELINE_LABEL = "(?i:mesh_(pp|pipe|pipeline|pipeline_parallel))|PIPELINE_MODEL_PARALLEL_GROUP"  # whole label
 
 
-@dataclass
+@dataclass(frozen=True)
 class Group:
     """A process group that the rank belongs to."""
 
     name: str
     ranks: list[int] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # `mesh_tp`, `TENSOR_MODEL_PARALLEL_GROUP`, ...
+
+    @cached_property
+    def json(self) -> str:
+        """Encoded once, since a rank saves its record for the whole job and a group may have every rank."""
+        return json.dumps({"name": self.name, "ranks": self.ranks, "labels": self.labels})
 
 
 @dataclass
@@ -66,10 +72,15 @@ class RankRecord:
     process_start: int | None = None  # in clock ticks since boot; distinguishes a later process with the same pid
     unrecorded_device: str | None = None  # an accelerator that the job uses, when only the CPU was profiled
     error: str | None = None  # the exception that ended the script, in one line
+    capture_files: int = 0  # in the spool: how many files hold the captures that came before `captures`
 
 
 def rank_folder(rank: int) -> str:
     return f"rank_{rank}"
+
+
+def captures_file(folder: Path, number: int) -> Path:
+    return folder / f"{RECORD_FILE}.captures_{number}"
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -78,7 +89,14 @@ def write_json(path: Path, content: Any) -> None:
 
 def to_json(content: Any) -> bytes:
     """Encodes a dataclass without `asdict`, which copies every list: this runs on the training thread."""
-    return json.dumps(content, default=vars).encode()
+    if not isinstance(content, RankRecord):
+        return json.dumps(content, default=_fields).encode()
+    rest = json.dumps({key: value for key, value in vars(content).items() if key != "groups"}, default=_fields)
+    return f'{rest[:-1]}, "groups": [{", ".join(group.json for group in content.groups)}]}}'.encode()
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {name: getattr(instance, name) for name in instance.__dataclass_fields__}
 
 
 def write_whole(path: Path, content: bytes) -> None:

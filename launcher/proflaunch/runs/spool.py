@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -16,9 +16,10 @@ import msgspec
 from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
 from proflaunch.runs.ending import JobEnd
-from proflaunch.runs.nodes import RunInfo, decode
+from proflaunch.runs.manifest import StoredFile
+from proflaunch.runs.nodes import RunInfo, decode, encode
 from proflaunch.runs.processes import is_alive, is_rank_of, start_time
-from proflaunch.runs.record import RECORD_FILE, RankRecord, write_json
+from proflaunch.runs.record import RECORD_FILE, Capture, RankRecord, captures_file, write_json
 from proflaunch.runs.spool_files import (
     FAILURES_FILE,
     RendezvousInfo,
@@ -31,6 +32,7 @@ from proflaunch.runs.spool_files import (
 DESTINATION_FILE = "destination.json"
 _END_FILE = "end.json"
 _WARNINGS_FILE = "warnings.json"
+_MOVED_FILE = f"{RECORD_FILE}.moved"
 _LOCK_FILE = "lock"
 _PREFIX = "proflaunch-"
 
@@ -39,6 +41,28 @@ _PREFIX = "proflaunch-"
 class SpooledRank:
     folder: Path
     record: RankRecord
+    moved: dict[str, dict[str, StoredFile]] = field(default_factory=dict)  # see `note_moved`
+
+    def earlier_captures(self, first_file: int = 0) -> list[Capture]:
+        """Returns the captures that the rank has set aside, which come before those in its record."""
+        files = (captures_file(self.folder, number) for number in range(first_file, self.record.capture_files))
+        return [capture for file in files for capture in decode(file.read_bytes(), list[Capture], file)]
+
+    def whole(self) -> "SpooledRank":
+        """Returns the rank with all its captures, and with the traces that have left the spool."""
+        record = replace(self.record, captures=self.earlier_captures() + self.record.captures, capture_files=0)
+        moved: dict[str, dict[str, StoredFile]] = {}
+        with suppress(FileNotFoundError):
+            for line in (self.folder / _MOVED_FILE).read_bytes().splitlines():
+                with suppress(ValueError):  # a full disk cut the line short, and so its trace was not removed
+                    moved |= msgspec.json.decode(line, type=dict[str, dict[str, StoredFile]])
+        return SpooledRank(self.folder, record, moved)
+
+    def note_moved(self, trace: str, files: dict[str, StoredFile]) -> None:
+        """Notes that a trace is now in the run folder alone. It and its files are named within the rank's folder."""
+        with (self.folder / _MOVED_FILE).open("ab") as file:
+            file.write(b"\n" + encode({trace: files}))
+        self.moved[trace] = files
 
 
 @dataclass
@@ -74,7 +98,7 @@ class Spool:
                     yield cls(path)
 
     def ranks(self) -> list[SpooledRank]:
-        """Returns every rank of every attempt, sorted by attempt and then rank."""
+        """Returns every rank of every attempt, sorted by attempt and then rank, with its latest captures only."""
         found = [
             SpooledRank(path.parent, msgspec.json.decode(path.read_bytes(), type=RankRecord))
             for path in self.path.glob(f"attempt_*/rank_*/{RECORD_FILE}")

@@ -25,12 +25,13 @@ class LocalFiles:
         return glob.glob(pattern, recursive=True)
 
     def find(self, path: str, detail: bool) -> dict[str, dict[str, int]]:
-        below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+        below = (f"{folder.rstrip('/')}/{name}" for folder, _, names in os.walk(path) for name in names)
         found = {}
         for file in [path] if os.path.isfile(path) else below:
-            found[file] = {"size": 0}  # stays 0 for a broken link, or a draft that another node just renamed
-            with suppress(OSError):
-                found[file]["size"] = os.path.getsize(file)
+            try:
+                found[file] = {"size": os.stat(file).st_size}
+            except OSError:  # a broken link, or a draft that another node just renamed
+                found[file] = {"size": 0}
         return found
 
     def find_through_links(self, path: str) -> dict[str, int]:

@@ -1,9 +1,9 @@
 """Reads and checks the rank summaries in a run folder, which another release may have written."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -28,7 +28,7 @@ from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
 from proflaunch.runs.manifest import StoredFile
 from proflaunch.runs.nodes import checksum, decode, read_many
-from proflaunch.runs.record import RankRecord
+from proflaunch.runs.record import Capture, RankRecord
 from proflaunch.runs.validation import check_numbers
 from proflaunch.storage.location import Location
 from proflaunch.traces.sources import TraceSource, trace_size
@@ -37,6 +37,7 @@ _PARTS = set(PARTS)
 _EMPTY = msgspec.Raw(b"[]")
 _IMPLAUSIBLE = "its figures are not those of a profile"
 _LARGEST_AMOUNT = 1e30
+_MOST_REMEMBERED = 32
 _SMALLEST_FIGURE = 1e-30  # far below what rounding leaves of a nanosecond; dividing by less would overflow
 
 
@@ -59,8 +60,8 @@ class _Exchanges(msgspec.Struct):
 
     def decoded(self, name: str) -> Exchanges:
         try:
-            columns, kinds = _decode_columns(bytes(self.columns)), _decode_kinds(bytes(self.kinds))
-            nbytes, sent_bytes = _decode_sizes(bytes(self.nbytes)), _decode_sizes(bytes(self.sent_bytes))
+            columns, kinds = _COLUMN_LISTS.decode(self.columns), _KIND_LISTS.decode(self.kinds)
+            nbytes, sent_bytes = _SIZE_LISTS.decode(self.nbytes), _SIZE_LISTS.decode(self.sent_bytes)
         except (ValueError, RecursionError) as error:
             raise DamagedError(name, f"exchanges: {error}") from error
         lengths = map(len, (columns, self.ms, self.elapsed_ms, nbytes, kinds or columns, sent_bytes or columns))
@@ -84,12 +85,25 @@ class _Summary(RankSummary):
     version: int = 1
 
 
-_remember = lru_cache(16)
-_decode_columns = _remember(msgspec.json.Decoder(list[Literal[COLUMNS]]).decode)  # type: ignore[valid-type]
-_decode_kinds = _remember(msgspec.json.Decoder(list[str]).decode)
-_decode_sizes = _remember(
-    msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=0, le=LARGEST_NUMBER << 10)]]).decode
-)
+class _RepeatedLists:
+    """Decodes JSON lists, and returns the same list for the same text. Texts are found by length: hashing is slow."""
+
+    def __init__(self, item: Any) -> None:
+        self._decoder = msgspec.json.Decoder(list[item])
+        self._known: dict[int, tuple[bytes, list[Any]]] = {}
+
+    def decode(self, raw: msgspec.Raw) -> list[Any]:
+        text = bytes(raw)
+        known = self._known.get(len(text))
+        if known is None or known[0] != text:
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known.clear()
+            known = self._known[len(text)] = text, self._decoder.decode(text)
+        return known[1]
+
+
+_COLUMN_LISTS, _KIND_LISTS = _RepeatedLists(Literal[COLUMNS]), _RepeatedLists(str)
+_SIZE_LISTS = _RepeatedLists(Annotated[int, msgspec.Meta(ge=0, le=LARGEST_NUMBER << 10)])
 
 
 def read_summaries(run: Location, names: Sequence[str], files: Mapping[str, StoredFile]) -> dict[str, RankSummary]:
@@ -103,9 +117,13 @@ def read_summaries(run: Location, names: Sequence[str], files: Mapping[str, Stor
     return summaries
 
 
-def trace_sources(folder: Location, record: RankRecord) -> list[TraceSource]:
-    traces = [(folder / each.path, each) for each in record.captures if each.path]
-    return [TraceSource(file, trace_size(file), record=record, capture=each) for file, each in traces]
+def trace_sources(folder: Location, record: RankRecord, captures: Iterable[Capture]) -> list[TraceSource]:
+    traces = [(folder / each.path, each) for each in captures if each.path]
+    # Each gets its own capture alone, as a record is copied to the process that reads it, and may have thousands.
+    return [
+        TraceSource(file, trace_size(file), record=dataclasses.replace(record, captures=[each]), capture=each)
+        for file, each in traces
+    ]
 
 
 def fill_in(fresh: Sequence[RankSummary], stored: Iterable[RankSummary]) -> tuple[list[RankSummary], list[RankSummary]]:

@@ -118,7 +118,8 @@ class _Reader:
             if summary.version != summary_version():
                 folder = (self._run.folder / name).parent
                 with suppress(ProflaunchError, OSError):  # the stored summary is then used, with a warning
-                    sources += trace_sources(folder, read_record(folder / RECORD_FILE))
+                    record = read_record(folder / RECORD_FILE)
+                    sources += trace_sources(folder, record, record.captures)
         fresh = {summary.rank: summary for summary in summarize_sources(sources, self._options)[0]}
         for summary in stored.values():
             if (again := fresh.get(summary.rank)) and len(again.steps) >= len(summary.steps):

@@ -38,7 +38,7 @@ class Delivered:
 def deliver(spool: Spool, run: Location, progress: ProgressBar, end: JobEnd | None = None) -> Delivered:
     rendezvous = spool.rendezvous()
     options = msgspec.convert(spool.destination().info.analysis, Options)
-    ranks = spool.ranks()
+    ranks = [rank.whole() for rank in spool.ranks()]
     node_rank, attempt = (ranks[-1].record.node_rank, ranks[-1].record.attempt) if ranks else (rendezvous.node_rank, 0)
     receipt = Receipt(rendezvous.token, node_rank, attempt, end or spool.end() or _LAUNCHER_KILLED, versions())
     receipt.launcher_warnings = spool.warnings()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack, suppress
@@ -17,7 +16,7 @@ from proflaunch.flows.analyze.stored_options import check_stored_profile, stored
 from proflaunch.flows.collect.deliver import deliver
 from proflaunch.flows.collect.merge import Merged, merge
 from proflaunch.flows.collect.store_node import store_attempt, versions
-from proflaunch.flows.collect.upload import claim_run_folder
+from proflaunch.flows.collect.upload import claim_run_folder, download
 from proflaunch.flows.collect.windows import address_window
 from proflaunch.flows.console import ProgressBar
 from proflaunch.notices import is_partial
@@ -189,9 +188,5 @@ def _without_receipt(
 def _local_rank_folder(run: Location, record: RankRecord, scratch: Path) -> SpooledRank:
     stored = run / stored_folder(record)
     folder = Path(stored.path) if run.is_local else scratch / str(record.rank)
-    for name in [] if run.is_local else stored.files():
-        with (stored / name).open() as source:  # opened first, since that refuses a name outside the run
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("wb") as copy:
-                shutil.copyfileobj(source, copy)
+    download(stored, [] if run.is_local else stored.files(), folder)
     return SpooledRank(folder, record)

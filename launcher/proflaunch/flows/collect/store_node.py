@@ -2,8 +2,10 @@
 
 import platform
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import zip_longest
 
 import msgspec
 
@@ -16,13 +18,23 @@ from proflaunch.flows.analyze.rank_summaries import trace_sources
 from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.collect.ascend_parse import parse_ascend_captures
 from proflaunch.flows.collect.node_watch import has_logs, node_status, node_watch
-from proflaunch.flows.collect.upload import compress_traces, file_checksum, rank_files, upload, upload_finished
+from proflaunch.flows.collect.upload import (
+    compress_traces,
+    download,
+    file_checksum,
+    rank_files,
+    remove_stored,
+    upload,
+    upload_finished,
+    upload_trace,
+)
 from proflaunch.flows.console import ProgressBar
 from proflaunch.notices import Notice
+from proflaunch.runs.ascend import OUTPUT_FOLDER
 from proflaunch.runs.manifest import RANK_SUMMARY_FILE
 from proflaunch.runs.node_status import STATUS_SUFFIX, STEPS_SUFFIX, watch_file
 from proflaunch.runs.nodes import Receipt, encode, node_summary_file, publish, stored_folder
-from proflaunch.runs.record import RECORD_FILE
+from proflaunch.runs.record import RECORD_FILE, Capture
 from proflaunch.runs.spool import SpooledRank
 from proflaunch.storage.location import Location
 
@@ -38,7 +50,8 @@ def store_attempt(
     for rank in ranks:
         if is_parsed_afterwards(rank.record.device):  # parsing takes minutes, and SIGKILL may come first
             upload_finished(rank, run / stored_folder(rank.record))
-    parse_warnings = parse_ascend_captures(ranks, progress)
+    parse_warnings = parse_ascend_captures(ranks, progress) + _parse_moved(ranks, run, progress)
+    parse_warnings = list(dict.fromkeys(parse_warnings))
     for rank in ranks:
         compress_traces(rank)
     _upload_files(ranks, run, receipt, progress)  # before summarizing, in case SIGKILL comes
@@ -59,11 +72,35 @@ def store_attempt(
     return parse_warnings
 
 
+def _parse_moved(ranks: Sequence[SpooledRank], run: Location, progress: ProgressBar) -> list[Notice]:
+    """Parses the Ascend captures that have left the spool. It has room for one cycle, so they come back one by one."""
+    ranks = [rank for rank in ranks if is_parsed_afterwards(rank.record.device)]
+    unparsed = [
+        [trace for trace, files in rank.moved.items() if not any(OUTPUT_FOLDER in name for name in files)]
+        for rank in ranks
+    ]
+    warnings = []
+    for traces in zip_longest(*unparsed):
+        cycle = []
+        for rank, trace in zip(ranks, traces, strict=True):
+            with suppress(FileNotFoundError):  # reading the capture reports that
+                if trace:
+                    download(run / stored_folder(rank.record), rank.moved[trace], rank.folder)
+                    cycle.append((replace(rank, record=replace(rank.record, captures=[Capture(0, path=trace)])), trace))
+        warnings += parse_ascend_captures([rank for rank, _ in cycle], progress)
+        for rank, trace in cycle:
+            upload_trace(rank, trace, run / stored_folder(rank.record))
+            remove_stored(rank, trace)
+    return warnings
+
+
 def _upload_files(ranks: Sequence[SpooledRank], run: Location, receipt: Receipt, progress: ProgressBar) -> None:
     sizes = [{path: path.stat().st_size for path in rank_files(rank)} for rank in ranks]
     done = 0
     with progress("Storing traces", sum(sum(each.values()) for each in sizes)) as show:
         for rank, files in zip(ranks, sizes, strict=True):
+            for moved in rank.moved.values():
+                receipt.files |= {f"{stored_folder(rank.record)}/{name}": file for name, file in moved.items()}
             for path, size in files.items():
                 name = f"{stored_folder(rank.record)}/{path.relative_to(rank.folder)}"
                 upload(path, run / name, lambda sent: show(done + sent))  # noqa: B023  (called before `done` changes)
@@ -84,7 +121,12 @@ def _store_watch(ranks: Sequence[SpooledRank], run: Location, receipt: Receipt) 
 def _summarize(
     ranks: Sequence[SpooledRank], run: Location, options: Options, progress: ProgressBar
 ) -> tuple[dict[int, RankSummary], list[Notice]]:
-    sources = [source for rank in ranks for source in trace_sources(Location.of(rank.folder), rank.record)]
+    sources = []
+    for rank in ranks:
+        in_spool = [each for each in rank.record.captures if each.path not in rank.moved]
+        sources += trace_sources(Location.of(rank.folder), rank.record, in_spool)
+        moved = [each for each in rank.record.captures if each.path in rank.moved]
+        sources += trace_sources(run / stored_folder(rank.record), rank.record, moved)
     with progress("Reading traces", sum(source.size for source in sources)) as show:
         summaries, warnings = summarize_sources(sources, options, show)
     for rank in ranks:  # name the stored files in warnings, since the spool is about to be removed

@@ -3,8 +3,10 @@
 import hashlib
 import shutil
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from proflaunch.runs.manifest import CONFIG_FILE, RANK_SUMMARY_FILE, StoredFile
 from proflaunch.runs.naming import claim
 from proflaunch.runs.nodes import encode, started_file, stored_folder
 from proflaunch.runs.polling import PollingThread
-from proflaunch.runs.record import RECORD_FILE, open_atomic
+from proflaunch.runs.record import RECORD_FILE, Capture, open_atomic
 from proflaunch.runs.spool import Spool, SpooledRank
 from proflaunch.storage.drafts import DRAFT_SUFFIX
 from proflaunch.storage.location import Location
@@ -55,7 +57,7 @@ class Uploader(PollingThread):
 def compress_traces(rank: SpooledRank) -> None:
     """Gzips the finished traces. Their paths are updated only in memory, as the rank may still write its record."""
     for capture in rank.record.captures:
-        if capture.path and capture.path.endswith(".json"):
+        if capture.path and capture.path.endswith(".json") and capture.path not in rank.moved:
             plain = rank.folder / capture.path
             with suppress(OSError):  # on a full disk the trace is stored as it is
                 if plain.exists():
@@ -95,31 +97,84 @@ def file_checksum(path: Path) -> StoredFile:
 
 
 def _upload_until(ended: threading.Event, spool: Spool, on_look: Callable[[Location], None]) -> None:
-    folder = None
-    uploaded: dict[Path, list[str]] = {}
+    folder, repeats = None, False
+    uploads: dict[Path, _RankUploads] = defaultdict(_RankUploads)
     while not ended.wait(_POLL_INTERVAL_S):
         try:
             rendezvous = spool.rendezvous()
             if rendezvous.nodes > 1 and rendezvous.attempt is None and not spool.ranks():
                 continue
-            folder = folder or begin_run(spool)
+            if folder is None:
+                repeats, folder = spool.destination().info.profile.get("repeat", 1) != 1, begin_run(spool)
             on_look(folder)
             for rank in takewhile(lambda _: not ended.is_set(), spool.ranks()):
-                finished = [capture.path for capture in rank.record.captures if capture.path]
-                if finished != uploaded.get(rank.folder, []):
-                    upload_finished(rank, folder / stored_folder(rank.record))
-                    uploaded[rank.folder] = finished
+                uploads[rank.folder].add_new(rank, folder / stored_folder(rank.record), repeats)
         except Exception:  # the delivery after the job repeats all of this, and reports what still fails
             ended.wait(_PAUSE_AFTER_FAILURE_S)
+
+
+class _RankUploads:
+    """What has been uploaded of one rank, so that each look deals only with its new traces."""
+
+    def __init__(self) -> None:
+        self._earlier: list[Capture] = []
+        self._capture_files = 0
+        self._stored_paths: dict[str, str] = {}  # by the path that the rank gave
+
+    def add_new(self, rank: SpooledRank, stored: Location, empties_spool: bool) -> None:
+        set_aside = rank.earlier_captures(self._capture_files)
+        recent = set_aside + rank.record.captures
+        new = {each.path: each for each in recent if each.path and each.path not in self._stored_paths}
+        compress_traces(replace(rank, record=replace(rank.record, captures=list(new.values()))))
+        paths = {given: str(capture.path) for given, capture in new.items()}
+        for path in paths.values():
+            upload_trace(rank, path, stored)
+        for capture in recent:
+            capture.path = capture.path and self._stored_paths.get(capture.path, capture.path)
+        if new:
+            record = replace(rank.record, captures=self._earlier + recent, capture_files=0)
+            (stored / RECORD_FILE).publish(encode(record))
+        self._earlier += set_aside
+        self._capture_files = rank.record.capture_files
+        self._stored_paths |= paths
+        for path in paths.values() if empties_spool else ():
+            remove_stored(rank, path)
 
 
 def upload_finished(rank: SpooledRank, stored: Location) -> None:
     """Uploads a rank's finished traces and its record, which is enough for `collect` if this node is lost."""
     compress_traces(rank)
-    for trace in (rank.folder / capture.path for capture in rank.record.captures if capture.path):
-        for path in filter(Path.is_file, [trace, *trace.rglob("*")]):  # an Ascend capture is a folder
-            upload(path, stored / str(path.relative_to(rank.folder)))
+    for capture in rank.record.captures:
+        if capture.path:
+            upload_trace(rank, capture.path, stored)
     (stored / RECORD_FILE).publish(encode(rank.record))
+
+
+def upload_trace(rank: SpooledRank, trace: str, stored: Location) -> None:
+    for name in _files_of(rank, trace):
+        upload(rank.folder / name, stored / name)
+
+
+def remove_stored(rank: SpooledRank, trace: str) -> None:
+    """Removes an uploaded trace from the spool. Its checksums are kept there, for the node's receipt."""
+    rank.note_moved(trace, {name: file_checksum(rank.folder / name) for name in _files_of(rank, trace)})
+    if (path := rank.folder / trace).is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def download(stored: Location, names: Iterable[str], folder: Path) -> None:
+    for name in names:
+        with (stored / name).open() as source:  # opened first, since that refuses a name outside the run
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+
+
+def _files_of(rank: SpooledRank, trace: str) -> list[str]:
+    path = rank.folder / trace  # an Ascend capture is a folder
+    return [str(file.relative_to(rank.folder)) for file in (path, *path.rglob("*")) if file.is_file()]
 
 
 def _gzip(plain: Path) -> None:

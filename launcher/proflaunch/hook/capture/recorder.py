@@ -236,7 +236,8 @@ class Recorder:
             self._session.guarded("saving the trace", window.export)
         finally:
             self._unexported.remove(window)  # Kineto can write a trace only once
-        self._session.save_and_wait()
+        if self._session.save_and_wait() and not self._unexported:
+            self._session.set_aside_captures()
 
     def _interrupt(self, cause: Notice) -> None:
         """Closes the window in the middle of a step. `end_step` warns of it, if training goes on."""

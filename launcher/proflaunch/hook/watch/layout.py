@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from statistics import mode
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
 
@@ -28,6 +29,7 @@ class Layout:
         self._patches = patches
         self._record = patches.session.record
         self._labels: dict[str, set[str]] = {}
+        self._members: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()  # by process group
         self._unfinished_meshes: list[Any] = []
         self._pipeline_ranks: list[int] | None = None
         self._stated_dims: dict[str, int] = {}
@@ -55,10 +57,13 @@ class Layout:
         groups = {group.name: group for group in self._record.groups}
         for group, name in process_groups().items():
             labels = (self._labels.get(name, set()) | {getattr(group, "group_desc", "")}) - {"", "undefined"}
-            ranks = dist.get_process_group_ranks(group)
+            if group not in self._members:  # listed once, since a group may have every rank
+                self._members[group] = dist.get_process_group_ranks(group)
+            ranks, known = self._members[group], groups.get(name)
             if labels <= {"default_pg"}:
                 labels |= self._hyper_parallel.labels_by_ranks(ranks)
-            groups[name] = Group(name, ranks, sorted(labels))
+            if not (known and known.ranks is ranks and known.labels == sorted(labels)):
+                groups[name] = Group(name, ranks, sorted(labels))
         self._record.groups = list(groups.values())
 
     def pipeline_ranks(self) -> list[int] | None:

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -45,7 +46,8 @@ def read_metadata(envelope: bytes, timeline: Timeline) -> bool:
         all_ranks = list(range(timeline.world_size or 0))
         for config in msgspec.convert(info.pg_config, list[_GroupConfig], strict=False):
             ranks = _listed_ranks(config.ranks) or (all_ranks if config.pg_desc == "default_pg" else [])
-            add_group(timeline, str(config.pg_name), config.pg_desc).ranks = ranks
+            group = add_group(timeline, str(config.pg_name), config.pg_desc)
+            timeline.groups[group.name] = replace(group, ranks=ranks)
     with suppress(ValueError):
         devices = msgspec.convert(_value_of("deviceProperties", text), list[_Device])
         timeline.device_name = devices[0].name if len({device.name for device in devices}) == 1 else None

@@ -43,19 +43,10 @@ class GroupStep(msgspec.Struct):
     step: Count
     size: Count | None
     ranks: Ranks
-    # While it is open, float64 rows with a figure for each call: the shortest time, the rank that had it, the sum
-    # of the times, the shortest time in flight; and the lowest rank's bytes, column and whether it moves data.
-    calls: bytes
+    # While it is open, float64 rows with a figure for each call.
+    times: bytes  # the shortest time, the rank that had it, the sum of the times, and the shortest time in flight
+    calls: bytes  # on the lowest rank: the bytes, the column, and whether it moves data
     sums: list[ColumnSums] = []  # once it is closed; none if the ranks' counts of calls differ
-
-    @classmethod
-    def of(cls, each: Exchanges, step: int, rank: int, ms: Floats, elapsed_ms: Floats) -> "GroupStep":
-        calls = np.empty((7, len(ms)))
-        calls[0], calls[1], calls[2], calls[3] = ms, rank, ms, elapsed_ms
-        calls[4], calls[5] = _sizes(tuple(each.nbytes)), _column_numbers(tuple(each.columns))
-        barriers = _by_kind(tuple(each.kinds)).get(_BARRIER)
-        calls[6] = 1 if barriers is None else ~barriers
-        return cls(each.group, step, each.size, [rank], calls.tobytes())
 
     @property
     def key(self) -> object:
@@ -65,25 +56,26 @@ class GroupStep(msgspec.Struct):
         """Adds ranks whose lowest is above this one's."""
         self.ranks += later.ranks
         # If the counts differ, a collective crossed a step boundary on some ranks, so order cannot match them.
-        if not self.calls or len(self.calls) != len(later.calls):
-            self.calls = b""
+        if not self.times or len(self.times) != len(later.times):
+            self.times = self.calls = b""
             return
-        ours, theirs = _rows(self.calls, 7).copy(), _rows(later.calls, 7)
+        ours, theirs = _rows(self.times, 4).copy(), _rows(later.times, 4)
         is_theirs = (theirs[0] < ours[0]) | ((theirs[0] == ours[0]) & (theirs[1] < ours[1]))
-        ours[1] += is_theirs * (theirs[1] - ours[1])
+        np.putmask(ours[1], is_theirs, theirs[1])
         np.minimum(ours[0], theirs[0], out=ours[0])
         ours[2] += theirs[2]
         np.minimum(ours[3], theirs[3], out=ours[3])
-        self.calls = ours.tobytes()
+        self.times = ours.tobytes()
 
     def close(self) -> None:
-        (shortest, last, total, in_flight, nbytes, columns, has_data), self.calls = _rows(self.calls, 7), b""
+        (shortest, last, total, in_flight), (nbytes, columns, has_data) = _rows(self.times, 4), _rows(self.calls, 3)
+        self.times = self.calls = b""
         if (count := len(self.ranks)) == 1:
             return
         waiting = (total - count * shortest).clip(min=0)
+        lowest = min(self.ranks)
         for number in np.flatnonzero(np.bincount(columns.astype(np.intp))):
             chosen = columns == number
-            lowest = int(last.min())
             caused = np.bincount(last[chosen].astype(np.intp) - lowest, waiting[chosen]) / (count - 1)
             sums = (
                 waiting[chosen].sum(),
@@ -100,12 +92,16 @@ class GroupStep(msgspec.Struct):
             )
 
     def is_valid(self) -> bool:
-        calls = _rows(self.calls, 7)
-        return (
-            _are_finite(calls)
-            and all(each.column in COLUMNS for each in self.sums)
-            and bool(((calls[1] >= min(self.ranks)) & (calls[1] <= max(self.ranks))).all())
-            and bool(((calls[5] >= 0) & (calls[5] < len(COLUMNS))).all())
+        times, calls = _rows(self.times, 4), _rows(self.calls, 3)
+        return all(each.column in COLUMNS for each in self.sums) and (
+            not (self.times or self.calls)
+            or (
+                times.shape[1] == calls.shape[1]
+                and _are_finite(times)
+                and _are_finite(calls)
+                and min(self.ranks) <= times[1].min() <= times[1].max() <= max(self.ranks)
+                and 0 <= calls[1].min() <= calls[1].max() < len(COLUMNS)
+            )
         )
 
 
@@ -137,10 +133,10 @@ class KindStep(msgspec.Struct):
     calls: bytes  # while it is open, float64 rows with each call's largest size and shortest time
 
     @classmethod
-    def each_of(cls, each: Exchanges, step: int, rank: int, elapsed_ms: Floats) -> Iterator["KindStep"]:
+    def each_of(cls, each: Exchanges, step: int, rank: int, elapsed_ms: bytes) -> Iterator["KindStep"]:
         for kind, chosen in _by_kind(tuple(each.kinds)).items():
             if kind != _BARRIER:
-                nbytes, ms = _sizes(tuple(each.sent_bytes or each.nbytes))[chosen], elapsed_ms[chosen]
+                nbytes, ms = _sizes(tuple(each.sent_bytes or each.nbytes))[chosen], np.frombuffer(elapsed_ms)[chosen]
                 place, is_compared = (each.group, step, each.size, [rank], kind), kind not in POINT_TO_POINT
                 column, calls = each.columns[chosen.argmax()], nbytes.tobytes() + ms.tobytes() if is_compared else b""
                 yield cls(*place, column, bool(each.sent_bytes), is_compared, KindSums.of(nbytes, ms), calls)
@@ -180,14 +176,15 @@ class Collectives:
         self._open_kinds: dict[object, KindStep] = {}
 
     def add_step(self, rank: int, step: Step) -> None:
-        for index, each in enumerate((*step.exchanges, *step.other_exchanges)):
-            elapsed_ms = _floats(each.elapsed_ms)
-            matched = (
-                [GroupStep.of(each, step.number, rank, _floats(each.ms), elapsed_ms)]
-                if index < len(step.exchanges)
-                else []
-            )
-            self.add(StoredCollectives(matched, list(KindStep.each_of(each, step.number, rank, elapsed_ms))))
+        for each in step.exchanges:
+            ms, elapsed_ms = _packed(each.ms), _packed(each.elapsed_ms)
+            known = self._open_groups.get((each.group, step.number))
+            calls = b"" if known and known.ranks[0] < rank else _described(each)
+            times = b"".join((ms, _packed([rank]) * len(each.ms), ms, elapsed_ms))
+            matched = GroupStep(each.group, step.number, each.size, [rank], times, calls)
+            self.add(StoredCollectives([matched], list(KindStep.each_of(each, step.number, rank, elapsed_ms))))
+        for each in step.other_exchanges:
+            self.add(StoredCollectives([], list(KindStep.each_of(each, step.number, rank, _packed(each.elapsed_ms)))))
 
     def add(self, more: StoredCollectives) -> None:
         """Adds groups that are open."""
@@ -210,7 +207,7 @@ def _join(entries: dict[object, _Entry], more: list[_Entry]) -> None:
     for entry in more:
         known = entries.setdefault(entry.key, entry)
         if known is not entry:
-            first, later = (known, entry) if known.ranks[0] < entry.ranks[0] else (entry, known)
+            first, later = (known, entry) if known.ranks[0] <= entry.ranks[0] else (entry, known)
             first.add(later)
             entries[entry.key] = first
 
@@ -236,8 +233,14 @@ def _are_finite(values: Floats) -> bool:
     return bool((np.abs(values) <= LARGEST_SUM).all())
 
 
-def _floats(values: Sequence[float]) -> Floats:
-    return np.frombuffer(struct.pack(f"{len(values)}d", *values))  # twice as fast as np.array
+def _packed(values: Sequence[float]) -> bytes:
+    return struct.Struct(f"{len(values)}d").pack(*values)  # over twice as fast as np.array
+
+
+def _described(each: Exchanges) -> bytes:
+    barriers = _by_kind(tuple(each.kinds)).get(_BARRIER, np.zeros(len(each.ms), np.bool_))
+    rows = _sizes(tuple(each.nbytes)), _column_numbers(tuple(each.columns)), (~barriers).astype(np.float64)
+    return b"".join(row.tobytes() for row in rows)
 
 
 @lru_cache(_REMEMBERED_LISTS)
@@ -247,7 +250,7 @@ def _sizes(nbytes: tuple[int, ...]) -> Floats:
 
 @lru_cache(_REMEMBERED_LISTS)
 def _column_numbers(columns: tuple[str, ...]) -> Floats:
-    return _floats(list(map(COLUMNS.index, columns)))
+    return np.array(list(map(COLUMNS.index, columns)), np.float64)
 
 
 @lru_cache(_REMEMBERED_LISTS)
