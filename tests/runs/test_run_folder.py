@@ -48,7 +48,10 @@ def test_the_npu_preset_on_a_machine_without_one(tmp_path):
 
     (result.folder / "rank_1/rank1.step9.pt.trace.json.gz").unlink()
     partial = proflaunch("analyze", result.folder, "--strict")
-    assert (partial.status, "rank 1: the stored summaries were used" in partial.stderr) == (3, True)
+    assert (partial.status, "rank1.step9.pt.trace.json.gz. The results are from the stored" in partial.stderr) == (
+        3,
+        True,
+    )
     partial = proflaunch("analyze", result.folder, "--strict", "--from-traces")
     assert (partial.status, "[run_incomplete]" in partial.stderr, "on rank 0" in partial.stdout) == (3, True, True)
 

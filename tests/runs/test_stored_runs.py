@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import shutil
+from dataclasses import asdict
 
 import fsspec
 import pytest
@@ -13,7 +14,7 @@ from proflaunch.analysis.summaries import RankSummary, Step
 from proflaunch.cli.main import main
 from proflaunch.runs.manifest import Manifest
 from proflaunch.runs.nodes import Receipt, RunInfo
-from proflaunch.runs.record import Capture, Group, RankRecord
+from proflaunch.runs.record import Capture, Group, RankRecord, to_json
 
 from support.commands import ROOT, read_csv
 from support.stored_run import FORMAT_1, TRACE, contents, copy_run, describe, edit_json
@@ -182,3 +183,11 @@ def test_collect_writes_a_lost_manifest_again(run, capsys, damage):
     assert main(["analyze", "run", "--strict"]) in (1, 3)
     assert "manifest.json" in capsys.readouterr().err
     assert main(["collect", "run", "--strict"]) == main(["analyze", "run", "--strict"]) == 0
+
+
+def test_a_saved_record_reads_back_whole():
+    record = RankRecord(3, groups=[Group("0", [0, 1, 2, 3], ['a "b"']), Group("1")], captures=[Capture(9, path="é")])
+
+    assert json.loads(to_json(record)) == asdict(record)
+    record.groups[1] = Group("1", [3])
+    assert json.loads(to_json(record)) == asdict(record)

@@ -91,6 +91,6 @@ def make_parser() -> Parser:
     add("--perf-parts", metavar="FILE", help="write the row in ND's estimate columns")
     add("--detail", metavar="FILE", help="write a row for each rank and step")
     add("--json", metavar="FILE", help="write the summary; - prints it in place of the text")
-    add("--from-traces", action="store_true", help="read a remote run's traces even if its summaries would do")
+    add("--from-traces", action="store_true", help="read a run's traces again, in place of its stored summaries")
     add("--dask", metavar="ADDRESS", help="read the traces on the workers of this Dask scheduler")
     return parser

@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
     files = {"--csv": parsed.csv, "--json": parsed.json, "--diff": parsed.diff, "--html": parsed.html}
     outputs = OutputFiles(files, paths)
     runs, warnings = compare_paths(
-        paths, _options(parsed, paths), progress_bar, limit is not None or bool(parsed.diff), before
+        paths, _options(parsed, paths), progress_bar, limit is not None or bool(parsed.diff), before, parsed.from_traces
     )
     too_slow, undecided = ([], []) if limit is None else check_limit(runs, limit)
     warnings += undecided
@@ -84,6 +84,7 @@ def make_parser() -> Parser:
     add("--html", metavar="FILE", help="write the comparison as a page for a browser")
     add("--json", metavar="FILE", help="write the comparison; - prints it in place of the table")
     add("--dims", action="append", metavar="DP=4,OP=4", help="ND's dimensions: once for all runs, or once for each")
+    add("--from-traces", action="store_true", help="read a run's traces again, in place of its stored summaries")
     add_shared_options(parser, "to average in every run")
     return parser
 

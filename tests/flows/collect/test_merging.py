@@ -64,7 +64,7 @@ def test_two_jobs_of_one_name_get_a_folder_each(tmp_path):
 
     for folder, token in (("run", "job-a"), ("run-job-b", "job-b")):
         assert status(tmp_path / folder) == "complete"
-        assert {json.loads(path.read_text())["token"] for path in (tmp_path / folder).glob("nodes/*")} == {token}
+        assert {json.loads(path.read_text())["token"] for path in (tmp_path / folder).glob("nodes/*.json")} == {token}
 
 
 def test_folders_of_two_jobs_copied_together_are_refused(tmp_path, capsys):

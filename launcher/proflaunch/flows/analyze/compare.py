@@ -48,6 +48,7 @@ def compare_paths(
     progress: ProgressBar = no_progress,
     need_all: bool = False,
     before: int | None = None,
+    from_traces: bool = False,
 ) -> tuple[list[ComparedRun], list[Notice]]:
     """Compares the runs, each with its own options. An unreadable run gives a warning, or an error with `need_all`.
 
@@ -56,7 +57,7 @@ def compare_paths(
     names, jobs, manifests, filled, warnings = [], [], [], [], []
     for path, name, run_options in zip(paths, _names(paths), options, strict=True):
         try:
-            job = analyze_paths([path], run_options, progress)
+            job = analyze_paths([path], run_options, progress, from_traces=from_traces)
         except ProflaunchError as error:
             if need_all or before:
                 raise ProflaunchError(f"{name} cannot be compared: {error}") from error

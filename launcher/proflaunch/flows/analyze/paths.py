@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from proflaunch.analysis.job.summary import summarize_job
 from proflaunch.analysis.options import Options
@@ -125,7 +126,9 @@ def _from_summaries(run: Location, given: Options, progress: ProgressBar) -> Job
         added and (manifest.unreadable or stored.differing)
     ):
         return None
-    warnings += [*manifest.warnings, *manifest.unreadable, *difference_warnings(folder, manifest, stored.present)]
+    warnings += manifest.warnings + manifest.unreadable
+    for notice in difference_warnings(folder, manifest, stored.present):
+        warnings.append(replace(notice, message=f"{notice.message} The results are from the stored summaries."))
     watched = watched_of(run, manifest if folder == run else None)
 
     def summarize(read: Read) -> JobSummary | None:
