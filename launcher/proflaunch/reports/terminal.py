@@ -14,6 +14,7 @@ from proflaunch.analysis.summaries import Finding, JobSummary
 from proflaunch.notices import Notice, is_partial, warning_text
 from proflaunch.ranges import name_numbers
 from proflaunch.reports.causes_text import cause_lines, main_idle_causes
+from proflaunch.reports.files import ND_REAL_FILE
 from proflaunch.reports.nd_text import dims_text
 from proflaunch.reports.next_steps import Source, next_blocks
 from proflaunch.reports.part_names import idle_cause_name, layout_text, part_names
@@ -144,7 +145,9 @@ def _facts(job: JobSummary, source: Source) -> Iterator[Block]:
         importance = LOW if label in ("Operators", "Kernels") else LOWEST
         yield from fact(label, text, importance, label if label == "FLOP/s" else label.lower())
     yield from fact("Layout", layout_text(job), LOW, "the layout")
-    yield from fact("For ND", dims_text(job) if source.uses_nd else "", HIGH, "ND's dimensions")
+    if source.uses_nd:
+        row = f"; the row is in {ND_REAL_FILE}, beside the report" if source.results and job.waits_are_visible else ""
+        yield from fact("For ND", f"{dims_text(job)}{row}".lstrip("; "), HIGH, "ND's dimensions")
     if job.stage_figures and not source.has_tables:
         has_layers = any(stage.layers for stage in job.stage_figures)
         importance = LOWEST if ASCEND in job.ranks[0].causes.facts else MEDIUM  # elsewhere they were asked for
