@@ -6,18 +6,21 @@ import runpy
 
 import pytest
 
-from proflaunch.cli.main import COMMANDS
+from proflaunch.cli.main import COMMANDS, main
 from proflaunch.config.overrides import KEY_TYPES
 from proflaunch.notices import KINDS, SECTIONS, SOMETIMES
+from proflaunch.reports.part_names import FINDING_TITLES
 
-from support.commands import ROOT, proflaunch
+from support.commands import ROOT
+from support.manual import PAGES
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
 def test_every_key_is_documented():
-    assert [key for key in KEY_TYPES if f"`{key.removeprefix('profile.npu.')}`" not in MANUAL] == []
+    page = (ROOT / "docs/configuration.md").read_text()
+
+    assert [key for key in KEY_TYPES if f"`{key.removeprefix('profile.npu.')}`" not in page] == []
 
 
 def test_the_page_of_warnings_is_what_the_table_generates():
@@ -90,8 +93,22 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_has_help_with_examples(command):
-    result = proflaunch(command, "--help")
+def test_every_command_has_help_with_examples(command, capsys):
+    try:
+        status = main([command, "--help"])
+    except SystemExit as exit_:
+        status = exit_.code
 
-    assert (result.status, f"proflaunch {command}" in MANUAL or command == "run") == (0, True)
-    assert "examples:\n  proflaunch " in result.stdout
+    assert (status, f"proflaunch {command}" in MANUAL or command == "run") == (0, True)
+    assert "examples:\n  proflaunch " in capsys.readouterr().out
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_every_kind_of_finding_has_a_title_and_is_documented():
+    source = "".join(path.read_text() for path in (ROOT / "launcher/proflaunch/analysis").rglob("*.py"))
+
+    assert set(re.findall(r'Finding\(\s*"(\w+)"', source)) <= set(FINDING_TITLES)
+    assert [kind for kind in FINDING_TITLES if f"`{kind}`" not in (ROOT / "docs/findings.md").read_text()] == []

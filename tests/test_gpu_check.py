@@ -14,7 +14,8 @@ import pytest
 from filelock import FileLock
 
 from support.commands import ROOT, is_running, run, wait_until
-from support.stand_ins import GPU, NPU
+from support.manual import arguments_of, documented
+from support.stand_ins import NPU
 from support.torch_npu_wheels import NEWEST, npu_environment
 
 # isort: split
@@ -80,10 +81,9 @@ def python_with_torch_alone(tmp_path):
 def test_a_rehearsal_installs_offline_beside_torch_and_runs_the_examples(tmp_path, wheels, python_with_torch_alone):
     chosen = ["fsdp_1_rank", "ddp_2_ranks"]
     before = sorted(tmp_path.glob("machine/lib/*/site-packages/*"))
+    rehearse = arguments_of(documented("scripts/gpu-check --rehearse"))
 
-    result = gpu_check(
-        tmp_path, f"--bundle={wheels}", f"--rehearse={GPU}", "--only", *chosen, python=python_with_torch_alone
-    )
+    result = gpu_check(tmp_path, f"--bundle={wheels}", *rehearse, "--only", *chosen, python=python_with_torch_alone)
 
     assert (result.status, verdicts(result)) == (3, dict.fromkeys(chosen, "REHEARSED")), result.stdout + result.stderr
     assert (result.stdout.count("REHEARSAL"), "PASS" in result.stdout) == (2, False)
@@ -110,8 +110,9 @@ def test_a_rehearsal_of_the_ascend_form(tmp_path, wheels):
 @pytest.mark.slow
 def test_a_bundle_for_another_machine_replaces_the_last_and_is_small(tmp_path, wheels):
     folder = shutil.copytree(wheels, tmp_path / "bundle")
+    options = arguments_of(documented("scripts/gpu-bundle"))
 
-    result = run([sys.executable, ROOT / "scripts/gpu-bundle", "--python=3.12", "--arch=aarch64", f"--out={folder}"])
+    result = run([sys.executable, ROOT / "scripts/gpu-bundle", *options, f"--out={folder}"])
 
     assert result.status == 0, result.stderr
     compiled = [path.name for path in folder.glob("*.whl") if not path.name.endswith("-none-any.whl")]

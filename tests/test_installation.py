@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from support.commands import EXAMPLES, ROOT, SHORT_WINDOW, run
+from support.manual import documented
 
 pytestmark = pytest.mark.slow
 
@@ -46,13 +47,15 @@ def project(tmp_path):
 def test_from_a_wheel_and_from_a_git_url(tmp_path, source, project):
     must(sys.executable, "-m", "venv", tmp_path / "venv")
     pip, proflaunch = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/proflaunch"
-    must(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-    (wheel,) = tmp_path.glob("proflaunch-*-py3-none-any.whl")
     (torch,) = re.findall(r"^torch==\S+", (ROOT / "requirements-dev.txt").read_text(), re.MULTILINE)
+    (version,) = re.findall(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
 
-    for name, package in {"wheel": wheel, "git": f"git+{source.as_uri()}"}.items():
-        must(pip, "install", "--no-compile", torch, package)
-        assert must(proflaunch, "--version") == f"proflaunch {wheel.name.split('-')[1]}\n"
+    def install(command):
+        must("bash", "-c", f'PATH="{pip.parent}:$PATH"; {command} --no-compile {torch}', cwd=source)
+        assert must(proflaunch, "--version") == f"proflaunch {version}\n"
+
+    for name, command in {"wheel": documented("pip wheel"), "git": documented('pip install "git+')}.items():
+        install(command)
         assert "complete " in must(proflaunch, "completion", "bash")
         job = ["--nproc-per-node=2", "train.py", "+profile=cpu", *SHORT_WINDOW, f"output.name={name}"]
         assert must(proflaunch, *job, "output.strict=true", cwd=project).count("their conf their launcher") == 2
@@ -61,3 +64,4 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, source, project):
         assert "drawBars" in (project / "profiles" / name / "report.html").read_text()
         must(pip, "uninstall", "--yes", "proflaunch")
         assert not list((tmp_path / "venv").glob("lib/*/site-packages/proflaunch"))
+    install(documented("pip install ."))

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from support.commands import EXAMPLES, SCRIPTS, SHORT_WINDOW, profile, read_csv
+from support.commands import EXAMPLES, SCRIPTS, SHORT_WINDOW, profile, proflaunch, read_csv
+from support.manual import arguments_of, documented
 
 LAYERED = SCRIPTS / "layered.py"
 STRUCTURE = ("+profile=structure", *SHORT_WINDOW)
@@ -60,8 +61,12 @@ def test_a_heavy_layer_checkpointed_layers_and_kept_activations(tmp_path):
 @slow
 def test_each_stage_shows_its_own_layers(tmp_path):
     args = ["--steps=6", "--width=32", "--layers=8", "--schedule=interleaved"]
+    command = arguments_of(documented("proflaunch --nproc-per-node 2 scripts/examples/pipeline.py +profile=structure"))
 
-    rows = rows_of(profile(tmp_path, EXAMPLES / "pipeline.py", *STRUCTURE, ranks=2, args=args))
+    result = proflaunch(*command, *SHORT_WINDOW, "output.name=run", "--", *args, cwd=tmp_path)
+
+    result.folder = tmp_path / "profiles" / "run"
+    rows = rows_of(result)
 
     for stage, layers, end in (("0", (0, 1, 4, 5), "embedding"), ("1", (2, 3, 6, 7), "loss")):
         for its_pass in ("forward", "backward"):

@@ -7,6 +7,7 @@ import json
 import pytest
 
 from support.commands import EXAMPLES, ROOT, SCRIPTS, analyze, profile, proflaunch, read_csv, run
+from support.manual import documented
 
 RESULTS = ("nd_real.csv", "nd_perf_parts.csv", "detail.csv", "summary.json")
 
@@ -81,7 +82,7 @@ def test_with_profiling_off_nothing_is_written(tmp_path):
 
 @pytest.mark.slow
 def test_the_demo(tmp_path):
-    result = run([ROOT / "scripts" / "demo"], cwd=tmp_path)
+    result = run([ROOT / documented("scripts/demo")], cwd=tmp_path)
 
     assert result.status == 0, result.stderr
     assert "tensor-parallel wait" in result.stderr

@@ -4,8 +4,6 @@ import csv
 import fcntl
 import json
 import os
-import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -19,7 +17,8 @@ from proflaunch.flows.analyze.compare import find_runs
 from proflaunch.flows.run.sweep_inputs import inputs_sha256
 from proflaunch.runs.error_text import describe_error
 
-from support.commands import PROFLAUNCH, ROOT, environment, proflaunch, read_csv, wait_until
+from support.commands import PROFLAUNCH, environment, proflaunch, read_csv, wait_until
+from support.manual import arguments_of, documented
 from support.servers import BUCKET
 from support.stored_run import FORMAT_1, edit_json
 
@@ -41,9 +40,7 @@ def statuses(folder):
 @pytest.mark.slow
 def test_the_manuals_example_names_the_fastest_layout_at_one_batch(tmp_path):
     """On two ranks in place of four, which saves nine torch processes and makes tp=4 impossible too."""
-    line = re.search(r"```sh\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.DOTALL)[1].replace("\\\n", "")
-    words = [str(ROOT / word) if word.startswith("scripts/") else word for word in shlex.split(line)[1:]]
-
+    words = arguments_of(documented("proflaunch --nproc-per-node 4 --points"))
     words[words.index("--nproc-per-node") + 1] = "2"
 
     result = proflaunch(*words, "--length=8", "--layers=1", cwd=tmp_path)
