@@ -5,6 +5,7 @@ from statistics import fmean
 import pytest
 
 from proflaunch.analysis.causes import Work
+from proflaunch.analysis.summaries import StageFigures
 from proflaunch.reports.html.page import report_html
 
 from support.browser import PAPER, PHONE, WIDE, bar_rows, out_of_view, table_rows, tip
@@ -32,7 +33,12 @@ def small():
 
 @pytest.fixture(scope="module")
 def full():
-    return report_html(troubled_job(), "a_name_with_no_space_" * 5, "a_long_line: " + "x" * 200)
+    job = troubled_job()
+    job.stage_figures = [
+        StageFigures(stage, stage, False, [], 1, {}, None, {}, 12_345.678, 0, 65_432.1, None, None, {}, {})
+        for stage in range(16)
+    ]
+    return report_html(job, "a_name_with_no_space_" * 5, "a_long_line: " + "x" * 200)
 
 
 def chosen(page):

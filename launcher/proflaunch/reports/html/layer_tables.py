@@ -6,20 +6,26 @@ from collections.abc import Iterator
 from proflaunch.analysis.summaries import StageFigures
 from proflaunch.reports.html.blocks import HALF, SHORT_NAMES, Row, Table, figure
 
+_STAGES_IN_A_TABLE = 8  # more would not fit on paper
 _TIME, _LAYER, _MEMORY = "Time in a step, ms", "The median layer, for one micro-batch", "Memory, MiB"
 
 
 def stage_tables(stages: list[StageFigures]) -> Iterator[Table]:
     """Yields tables with a column for each stage. A figure that no stage recorded has no row."""
+    for first in range(0, len(stages), _STAGES_IN_A_TABLE):
+        yield from _tables_of(stages[first : first + _STAGES_IN_A_TABLE], len(stages))
+
+
+def _tables_of(stages: list[StageFigures], stage_count: int) -> Iterator[Table]:
     tables: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for index, stage in enumerate(stages):
         for heading, name, cell in _cells(stage):
             if cell:
                 tables[heading].setdefault(name, [""] * len(stages))[index] = cell
-    names = [f"Stage {each.stage}" if len(stages) > 1 else f"Rank {each.rank}" for each in stages]
+    names = [f"Stage {each.stage}" if stage_count > 1 else f"Rank {each.rank}" for each in stages]
     for number, (heading, rows) in enumerate(tables.items()):
         shown = [Row(name, cells) for name, cells in rows.items()]
-        yield Table(f"stages-{number}", [heading, *names], shown, style=HALF * (len(stages) <= 3))
+        yield Table(f"stages-{stages[0].stage}-{number}", [heading, *names], shown, style=HALF * (stage_count <= 3))
 
 
 def layer_table(stages: list[StageFigures]) -> Table | None:
