@@ -71,12 +71,12 @@ def place_text(frames: Sequence[Frame]) -> str:
 def blame_steps(series: Series, steps: Collection[int], alike: Collection[int] = ()) -> Blame:
     """Finds the ranks and code that made steps longer than those around them, or than the slow steps `alike`."""
     wanted = {step + later for step in steps for later in (range(3) if series.on_device else (0,))}
-    kept = {rank.watch.rank: [each for each in rank.watch.slow_steps if each.step in wanted] for rank in series.ranks}
+    kept = {rank.watch.rank: rank.slow_steps(wanted) for rank in series.ranks}
     around = range(min(steps) - 32, max(steps) + 33)
     pairs = {}
     ahead = _ranks_ahead(kept)
     for rank in series.ranks:
-        others = [each for each in rank.watch.slow_steps if each.step in alike]
+        others = rank.slow_steps(alike)
         usual = _mean_of(others, rank.lines) if others else _usual(rank, around, whole_blocks=False)
         slow = [each for each in kept[rank.watch.rank] if each.ms > (1 if others else 1.25) * usual.ms]
         if slow:
@@ -91,7 +91,7 @@ def blame_steps(series: Series, steps: Collection[int], alike: Collection[int] =
 
 def blame_turns(series: Series, steps: Sequence[int], alike: Collection[int]) -> Blame:
     """Finds the ranks and code behind recurring slow steps, in which the ranks may take turns."""
-    kept = {each.step for rank in series.ranks for each in rank.watch.slow_steps}
+    kept = {step for rank in series.ranks for step in rank.slow_step_numbers}
     blame = blame_steps(series, steps, alike)
     if not (chosen := [step for step in steps if step in kept][:_TURNS_EXAMINED]):
         return blame

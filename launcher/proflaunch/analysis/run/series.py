@@ -1,13 +1,15 @@
 """The job's step times over all nodes, and which of those steps stand for the job."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import compress, pairwise
 
 import numpy as np
+from msgspec import Raw, msgpack
+from msgspec.structs import replace
 
-from proflaunch.analysis.run.stored import Floats, Line, Mask, NodeWatch, RankWatch, Steps
+from proflaunch.analysis.run.stored import Floats, Line, Mask, NodeWatch, RankWatch, SlowStep, Steps
 from proflaunch.runs.watch_files import ORDINARY, PROFILED, START_UP, START_UP_STEPS
 
 _LAST_START_UP_COMPILATION = 4  # dynamic shapes are compiled once a second size has been seen
@@ -15,9 +17,20 @@ _MOST_TRAININGS, _FEWEST_TRAINING_STEPS = 8, 3  # a script that builds more opti
 _TRIAL_SHARE = 0.1
 
 
-class Rank(NamedTuple):
-    watch: RankWatch
-    lines: list[Line]  # its node's
+class Rank:
+    """A rank's slow steps are most of its record, and few are ever looked at, so they are held encoded."""
+
+    def __init__(self, watch: RankWatch, lines: list[Line]) -> None:
+        self.watch = replace(watch, slow_steps=[])
+        self.lines = lines  # its node's
+        self.slow_step_numbers = array("q", [each.step for each in watch.slow_steps])
+        self._slow_steps = msgpack.encode(watch.slow_steps)
+
+    def slow_steps(self, wanted: Container[int]) -> list[SlowStep]:
+        if not any(is_wanted := [number in wanted for number in self.slow_step_numbers]):
+            return []
+        encoded = compress(msgpack.decode(self._slow_steps, type=list[Raw]), is_wanted)
+        return [msgpack.decode(each, type=SlowStep) for each in encoded]
 
 
 @dataclass
@@ -61,6 +74,7 @@ def merge_nodes(nodes: Iterable[NodeWatch]) -> Series | None:
     """Returns None if no node has a step. Only one node's series is held at a time."""
     table = np.zeros((6, 0))  # ranks, total ms, kind, gc, compile, starved
     ranks: list[Rank] = []
+    known_lines: dict[Line, Line] = {}  # so that the nodes share them
     clock, before_steps_s = "host", 0.0
     for node in nodes:
         steps = node.steps()
@@ -71,7 +85,8 @@ def merge_nodes(nodes: Iterable[NodeWatch]) -> Series | None:
         own[1] += steps["ms"].astype(np.float64) * steps["ranks"]
         for row, name in zip(own[2:], ("kind", "gc", "compile", "starved"), strict=True):
             np.maximum(row, steps[name], out=row)
-        ranks += [Rank(each, node.lines) for each in node.ranks]
+        lines = [known_lines.setdefault(line, line) for line in node.lines]
+        ranks += [Rank(each, lines) for each in node.ranks]
         clock, before_steps_s = node.clock if clock == "host" else clock, max(before_steps_s, node.before_steps_s)
     if not table[0].any():
         return None
