@@ -1,12 +1,13 @@
 """Names the ranks that made some steps slow, and the code that they were running."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median, median_low
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from proflaunch.analysis.run.series import Rank, Series
 from proflaunch.analysis.run.stored import BLOCK_COLUMNS, Line, SlowStep
@@ -15,6 +16,7 @@ from proflaunch.runs.watch_files import LIBRARY, TORCH, USER, Frame
 _ENOUGH_SHARE = 0.5  # of the extra time, for a rank or a function to be blamed
 _LINE_SHARE = 0.35
 _PLACES_SHOWN, _TURNS_EXAMINED = 3, 16
+_TURNS_TO_RULE_OUT = 4  # if the first ones all have the ranks that the steps have together, there are no turns
 _MODEL_FUNCTIONS = ("forward", "__call__")
 
 
@@ -43,7 +45,7 @@ class _Use(NamedTuple):
     starved: float = 0.0
     forward: float = 0.0
     samples: float = 0.0
-    lines: Mapping[Line, float] = {}
+    lines: Callable[[], Mapping[Line, float]] = dict  # worked out when asked for, as there may be 10,000 ranks
 
 
 def where_of(frames: Sequence[Frame]) -> list[str]:
@@ -71,19 +73,22 @@ def place_text(frames: Sequence[Frame]) -> str:
 def blame_steps(series: Series, steps: Collection[int], alike: Collection[int] = ()) -> Blame:
     """Finds the ranks and code that made steps longer than those around them, or than the slow steps `alike`."""
     wanted = {step + later for step in steps for later in (range(3) if series.on_device else (0,))}
-    kept = {rank.watch.rank: rank.slow_steps(wanted) for rank in series.ranks}
     around = range(min(steps) - 32, max(steps) + 33)
-    pairs = {}
-    ahead = _ranks_ahead(kept)
+    pairs, stood_still, has_counts = {}, {}, set()
     for rank in series.ranks:
-        others = rank.slow_steps(alike)
-        usual = _mean_of(others, rank.lines) if others else _usual(rank, around, whole_blocks=False)
-        slow = [each for each in kept[rank.watch.rank] if each.ms > (1 if others else 1.25) * usual.ms]
-        if slow:
-            use = _mean_of(slow, rank.lines)
-            if ahead and any(each.issued for each in slow):  # the counts are surer than what a line looks like
-                use = use._replace(own=use.ms)
-            pairs[rank.watch.rank] = usual, use._replace(own=0.0) if rank.watch.rank in ahead else use
+        kept, others = rank.slow_steps(wanted), rank.slow_steps(alike)
+        stood_still[rank.watch.rank] = [replace(each, lines=[]) for each in kept if each.issued]
+        usual = _mean_of(others, rank) if others else _usual(rank, around, whole_blocks=False)
+        if slow := [each for each in kept if each.ms > (1 if others else 1.25) * usual.ms]:
+            pairs[rank.watch.rank] = usual, _mean_of(slow, rank)
+            if any(each.issued for each in slow):
+                has_counts.add(rank.watch.rank)
+    if ahead := _ranks_ahead(stood_still):  # the counts are surer than what a line looks like
+        for number, (usual, use) in pairs.items():
+            pairs[number] = (
+                usual,
+                use._replace(own=0.0 if number in ahead else use.ms if number in has_counts else use.own),
+            )
     extra_ms = max((after.ms - before.ms for before, after in pairs.values()), default=0.0)
     growth = {rank: after.own - before.own for rank, (before, after) in pairs.items()}
     return _blame(series, pairs, growth, extra_ms, least_ratio=2)
@@ -98,6 +103,10 @@ def blame_turns(series: Series, steps: Sequence[int], alike: Collection[int]) ->
     by_place = defaultdict(list)
     for each in (blame_steps(series, [step], alike) for step in chosen):
         by_place[tuple(each.where[:1]) if each.ranks else None].append(each)
+        if 2 * len(by_place.get(None, ())) >= len(chosen):  # no place can have most of them now
+            return blame
+        if [one.ranks for place in by_place.values() for one in place] == [blame.ranks] * _TURNS_TO_RULE_OUT:
+            return blame
     commonest = max(by_place.values(), key=len)
     agreeing = sum(bool(set(each.ranks) & set(blame.ranks)) for each in commonest)
     if not commonest[0].ranks or 2 * len(commonest) <= len(chosen) or agreeing > 0.7 * len(commonest):
@@ -136,7 +145,7 @@ def _blame(
     if series.on_device and len(ranks) == len(series.ranks) > 1:
         ranks = _odd_ones_out(ranks, pairs, extra_ms)
     # With no rank at fault, the place is where they wait.
-    shown = next((rank for rank in ranks or pairs if pairs[rank][1].lines), None)
+    shown = next((rank for rank in ranks or pairs if pairs[rank][1].lines()), None)
     if shown is None:
         return Blame(sorted(ranks))
     before, after = pairs[shown]
@@ -159,10 +168,17 @@ def _odd_ones_out(ranks: list[int], pairs: dict[int, tuple[_Use, _Use]], extra_m
 
 def _grown_code(before: _Use, after: _Use, extra_ms: float) -> tuple[list[Frame], tuple[float, float]]:
     """Returns the calls in which most of the extra time passed, and the innermost one's ms before and after."""
+    old, new = before.lines(), after.lines()
     functions: dict[tuple[int, str, str], list[tuple[float, Line]]] = defaultdict(list)
-    for line in after.lines.keys() | before.lines.keys():
-        grown = after.lines.get(line, 0.0) - before.lines.get(line, 0.0)
-        functions[line.depth, line.frame.file, line.frame.function].append((grown, line))
+    for line, ms in new.items():
+        functions[line.depth, line.frame.file, line.frame.function].append((ms - old.get(line, 0.0), line))
+    # Lines that are gone only lower a function's growth, so they are looked up for the few that could be chosen.
+    functions = {
+        key: lines for key, lines in functions.items() if sum(ms for ms, _ in lines) >= _ENOUGH_SHARE * extra_ms
+    }
+    for line in old.keys() - new.keys():
+        if lines := functions.get((line.depth, line.frame.file, line.frame.function)):
+            lines.append((-old[line], line))
     path: list[Line] = []
     for (depth, _, _), lines in sorted(functions.items()):
         grown, line = max(lines, key=lambda pair: (pair[0], -pair[1].frame.line))
@@ -173,7 +189,7 @@ def _grown_code(before: _Use, after: _Use, extra_ms: float) -> tuple[list[Frame]
     while len(path) > 1 and path[-1].frame.function.rpartition(".")[2] in _MODEL_FUNCTIONS:
         path.pop()
     last = next((line for line in reversed(path) if line.frame.owner != TORCH), None)
-    return [line.frame for line in path], (before.lines.get(last, 0.0), after.lines.get(last, 0.0)) if last else (0, 0)
+    return [line.frame for line in path], (old.get(last, 0.0), new.get(last, 0.0)) if last else (0, 0)
 
 
 def _is_beyond_chance(before: _Use, after: _Use, ms: tuple[float, float]) -> bool:
@@ -202,18 +218,21 @@ def _ranks_ahead(kept: Mapping[int, list[SlowStep]]) -> set[int]:
     return set() if len(ahead) == len(kept) else ahead
 
 
-def _mean_of(steps: Iterable[SlowStep], lines: list[Line]) -> _Use:
-    steps = list(steps)
-    sampled = [step for step in steps if step.lines]
-    by_line: dict[Line, float] = defaultdict(float)
+def _mean_of(steps: list[SlowStep], rank: Rank) -> _Use:
     ms = sum(step.ms for step in steps) / len(steps)
-    sampled_ms = sum(step.ms for step in sampled)
-    for step in sampled:
-        for index, line_ms in step.lines:
-            by_line[lines[index]] += line_ms / sampled_ms * ms
+    sampled = [step for step in steps if step.lines]
+    sampled_ms, numbers = sum(step.ms for step in sampled), tuple(step.step for step in sampled)
+
+    def lines() -> dict[Line, float]:
+        by_line: dict[Line, float] = defaultdict(float)
+        for step in rank.slow_steps(numbers) if sampled_ms else ():
+            for index, line_ms in step.lines:
+                by_line[rank.lines[index]] += line_ms / sampled_ms * ms
+        return by_line
+
     # Without a sample, a wait outside backward would pass for the rank's own time.
     own_share = sum(step.own_ms for step in sampled) / sampled_ms if sampled_ms else 0.0
-    return _Use(ms, own_share * ms, samples=len(sampled), lines=by_line)
+    return _Use(ms, own_share * ms, samples=len(numbers), lines=lines)
 
 
 def _usual(rank: Rank, steps: range, whole_blocks: bool = True) -> _Use:
@@ -227,8 +246,13 @@ def _usual(rank: Rank, steps: range, whole_blocks: bool = True) -> _Use:
         return _Use()
     means = (total[name] / total["steps"] for name in ("ms", "own", "cpu", "starved"))
     ms, own, cpu, starved = means
-    # Blocks differ in how often they were sampled, and some were not at all.
-    weights = table[:, BLOCK_COLUMNS.index("samples")] / table[:, 1].clip(min=1e-9)
-    by_line = np.asarray(weights @ table[:, len(BLOCK_COLUMNS) :] / max(1, total["samples"]) * ms).tolist()
-    lines = {rank.lines[index]: value for index, value in zip(rank.watch.lines, by_line, strict=True) if value}
-    return _Use(ms, own, cpu, starved, total["forward"] / max(1, total["forward_steps"]), total["samples"], lines)
+    samples = total["samples"]
+
+    def lines() -> dict[Line, float]:
+        # Blocks differ in how often they were sampled, and some were not at all.
+        blocks = rank.watch.block_table()[first:end]
+        weights = blocks[:, BLOCK_COLUMNS.index("samples")] / blocks[:, 1].clip(min=1e-9)
+        by_line = np.asarray(weights @ blocks[:, len(BLOCK_COLUMNS) :] / max(1, samples) * ms).tolist()
+        return {rank.lines[index]: value for index, value in zip(rank.watch.lines, by_line, strict=True) if value}
+
+    return _Use(ms, own, cpu, starved, total["forward"] / max(1, total["forward_steps"]), samples, lines)

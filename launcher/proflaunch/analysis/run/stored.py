@@ -20,7 +20,7 @@ SERIES = np.dtype(
 BLOCK_COLUMNS = ("steps", "ms", "own", "cpu", "starved", "forward_steps", "forward", "samples")
 
 
-class Line(msgspec.Struct, array_like=True, frozen=True):
+class Line(msgspec.Struct, array_like=True, frozen=True, cache_hash=True):
     frame: Frame
     depth: int
 
