@@ -18,6 +18,7 @@ from support.commands import (
     wait_until,
     wrap,
 )
+from support.manual import documented
 from support.nodes import Node
 
 TINY = "--steps=6 --width=32 --layers=1"
@@ -37,7 +38,10 @@ def traffic(result):
 
 @slow
 def test_a_shell_script_gives_the_split_of_run(tmp_path):
-    wrapped = wrap(tmp_path, *shell_script(tmp_path, f"{EXAMPLES / 'fsdp.py'} {TINY}"))
+    _, script = shell_script(tmp_path, f"{EXAMPLES / 'fsdp.py'} {TINY}")
+    script.rename(tmp_path / "pretrain.sh")
+
+    wrapped = wrap(tmp_path, *documented("proflaunch wrap -- bash pretrain.sh").partition(" -- ")[2].split())
     direct = profile(tmp_path, EXAMPLES / "fsdp.py", *SHORT_WINDOW, ranks=2, args=TINY.split())
 
     assert (wrapped.stdout, wrapped.manifest["status"]) == (f"{direct.stdout}after\n", "complete")

@@ -62,8 +62,9 @@ def _commands(job: JobSummary, source: Source) -> Iterator[tuple[str, str]]:
 
 
 def _ranks_to_look_at(job: JobSummary) -> str:
-    """Returns a few ranks that were at fault in the profiled steps and one that was not, or ""."""
+    """Returns a few ranks that were at fault in the profiled steps and the nearest that was not, or ""."""
     profiled = [rank.rank for rank in job.ranks]
     slow = next((each.ranks for each in job.findings if each.kind in ("slow_rank", "stage_imbalance")), [])
-    others = sorted(set(profiled) - set(slow))
-    return format_ranges([*slow[:_RANKS_IN_TIMELINE], others[0]]) if slow and others else ""
+    if not (slow and (others := set(profiled) - set(slow))):
+        return ""
+    return format_ranges([*slow[:_RANKS_IN_TIMELINE], min(others, key=lambda rank: abs(rank - slow[0]))])
