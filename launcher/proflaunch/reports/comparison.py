@@ -62,7 +62,7 @@ def answer_lines(runs: list[ComparedRun]) -> list[str]:
 
 def shown_decimals(runs: list[ComparedRun]) -> int:
     step_ms = [run.measures[part].ms for run in runs for part in TOTALS if part in run.measures]
-    return 1 if min(step_ms, default=0) >= 50 else 3
+    return 1 if min(step_ms, default=0) >= 10 else 3
 
 
 def _verdicts(runs: list[ComparedRun], decimals: int) -> list[str]:

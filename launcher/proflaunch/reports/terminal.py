@@ -116,8 +116,8 @@ def _parts(job: JobSummary, ascii_only: bool, in_full: bool) -> Iterator[Block]:
         row = Block([Line(bar, Text(_note(job, part), "dim"))], importance, "{n} small part{s}")
         yield row
         causes = main_idle_causes(job) if part == IDLE else {}
-        if causes and list(causes) != [idle_cause_name(LATE, "host")]:
-            text = ", ".join(f"{cause} {ms_text(ms)}" for cause, ms in causes.items())
+        text = ", ".join(f"{cause} {ms_text(ms)}" for cause, ms in causes.items())
+        if text and text != f"{idle_cause_name(LATE, 'host')} {ms_text(job.mean[part])}":  # which the row has said
             importance = HIGH if share >= 0.1 else LOW
             yield Block([Line("    of which ", text)], importance, "the causes of idle", needs=row)
 

@@ -22,6 +22,8 @@ def slow_function(case: Case) -> Suggestion:
     named = [(line, ms) for line, ms in functions[:3] if ms >= _NOTABLE_SHARE * functions[0][1]]
     listed = " and ".join(f"{ms_text(ms)} at {line}" for line, ms in named)
     text = f"No operator runs for {listed}: speed that code up, cache it, or move it to a DataLoader worker."
+    if len(named) == 1:  # the finding has its time
+        text = f"Speed up the code at {named[0][0]}, cache its result, or move it to a DataLoader worker."
     return text, case.cost_ms - sum(ms for _, ms in functions[len(named) :])  # samples may have missed some of its time
 
 
