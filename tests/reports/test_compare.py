@@ -1,12 +1,14 @@
 """`proflaunch compare` on runs whose steps have planted lengths."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
 from proflaunch.cli.main import main
 
-from support.commands import read_csv
+from support.commands import PROFLAUNCH, read_csv
 from support.kineto import Trace
 
 
@@ -77,3 +79,14 @@ def test_an_output_never_replaces_a_trace(tmp_path):
 
     assert main(["compare", "--json", str(trace), *runs]) == 2
     assert trace.read_bytes() == before
+
+
+def test_the_files_are_written_even_if_nothing_reads_the_table(tmp_path):
+    runs = make_run(tmp_path / "a", 100, 100), make_run(tmp_path / "b", 50, 50)
+    reading, writing = os.pipe()
+    os.close(reading)
+
+    subprocess.run([PROFLAUNCH, "compare", *runs, "--json", tmp_path / "c.json"], stdout=writing, check=False)
+
+    os.close(writing)
+    assert len(json.loads((tmp_path / "c.json").read_text())["runs"]) == 2

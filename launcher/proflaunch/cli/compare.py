@@ -41,22 +41,24 @@ def main(arguments: list[str]) -> int:
     too_slow, undecided = ([], []) if limit is None else check_limit(runs, limit)
     warnings += undecided
     uses_nd = bool(parsed.csv) or any(job.has_given_dims for run in runs for job in run.jobs)
-    if not outputs.take_stdout:
-        print(printable(comparison_text(runs, uses_nd)), flush=True)
-    advice = _write_rows(runs, parsed, outputs, warnings) if parsed.csv else ""
-    if parsed.json:
-        outputs.write("--json", comparison_json(runs, too_slow, warnings))
-    if parsed.html:
-        from proflaunch.reports.html.comparison_page import comparison_html  # Jinja2 is slow to import
+    try:
+        advice = _write_rows(runs, parsed, outputs, warnings) if parsed.csv else ""
+        if parsed.json:
+            outputs.write("--json", comparison_json(runs, too_slow, warnings))
+        if parsed.html:
+            from proflaunch.reports.html.comparison_page import comparison_html  # Jinja2 is slow to import
 
-        outputs.write("--html", comparison_html(runs, shown_to_user(warnings, uses_nd)))
+            outputs.write("--html", comparison_html(runs, shown_to_user(warnings, uses_nd)))
+        if parsed.diff and runs[1].work:
+            outputs.write("--diff", diff_csv(runs[1]))
+    finally:  # after the files, since a closed pipe ends the command
+        if not outputs.take_stdout:
+            print(printable(comparison_text(runs, uses_nd)), flush=True)
     Terminal().warn(shown_to_user(warnings, uses_nd))
     if advice:
         say(advice)
     if parsed.diff and not runs[1].work:
         raise ProflaunchError("--diff needs the kernels or operators of both runs, and one has no trace with any.")
-    if parsed.diff:
-        outputs.write("--diff", diff_csv(runs[1]))
     for run in too_slow:
         old, new = (each.measures[str(run.gated)].ms for each in (runs[0], run))
         say(

@@ -23,6 +23,6 @@ def communication_report(job: JobSummary) -> Iterator[str]:
         yield f"  {'axis':<17} {'ms for late ranks':>18} {'ms moving data':>15} {'GB/s':>9}"
     for each in job.transfers:
         rate = f"{gb:9{'.2f' if gb >= 0.1 else '.2g'}}" if (gb := each.gigabytes_per_s) else f"{'-':>9}"
-        note = "ranks that were not profiled may be later still" if each.is_lower_bound else ""
+        note = "a bound: not all of a group's ranks were matched" if each.is_lower_bound else ""
         figures = f"{each.waiting_ms:18.3f} {each.transfer_ms:15.3f} {rate}"
         yield f"  {AXIS_NAMES[each.column]:<17} {figures}  {note}".rstrip()

@@ -61,7 +61,7 @@ def _command(random, run, damaged):
     if damaged in ("run.json", _RECEIPT) or random.random() < 0.15:
         _collect(random, run)
     elif damaged == _SUMMARY or random.random() < 0.3:
-        if job := _from_summaries(Location.of(run), Options()):  # as for a run on a store
+        if job := _from_summaries(Location.of(run), Options(), no_progress):
             render(random, job)
     else:
         read_through(random, run)
