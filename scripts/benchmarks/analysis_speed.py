@@ -44,7 +44,8 @@ def on_one_core(kind, seed, scratch, times_json_load):
     ours, limit, bare = costs = costs_in_turns([(command, 1) for command in commands.values()], args.repeats)
     print(f"{kind} trace, {trace.stat().st_size / 1e6:.0f} MB, one core")
     for name, cost in zip(commands, costs, strict=True):
-        print(f"  {name}: {cost.seconds:.2f} s, {cost.peak_mb:.0f} MB")
+        # Linux starts a child's peak at this script's own memory, which is more than the bare decode needs.
+        print(f"  {name}: {cost.seconds:.2f} s" + ("" if cost is limit else f", {cost.peak_mb:.0f} MB"))
     report("  faster than json.load", bare.seconds / ours.seconds, "x", at_least=times_json_load)
     report("  share of json.load's peak memory", ours.peak_mb / bare.peak_mb, "", at_most=0.2)
     return ours, limit

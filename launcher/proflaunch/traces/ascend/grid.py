@@ -1,9 +1,7 @@
 """Reads columns of regular CSV rows straight from their bytes, with no Python object for most cells.
 
 This is the fast way through a long kernel list. It declines anything unusual, which table.py then reads or reports.
-
-pyarrow and Polars read such a table no faster on one core once their import is counted. Each takes over 170 MB on disk,
-more than twice the memory and a release that fits the training environment's other packages, so NumPy is used.
+pyarrow and Polars are no faster on one core, and are large: see docs/benchmarks.md.
 """
 
 from collections import defaultdict
