@@ -21,7 +21,7 @@ def count_figures(script, *arguments):
 
 
 def test_every_script_has_a_test():
-    used_by_the_others = {"bare_decode", "big_traces", "measure", "timed_loop", "watched_loop"}
+    used_by_the_others = {"bare_decode", "big_traces", "large_runs", "measure", "timed_loop", "watched_loop"}
     scripts = {path.stem for path in BENCHMARKS.glob("*.py")} - used_by_the_others
 
     assert {name for name in scripts if f"test_{name}" not in globals()} == set()

@@ -98,12 +98,13 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
         yield _progress_lines(title, total)
         return
     from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+    from rich.progress import BarColumn, DownloadColumn, Progress, ProgressColumn, TimeRemainingColumn
 
-    columns = (title, BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    columns: list[str | ProgressColumn] = [title, BarColumn()]
+    columns += [DownloadColumn(), TimeRemainingColumn()] if total else []
     # Refreshed by hand: a thread would rule out forking the readers.
     with Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
-        task = bar.add_task(title, total=total)
+        task = bar.add_task(title, total=total or None)
         shown_at = 0.0
 
         def show(done: int) -> None:
@@ -128,6 +129,6 @@ def _progress_lines(title: str, total: int) -> Callable[[int], None]:
         nonlocal said_at
         if monotonic() - said_at > _LOG_INTERVAL_S:
             said_at = monotonic()
-            say(f"{title.lower()}: {done / max(1, total):.0%}")
+            say(f"{title.lower()}: {done / total:.0%}" if total else title.lower())
 
     return show

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from proflaunch.analysis.summaries import JobSummary
 
 ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-"""Given a title and a total, gives a function to call with the amount done."""
+"""Given a title and a total, or 0 if that is unknown, gives a function to call with the amount done."""
 
 
 class Console(Protocol):

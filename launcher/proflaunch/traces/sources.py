@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from io import BufferedReader, RawIOBase
 from typing import IO, Any, cast
 
@@ -52,9 +53,7 @@ def trace_size(location: Location) -> int:
 def read_timeline(
     source: TraceSource, on_progress: OnProgress = lambda _bytes: None, cores: Cores = ONE_CORE
 ) -> Timeline:
-    # Once glibc has freed a block this large, it keeps freed memory for the next piece of the file. Otherwise it
-    # returns that to the system each time, and page faults take up to a third of the reading.
-    bytes(8 << 20)
+    _keep_freed_memory()
     try:
         timeline = _read(source, on_progress, cores)
     except RecursionError as error:
@@ -104,6 +103,15 @@ def _check_depth(host: HostSpans) -> None:
         end.sort()
         if (start[SPAN_DEPTH:] < end[:-SPAN_DEPTH]).any():
             raise TraceError(f"its operators and frames are nested over the limit of {SPAN_DEPTH:,} deep")
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Frees one large block, after which glibc keeps freed memory for the next piece of a file.
+
+    Otherwise it returns that to the system each time, and page faults take up to a third of the reading.
+    """
+    bytes(8 << 20)
 
 
 def _read(source: TraceSource, on_progress: OnProgress, cores: Cores) -> Timeline:

@@ -108,28 +108,23 @@ def _from_summaries(run: Location, given: Options, progress: ProgressBar) -> Job
     """Analyzes a run without its traces. Returns None if it has changed, or the traces would give other summaries."""
     if not (run.is_folder() and (run / RUN_FILE).exists()):
         return None
-    check_links(run)
     warnings: list[Notice] = []
-    manifest, folder = read_manifest(run), run
-    if manifest is None and is_on_demand(run):  # the job is still running
-        with suppress(ProflaunchError):  # it has no window yet
-            manifest = read_manifest(folder := window_to_read(run, warnings))
-    if manifest is None or not manifest.summaries or not _summaries_fit(manifest, given):
-        return None
-    stored, options = (
-        StoredRun(folder, manifest.summaries, manifest.files, folder.files()),
-        over_stored(given, manifest),
-    )
-    # A file of another size, or a new one where one was unreadable or is missing, may be a trace that was mended.
-    added = [name for name in stored.present if name.startswith("rank_") and name not in stored.files]
-    if any(name in stored.present for name in stored.differing) or (
-        added and (manifest.unreadable or stored.differing)
-    ):
-        return None
+    with progress("Checking the run's files", 0):
+        check_links(run)
+        manifest, folder = read_manifest(run), run
+        if manifest is None and is_on_demand(run):  # the job is still running
+            with suppress(ProflaunchError):  # it has no window yet
+                manifest = read_manifest(folder := window_to_read(run, warnings))
+        if manifest is None or not manifest.summaries or not _summaries_fit(manifest, given):
+            return None
+        stored = StoredRun(folder, manifest.summaries, manifest.files, folder.files())
+        if _traces_may_have_changed(stored, manifest):
+            return None
+        watched = watched_of(run, manifest if folder == run else None)
     warnings += manifest.warnings + manifest.unreadable
     for notice in difference_warnings(folder, manifest, stored.present):
         warnings.append(replace(notice, message=f"{notice.message} The results are from the stored summaries."))
-    watched = watched_of(run, manifest if folder == run else None)
+    options = over_stored(given, manifest)
 
     def summarize(read: Read) -> JobSummary | None:
         if read.changed or not read.ranks.ranks:
@@ -140,6 +135,13 @@ def _from_summaries(run: Location, given: Options, progress: ProgressBar) -> Job
         return summarize_stored(stored, options, progress, summarize)
     except DamagedError:
         return None
+
+
+def _traces_may_have_changed(run: StoredRun, manifest: Manifest) -> bool:
+    """Tells whether a rank has a file of another size, or a new one while a trace was unreadable or is missing."""
+    is_resized = any(name in run.present and "rank_" in name for name in run.differing)
+    has_new_file = any(name.startswith("rank_") and name not in run.files for name in run.present)
+    return is_resized or (has_new_file and bool(manifest.unreadable or run.differing))
 
 
 def _with_stored_summaries(

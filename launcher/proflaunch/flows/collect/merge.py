@@ -1,6 +1,6 @@
 """Merges the nodes' summaries into the run's results, and writes the manifest last."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -24,6 +24,7 @@ from proflaunch.runs.manifest import CONFIG_FILE, FORMAT, MANIFEST_FILE, RANK_SU
 from proflaunch.runs.nodes import (
     RUN_FILE,
     Receipt,
+    RunInfo,
     checksum,
     encode,
     publish,
@@ -61,7 +62,22 @@ def merge(run: Location, progress: ProgressBar = no_progress) -> Merged:
     return merged
 
 
-def _merge_once(run: Location, receipt_names: list[str], progress: ProgressBar) -> Merged:
+@dataclass
+class _Gathered:
+    """What the nodes have stored, apart from the summaries themselves."""
+
+    info: RunInfo
+    files: dict[str, StoredFile]
+    stored: StoredRun
+    watched: Watched
+    end: JobEnd
+    attempt: int
+    versions: dict[str, str]
+    warnings: list[Notice]
+    unreadable: list[Notice]
+
+
+def _gather(run: Location, receipt_names: list[str]) -> _Gathered:
     info = read_run_info(run)
     files = {RUN_FILE: checksum((run / RUN_FILE).read())}
     publish(run, CONFIG_FILE, info.config_yaml.encode(), files)
@@ -94,31 +110,42 @@ def _merge_once(run: Location, receipt_names: list[str], progress: ProgressBar) 
         warnings.append(Notice.of("rank_missing", message))
     elif not (has_steps and info.has_windows and info.profile.get("on_demand")):
         warnings += missing_data_warnings(run, info, chosen, end.status != 0) + restart_warnings(attempts, chosen)
-    options, stored = msgspec.convert(info.analysis, Options), StoredRun(run, names, files, run.files())
+    stored, versions = StoredRun(run, names, files, run.files()), _versions(receipts, chosen)
+    return _Gathered(info, files, stored, watched, end, attempt or 0, versions, warnings, unreadable)
 
-    def summarize(read: Read) -> tuple[JobSummary | None, list[Notice], Read]:
+
+def _merge_once(run: Location, receipt_names: list[str], progress: ProgressBar) -> Merged:
+    with progress("Reading the nodes' receipts", 0):
+        nodes = _gather(run, receipt_names)
+    info, options = nodes.info, msgspec.convert(nodes.info.analysis, Options)
+
+    def summarize(read: Read) -> tuple[JobSummary | None, list[Notice], set[str]]:
         # The manifest does not get the version warnings: whether they apply depends on the release that reads it.
-        shown = [*warnings, *_changed_file_warnings(stored, read.changed), *unreadable, *read.warnings]
-        has_results = read.ranks.ranks or watched.stands_alone
-        return _summarize(read.ranks, options, shown, watched) if has_results else None, shown, read
+        shown = [
+            *nodes.warnings,
+            *_changed_file_warnings(nodes.stored, read.changed),
+            *nodes.unreadable,
+            *read.warnings,
+        ]
+        has_results = read.ranks.ranks or nodes.watched.stands_alone
+        return _summarize(read.ranks, options, shown, nodes.watched) if has_results else None, shown, set(read.changed)
 
-    job, shown, read = summarize_stored(stored, options, progress, summarize)
-    warnings += _changed_file_warnings(stored, read.changed)
-    changed = set(read.changed)
-    results = _publish_results(run, job, info.config_yaml, files, progress) if job else []
-    merged = Merged(job, job.warnings if job else shown, end, results, info.wants_traces)
+    job, shown, changed = summarize_stored(nodes.stored, options, progress, summarize)
+    warnings = nodes.warnings + _changed_file_warnings(nodes.stored, changed)
+    results = _publish_results(run, job, info.config_yaml, nodes.files, progress) if job else []
+    merged = Merged(job, job.warnings if job else shown, nodes.end, results, info.wants_traces)
     manifest = Manifest(
         format=FORMAT,
         status="complete" if merged.complete else "empty" if merged.is_empty else "partial",
         command=info.command,
-        job_status=end.status,
-        versions=_versions(receipts, chosen),
+        job_status=nodes.end.status,
+        versions=nodes.versions,
         analysis=info.analysis,
         warnings=warnings,
-        files=dict(sorted(files.items())),
-        summaries=[name for name in names if name not in changed],
-        unreadable=unreadable,
-        attempt=attempt or 0,
+        files=dict(sorted(nodes.files.items())),
+        summaries=[name for name in nodes.stored.summaries if name not in changed],
+        unreadable=nodes.unreadable,
+        attempt=nodes.attempt,
     )
     (run / MANIFEST_FILE).publish(msgspec.json.format(encode(manifest)))
     return merged
@@ -131,7 +158,7 @@ def _warnings_of_nodes(receipts: Sequence[Receipt], chosen: Sequence[RankRecord]
     return list(dict.fromkeys(of_ranks + of_nodes))
 
 
-def _changed_file_warnings(run: StoredRun, changed_summaries: list[str]) -> list[Notice]:
+def _changed_file_warnings(run: StoredRun, changed_summaries: Iterable[str]) -> list[Notice]:
     differing = sorted({*run.differing, *changed_summaries})
     message = f"files that a node stored are missing or changed: {first_few(differing)}."
     return [Notice.of("run_incomplete", message)] if differing else []

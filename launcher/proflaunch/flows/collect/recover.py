@@ -60,7 +60,8 @@ def recover(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
 
 def _recover(given: Location, progress: ProgressBar) -> tuple[Location, Merged]:
     with ExitStack() as stack:
-        run, spools = _find_run_and_spools(given)
+        with progress("Checking the run's files", 0):
+            run, spools = _find_run_and_spools(given)
         for spool in spools:
             spool.wait_while_stored(_STORING_WAIT_S)
         spools = [spool for spool in spools if spool.path.exists()]
@@ -131,13 +132,14 @@ def _finish_in_place(run: Location, just_delivered: set[str], progress: Progress
     """Removes abandoned drafts, and does what the nodes left undone using only the files in the run folder."""
     info = read_run_info(run)
     options = stored_options(info.analysis, run / RUN_FILE)
-    files = run.files()
+    with progress("Checking the run's files", 0):
+        files = run.files()
+        receipts = [each for each in read_receipts(run, list(receipt_sizes(run)), info.token, {}) if each.end]
     for name in [name for name in files if name.endswith(DRAFT_SUFFIX)]:
         del files[name]
         with suppress(FileNotFoundError):  # the draft's writer has just renamed it
             if not run.is_local or is_abandoned((run / name).path):
                 (run / name).remove()
-    receipts = [each for each in read_receipts(run, list(receipt_sizes(run)), info.token, {}) if each.end]
     for receipt in receipts:
         if run.is_local and receipt.name not in just_delivered:
             _store_again(run, receipt, files, options, progress)
