@@ -82,7 +82,7 @@ class Stacks:
         return Place(_kept_frames(stack), _activity(stack, is_in_backward), is_in_backward)
 
     def _describe(self, frame: RawFrame) -> tuple[_Code, int]:
-        code, _, line, variables = frame
+        code, instruction, line, variables = frame
         if id(code) not in self._codes:
             path = code.co_filename
             owner, file = self._locate(path)
@@ -90,7 +90,7 @@ class Stacks:
             is_export = owner == _OURS and path.endswith("/capture/recorder.py")
             activity = files.PROFILING if is_export else files.COMPILING if _COMPILER.search(path) else None
             self._codes[id(code)] = _Code(code, file, owner, name, activity)
-        return self._codes[id(code)], line or 0
+        return self._codes[id(code)], line or _line_before(code, instruction)
 
     def _locate(self, path: str) -> tuple[str, str]:
         """Returns whose file it is, and its name without the folders that differ between machines."""
@@ -106,6 +106,15 @@ class Stacks:
         if os.path.isabs(path) and not path.startswith(self._script_folder):
             return USER, "/".join(path.split("/")[-2:])
         return USER, os.path.basename(path) if not os.path.isabs(path) else path.removeprefix(self._script_folder)
+
+
+def _line_before(code: CodeType, instruction: int) -> int:
+    """Returns the line of the nearest earlier instruction that has one.
+
+    The jump back to the top of a loop may have none, and it is there that a busy thread lets the sampler run.
+    """
+    earlier = [line for start, _, line in code.co_lines() if line and start <= instruction]
+    return earlier[-1] if earlier else code.co_firstlineno
 
 
 def _kept_frames(stack: list[tuple[_Code, int]]) -> tuple[Frame, ...]:
