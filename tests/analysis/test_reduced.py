@@ -61,7 +61,7 @@ def by_nodes(ranks, chance):
         else:
             for rank in node.values():
                 reduced.add_rank(rank)
-        reduced.collectives.close(())
+        reduced.collectives.close_whole()
     return reduced
 
 

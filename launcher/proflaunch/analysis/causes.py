@@ -1,6 +1,7 @@
 """The tables that explain a step's parts, as a rank stores them and as a job's summary gives them. Times are in ms."""
 
 from collections import defaultdict
+from collections.abc import Container
 
 import msgspec
 
@@ -48,9 +49,10 @@ class Causes(msgspec.Struct):
     device_name: str | None = None
     peak_tflops: float | None = None
 
-    def keep_top_rows(self, keeps_all_work: bool) -> None:
+    def keep_top_rows(self, keeps_all_work: bool, whole_tables: Container[str] = ()) -> None:
         """Replaces the smaller rows of each table with one that is named REMAINDER."""
         limits = _MOST_ROWS if keeps_all_work else _TOP_ROWS
+        limits = {table: limit for table, limit in limits.items() if table not in whole_tables}
         ms: dict[str, dict[tuple[str, ...], float]] = defaultdict(lambda: defaultdict(float))
         for row in self.totals:
             ms[row.table][row.key] += sum(row.ms) * (row.key[0] != REMAINDER)

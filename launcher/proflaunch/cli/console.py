@@ -98,10 +98,10 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
         yield _progress_lines(title, total)
         return
     from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, ProgressColumn, TimeRemainingColumn
+    from rich.progress import BarColumn, Progress, ProgressColumn, TaskProgressColumn, TimeRemainingColumn
 
     columns: list[str | ProgressColumn] = [title, BarColumn()]
-    columns += [DownloadColumn(), TimeRemainingColumn()] if total else []
+    columns += [TaskProgressColumn(), TimeRemainingColumn()] if total else []
     # Refreshed by hand: a thread would rule out forking the readers.
     with Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
         task = bar.add_task(title, total=total or None)

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from proflaunch.analysis.parts import UNCLASSIFIED, WAITS
 from proflaunch.analysis.summaries import JobSummary, RankSummary
+from proflaunch.errors import DamagedError
 from proflaunch.reports.tables import Cell, encode_csv, is_formula, stage_of
 
 _WAITS = (*WAITS, UNCLASSIFIED)
@@ -51,8 +52,9 @@ def structure_lines(rank: RankSummary) -> bytes:
 
 
 def is_plain(lines: bytes) -> bool:
-    """Tells whether stored lines hold nothing that a spreadsheet might run, and so can be passed on unread."""
-    return not lines.translate(None, _PLAIN_BYTES) and not _NOT_A_NUMBER.search(lines)
+    """Tells whether stored lines are whole and hold nothing that a spreadsheet might run, so can be passed on."""
+    has_all_cells = lines.count(b",") == (len(_COLUMNS) - 1) * lines.count(b"\r\n") and lines.endswith(b"\r\n")
+    return has_all_cells and not lines.translate(None, _PLAIN_BYTES) and not _NOT_A_NUMBER.search(lines)
 
 
 def structure_csv(job: JobSummary) -> Iterator[bytes]:
@@ -70,11 +72,14 @@ def structure_csv(job: JobSummary) -> Iterator[bytes]:
 def structure_rows(job: JobSummary) -> list[dict[str, Cell]]:
     """Returns the rows as typed values, for the Python interface."""
     _header, *of_ranks = structure_csv(job)
-    return [
-        {name: _typed(cell, kind) for (name, kind), cell in zip(_COLUMNS.items(), cells, strict=True)}
-        for lines in of_ranks
-        for cells in _parsed(lines)
-    ]
+    try:
+        return [
+            {name: _typed(cell, kind) for (name, kind), cell in zip(_COLUMNS.items(), cells, strict=True)}
+            for lines in of_ranks
+            for cells in _parsed(lines)
+        ]
+    except ValueError as error:
+        raise DamagedError("a node's file in the run's nodes/", str(error)) from error
 
 
 def _parsed(lines: bytes) -> Iterator[list[str]]:

@@ -96,6 +96,7 @@ def formula(node):
             node["made_from"]["rank_8/summary.json"].update(sha256="another") or node["structure_lines"].clear()
         ),
         formula,
+        lambda node: node["structure_lines"].update({8: b"8,0\r\n"}),
     ],
 )
 def test_a_nodes_file_that_cannot_be_used_is_passed_over(model, run, change):

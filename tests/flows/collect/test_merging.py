@@ -14,7 +14,9 @@ from proflaunch.flows.collect.upload import claim_run_folder
 from proflaunch.flows.console import no_progress
 from proflaunch.notices import Notice
 
+from support.kineto import Trace
 from support.nodes import add_rank, checked_manifest, made_up_spool, read_folder
+from support.stored_run import edit_json
 
 
 def node(tmp_path, number, nodes=2, output=None, **settings):
@@ -180,3 +182,22 @@ def test_collect_makes_a_lost_summary_again(tmp_path):
 
     assert main(["collect", str(tmp_path / "run"), "--strict"]) == 0
     assert (tmp_path / "run" / "detail.csv").read_bytes() == whole
+
+
+def test_a_stages_first_profiled_rank_keeps_all_its_operators_though_an_earlier_one_was_not_profiled(tmp_path):
+    spool = made_up_spool(tmp_path / "spool", tmp_path, ranks="2-3")
+    for rank in (2, 3):
+        add_rank(spool, rank, 4)
+        folder = spool.path / "attempt_0" / f"rank_{rank}"
+        trace = Trace(rank, 4, backend="gloo").annotation("proflaunch::step#9", 0, 10_000).step(9, 0, 10_000)
+        for number in range(30):
+            trace.span(f"aten::op{number}", 100 * number + 10, 50)
+        trace.annotation("proflaunch::call all_reduce group=0 seq=0 bytes=4000000 site=0", 5000, 100)
+        trace.save(folder / "trace.json")
+        group = {"name": "0", "ranks": [0, 1, 2, 3], "labels": ["mesh_dp"]}
+        edit_json(folder / "record.json", lambda record, group=group: record.update(groups=[group]))
+
+    job = finish(spool).job
+
+    assert job.ranks[0].coordinates == {"dp": 2}
+    assert sum(row.name.startswith("aten::op") for row in job.explanation.kernels) == 30

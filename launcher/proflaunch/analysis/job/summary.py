@@ -35,7 +35,7 @@ def summarize_job(
 ) -> JobSummary:
     """With no `summaries`, the result has the whole run alone."""
     reduced = summaries if isinstance(summaries, ReducedRanks) else ReducedRanks.of(summaries)
-    reduced.collectives.close()
+    reduced.collectives.close_all()
     reduced.ranks.sort(key=lambda rank: rank.rank)
     ranks = reduced.ranks
     watched = watched or Watched()

@@ -10,7 +10,7 @@ import msgspec
 from proflaunch.analysis.job.reduced.ranks import ReducedRanks, StoredRanks
 from proflaunch.analysis.summaries import RankSummary, summary_version
 from proflaunch.errors import ProflaunchError
-from proflaunch.flows.analyze.rank_summaries import are_valid_totals, check_summary
+from proflaunch.flows.analyze.summary_checks import are_valid_totals, check_summary
 from proflaunch.reports.structure_csv import is_plain, structure_lines
 from proflaunch.runs.manifest import StoredFile
 

@@ -50,14 +50,10 @@ def results_with_progress(
         yield {file: content if isinstance(content, bytes) else counted(content) for file, content in files.items()}
 
 
-def save_results(
-    folder: Location, job: JobSummary, inputs: Sequence[str], progress: ProgressBar = no_progress
-) -> list[str]:
-    """Writes the result files into `folder`, and returns their names."""
+def save_results(folder: Location, job: JobSummary, inputs: Sequence[str], progress: ProgressBar = no_progress) -> None:
     with results_with_progress(job, *describe_paths(inputs), progress) as files:
         for name, content in files.items():
             save(folder / name, content)
-    return list(files)
 
 
 def describe_paths(paths: Sequence[str]) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Analyzes the traces or the run at the given paths into a job summary."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,13 +11,13 @@ from proflaunch.analysis.summaries import JobSummary, RankSummary
 from proflaunch.errors import DamagedError, ProflaunchError, first_few
 from proflaunch.flows.analyze.rank_summaries import fill_in, read_summaries, version_warnings
 from proflaunch.flows.analyze.stored_options import over_stored
-from proflaunch.flows.analyze.stored_summaries import Read, StoredRun, summarize_stored
+from proflaunch.flows.analyze.stored_summaries import Reading, StoredRun, summarize_stored
 from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.analyze.watched import watched_of
 from proflaunch.flows.console import ProgressBar, no_progress
 from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
-from proflaunch.runs.manifest import CONFIG_FILE, MANIFEST_FILE, Manifest
+from proflaunch.runs.manifest import CONFIG_FILE, MANIFEST_FILE, RANK_SUMMARY_FILE, Manifest
 from proflaunch.runs.nodes import RUN_FILE, collect_command
 from proflaunch.runs.stored_windows import is_on_demand, window_to_read
 from proflaunch.runs.validation import check_links, difference_warnings, manifest_or_damage, read_manifest
@@ -24,6 +25,7 @@ from proflaunch.storage.location import Location
 from proflaunch.traces.discovery import Inputs, discover, locate, without_copies
 from proflaunch.traces.sources import TraceSource
 
+_RANK_FOLDER = re.compile(r"(window_\d+/)?rank_\d+/")
 _Read = tuple[list[RankSummary], list[Notice]]
 
 
@@ -62,6 +64,8 @@ def analyze_paths(
         return job
     if not ranks:
         reasons = "\n".join(notice.message for notice in warnings)
+        if manifest and manifest.summaries and not _summaries_fit(manifest, given):
+            reasons = f"other dimensions or rules than the run's own need its traces.\n{reasons}"
         raise ProflaunchError(reasons or f"no profiler trace was found in {', '.join(paths)}.")
     watched = watched_of(run, inputs.manifest if run == inputs.run else manifest_or_damage(run)[0]) if run else None
     return summarize_job(ranks, options, warnings, bool(given.dims) and not inputs.is_run, watched)
@@ -126,7 +130,7 @@ def _from_summaries(run: Location, given: Options, progress: ProgressBar) -> Job
         warnings.append(replace(notice, message=f"{notice.message} The results are from the stored summaries."))
     options = over_stored(given, manifest)
 
-    def summarize(read: Read) -> JobSummary | None:
+    def summarize(read: Reading) -> JobSummary | None:
         if read.changed or not read.ranks.ranks:
             return None
         return summarize_job(read.ranks, options, warnings + read.warnings, watched=watched)
@@ -138,10 +142,12 @@ def _from_summaries(run: Location, given: Options, progress: ProgressBar) -> Job
 
 
 def _traces_may_have_changed(run: StoredRun, manifest: Manifest) -> bool:
-    """Tells whether a rank has a file of another size, or a new one while a trace was unreadable or is missing."""
-    is_resized = any(name in run.present and "rank_" in name for name in run.differing)
-    has_new_file = any(name.startswith("rank_") and name not in run.files for name in run.present)
-    return is_resized or (has_new_file and bool(manifest.unreadable or run.differing))
+    """Tells whether the traces may give more than the summaries, as after one was copied again or a node was lost."""
+    if any(name in run.present and (name == RUN_FILE or _RANK_FOLDER.match(name)) for name in run.differing):
+        return True
+    with_new_files = {found[0] for name in run.present if name not in run.files and (found := _RANK_FOLDER.match(name))}
+    has_gaps = bool(manifest.unreadable or run.differing)
+    return any(has_gaps or folder + RANK_SUMMARY_FILE not in run.files for folder in with_new_files)
 
 
 def _with_stored_summaries(

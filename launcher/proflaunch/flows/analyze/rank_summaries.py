@@ -1,18 +1,14 @@
-"""Reads and checks the rank summaries in a run folder, which another release may have written."""
+"""Reads the rank summaries in a run folder, which another release may have written."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import astuple, replace
 
-from proflaunch.analysis.causes import KEY_LENGTHS, Total
 from proflaunch.analysis.job.reduced.collectives import COLUMNS
 from proflaunch.analysis.job.reduced.figures import Count, Ms, SignedMs
-from proflaunch.analysis.parts import PARTS
-from proflaunch.analysis.rank.structure.work import LAYER
 from proflaunch.analysis.summaries import (
     SUMMARY_VERSIONS,
     Exchanges,
@@ -23,6 +19,7 @@ from proflaunch.analysis.summaries import (
     summary_version,
 )
 from proflaunch.errors import DamagedError, ProflaunchError
+from proflaunch.flows.analyze.summary_checks import IMPLAUSIBLE, check_summary
 from proflaunch.limits import LARGEST_NUMBER, MOST_RANKS
 from proflaunch.notices import Notice
 from proflaunch.ranges import name_numbers
@@ -33,12 +30,8 @@ from proflaunch.runs.validation import check_numbers
 from proflaunch.storage.location import Location
 from proflaunch.traces.sources import TraceSource, trace_size
 
-_PARTS = set(PARTS)
 _EMPTY = msgspec.Raw(b"[]")
-_IMPLAUSIBLE = "its figures are not those of a profile"
-_LARGEST_AMOUNT = 1e30
 _MOST_REMEMBERED = 32
-_SMALLEST_FIGURE = 1e-30  # far below what rounding leaves of a nanosecond; dividing by less would overflow
 
 
 class _Header(msgspec.Struct):
@@ -66,7 +59,7 @@ class _Exchanges(msgspec.Struct):
             raise DamagedError(name, f"exchanges: {error}") from error
         lengths = map(len, (columns, self.ms, self.elapsed_ms, nbytes, kinds or columns, sent_bytes or columns))
         if not columns or len(set(lengths)) > 1:
-            raise DamagedError(name, _IMPLAUSIBLE)
+            raise DamagedError(name, IMPLAUSIBLE)
         return Exchanges(self.group, self.size, columns, self.ms, self.elapsed_ms, nbytes, kinds, sent_bytes)
 
 
@@ -121,9 +114,16 @@ def trace_sources(folder: Location, record: RankRecord, captures: Iterable[Captu
     traces = [(folder / each.path, each) for each in captures if each.path]
     # Each gets its own capture alone, as a record is copied to the process that reads it, and may have thousands.
     return [
-        TraceSource(file, trace_size(file), record=dataclasses.replace(record, captures=[each]), capture=each)
+        TraceSource(file, _size_if_present(file), record=dataclasses.replace(record, captures=[each]), capture=each)
         for file, each in traces
     ]
+
+
+def _size_if_present(trace: Location) -> int:
+    try:
+        return trace_size(trace)
+    except FileNotFoundError:  # reading it then gives a warning, and the other traces are still used
+        return 0
 
 
 def fill_in(fresh: Sequence[RankSummary], stored: Iterable[RankSummary]) -> tuple[list[RankSummary], list[RankSummary]]:
@@ -169,62 +169,3 @@ def decode_summary(name: str, content: bytes, with_operators: bool = True) -> Ra
 def _plain_step(name: str, step: _Step) -> Step:
     matched, others = ([each.decoded(name) for each in listed] for listed in (step.exchanges, step.other_exchanges))
     return replace(Step(*astuple(step)), exchanges=matched, other_exchanges=others)
-
-
-def check_summary(name: str, summary: RankSummary) -> None:
-    """Checks that the values are plausible. The checksum cannot, as whoever edits a summary can edit the manifest."""
-    layout, numbers = summary.layout, {step.number for step in summary.steps}
-    places = [summary.rank, layout.stage or 0, *layout.pipeline_peers, *summary.coordinates.values()]
-    check_numbers(name, [summary.world_size or 0, *places], highest=MOST_RANKS)
-    check_numbers(name, [*layout.stated.values(), *layout.inferred.values()], highest=MOST_RANKS)
-    if not (
-        summary.steps
-        and 0 not in (*layout.stated.values(), *layout.inferred.values())
-        and _are_in_range([summary.unprofiled_step_ms, summary.causes.peak_tflops])
-        and all(map(_is_valid_step, summary.steps))
-        and are_valid_totals(summary.causes.totals, numbers)
-        and (summary.structure is None or _is_valid_structure(summary.structure, numbers))
-    ):
-        raise DamagedError(name, _IMPLAUSIBLE)
-
-
-def _is_valid_step(step: Step) -> bool:
-    figures = [step.number, step.time, step.starved_ms, *step.parts.values(), *step.idle_causes.values()]
-    for source in step.sources:
-        figures += (source.ms, source.hidden_ms, source.calls, source.waits, source.shortest_ms or 0)
-        figures.append(min(source.nbytes, LARGEST_NUMBER))
-    for kernel in step.unknown_kernels.values():
-        figures += (kernel.calls - 1, kernel.ms, abs(kernel.ms_before_end))
-        figures += (figure for ms, before_end in kernel.first_calls for figure in (ms, abs(before_end)))
-    adds_up = abs(sum(step.parts.values()) - step.time) <= 1e-3 + 1e-6 * step.time
-    has_known_names = all(source.column in COLUMNS for source in step.sources) and _PARTS.issuperset(step.parts)
-    return adds_up and has_known_names and _are_in_range(figures)
-
-
-def are_valid_totals(rows: Iterable[Total], steps: set[int]) -> bool:
-    figures, amounts, numbers = [], [], []
-    for row in rows:
-        if len(row.key) != KEY_LENGTHS.get(row.table, len(row.key)) or not len(row.calls) == len(row.ms) == len(
-            row.steps
-        ):
-            return False
-        figures += row.calls + row.ms + row.part_ms
-        amounts += row.amount
-        numbers += row.steps
-    return steps.issuperset(numbers) and _are_in_range(figures) and _are_in_range(amounts, _LARGEST_AMOUNT)
-
-
-def _is_valid_structure(structure: Structure, steps: set[int]) -> bool:
-    rows = structure.rows
-    layers = {row.segment.removeprefix(LAYER) for row in rows if row.segment.startswith(LAYER)}
-    figures = [abs(each) for row in rows for each in (row.compute_ms, row.wall_ms, row.micro_batch or 0)]
-    figures += [abs(each) for row in rows for each in (row.start_mib, row.peak_mib, row.end_mib) if each]
-    figures += [*structure.matmul_ms.values(), *structure.fused_matmul_ms.values()]
-    figures += [each for use in structure.operators for each in (use.calls, use.ms)]
-    are_numbered = all(layer.isdecimal() and len(layer) < 16 for layer in layers)
-    return are_numbered and steps.issuperset(row.step for row in rows) and _are_in_range(figures)
-
-
-def _are_in_range(values: Iterable[float | None], largest: float = LARGEST_NUMBER) -> bool:
-    given = list(filter(None, values))
-    return not given or (min(given) >= _SMALLEST_FIGURE and max(given) <= largest and not math.isnan(sum(given)))

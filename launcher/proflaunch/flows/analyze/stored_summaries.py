@@ -1,7 +1,7 @@
 """Makes a job's summary from what a run folder stores, holding only a few ranks' or nodes' detail at a time."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -16,7 +16,7 @@ from proflaunch.analysis.summaries import RankSummary, summary_version
 from proflaunch.errors import DamagedError, ProflaunchError
 from proflaunch.flows.analyze.node_summaries import decode_node
 from proflaunch.flows.analyze.rank_summaries import decode_summary, trace_sources, version_warnings
-from proflaunch.flows.analyze.summarize import running_total, summarize_sources
+from proflaunch.flows.analyze.summarize import summarize_sources
 from proflaunch.flows.console import ProgressBar
 from proflaunch.notices import Notice
 from proflaunch.reports.structure_csv import structure_lines
@@ -47,7 +47,7 @@ class StoredRun:
 
 
 @dataclass
-class Read:
+class Reading:
     ranks: ReducedRanks
     changed: list[str]  # summaries that are missing or do not match their checksums, and were left out
     warnings: list[Notice]  # about those of another version
@@ -57,27 +57,28 @@ class _ChangedError(Exception):
     """A rank's summary is not what its node reduced."""
 
 
-def summarize_stored(run: StoredRun, options: Options, progress: ProgressBar, summarize: Callable[[Read], T]) -> T:
+def summarize_stored(run: StoredRun, options: Options, progress: ProgressBar, summarize: Callable[[Reading], T]) -> T:
     """Reads the summaries, and returns what `summarize` makes of them. It is called again if one turns out changed."""
     with progress("Merging summaries", sum(run.files[name].size for name in run.summaries)) as show:
         with suppress(_ChangedError):
-            return summarize(_Reader(run, options, show).read(uses_nodes=True))
+            return summarize(_SummaryReader(run, options, show).read(uses_nodes=True))
         try:
-            return summarize(_Reader(run, options, show).read(uses_nodes=False))
+            return summarize(_SummaryReader(run, options, show).read(uses_nodes=False))
         except _ChangedError as error:
             raise ProflaunchError(f"{error} changed while it was read. Try again.") from error
 
 
-class _Reader:
+class _SummaryReader:
     def __init__(self, run: StoredRun, options: Options, show_progress: Callable[[int], None]) -> None:
-        self._run, self._options, self._count = run, options, running_total(show_progress)
+        self._run, self._options = run, options
+        self._show_progress, self._bytes_done = show_progress, 0
         self._reduced = ReducedRanks(cache(self._whole))
         self._reduced.structure_lines = self._lines = TemporaryContents()
         self._made_again = TemporaryContents()  # by rank, the summaries that were made from traces
         self._names: dict[int, str] = {}  # by rank
         self._outdated: dict[int, int] = {}  # by rank, the version of a summary that had to be used
 
-    def read(self, uses_nodes: bool) -> Read:
+    def read(self, uses_nodes: bool) -> Reading:
         run = self._run
         unread = dict.fromkeys(name for name in run.summaries if run.present.get(name) == run.files[name].size)
         if uses_nodes and unread:
@@ -87,26 +88,26 @@ class _Reader:
         contents = self._intact(list(unread))
         while batch := {name: decode_summary(name, content, False) for name, content in islice(contents, at_once)}:
             self._add_ranks(batch)
-            self._reduced.collectives.close(())
+            self._reduced.collectives.close_whole()
         read = set(self._names.values())
         changed = [name for name in run.summaries if name not in read]
-        return Read(self._reduced, changed, list(version_warnings(self._outdated)))
+        return Reading(self._reduced, changed, list(version_warnings(self._outdated)))
 
     def _add_nodes(self, unread: dict[str, None]) -> None:
         """Adds the nodes that were reduced from summaries in `unread`, and removes those from it."""
         files, window = self._run.files, next(iter(unread)).rpartition("rank_")[0]
         names = [name for name in files if name.startswith(window) and is_node_summary(name[len(window) :])]
         # By node, so that a group across neighbouring nodes is closed soon.
-        for _, content in self._intact(sorted(names, key=lambda name: (len(name), name)), is_counted=False):
+        for _, content in self._intact(sorted(names, key=lambda name: (len(name), name))):
             node = decode_node(content)
             made_from = {window + name: stored for name, stored in node.made_from.items()} if node else {}
             if node and all(name in unread and files[name] == stored for name, stored in made_from.items()):
                 for name, summary in zip(made_from, node.reduced.ranks, strict=True):
                     self._note(summary.rank, name)
-                    self._count(files[name].size)
                     del unread[name]
+                self._note_progress(made_from)
                 self._reduced.add_node(node.reduced)
-                self._reduced.collectives.close(())
+                self._reduced.collectives.close_whole()
                 for rank, lines in node.structure_lines.items():
                     self._lines[rank] = lines
 
@@ -120,7 +121,12 @@ class _Reader:
                 with suppress(ProflaunchError, OSError):  # the stored summary is then used, with a warning
                     record = read_record(folder / RECORD_FILE)
                     sources += trace_sources(folder, record, record.captures)
-        fresh = {summary.rank: summary for summary in summarize_sources(sources, self._options)[0]}
+        share = sum(self._run.files[name].size for name in stored) / max(1, sum(source.size for source in sources))
+        made, _ = summarize_sources(
+            sources, self._options, lambda read: self._show_progress(self._bytes_done + int(read * share))
+        )
+        fresh = {summary.rank: summary for summary in made}
+        self._note_progress(stored)
         for summary in stored.values():
             if (again := fresh.get(summary.rank)) and len(again.steps) >= len(summary.steps):
                 self._made_again[again.rank], summary = msgspec.msgpack.encode(again), again
@@ -131,20 +137,23 @@ class _Reader:
             if summary.structure:
                 self._lines[summary.rank] = structure_lines(summary)
 
+    def _note_progress(self, summaries: Iterable[str]) -> None:
+        self._bytes_done += sum(self._run.files[name].size for name in summaries)
+        self._show_progress(self._bytes_done)
+
     def _note(self, rank: int, name: str) -> None:
         if self._names.setdefault(rank, name) != name:
             raise DamagedError(self._run.folder, "two of its summaries have the same rank")
 
-    def _intact(self, names: Sequence[str], is_counted: bool = True) -> Iterator[tuple[str, bytes]]:
+    def _intact(self, names: Sequence[str]) -> Iterator[tuple[str, bytes]]:
         for name, content in read_many(self._run.folder, names):
             if content is not None and checksum(content) == self._run.files[name]:
-                self._count(len(content) if is_counted else 0)
                 yield name, content
 
     def _whole(self, rank: int) -> RankSummary:
         if rank in self._made_again:
             return msgspec.msgpack.decode(self._made_again[rank], type=RankSummary)
-        for name, content in self._intact([self._names[rank]], is_counted=False):
+        for name, content in self._intact([self._names[rank]]):
             if (summary := decode_summary(name, content)).rank == rank:
                 return summary
         raise _ChangedError(self._run.folder / self._names[rank])

@@ -12,7 +12,7 @@ from proflaunch.analysis.run.watched import Watched
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.errors import ProflaunchError, first_few
 from proflaunch.flows.analyze.outputs import results_with_progress
-from proflaunch.flows.analyze.stored_summaries import Read, StoredRun, summarize_stored
+from proflaunch.flows.analyze.stored_summaries import Reading, StoredRun, summarize_stored
 from proflaunch.flows.analyze.watched import read_watched
 from proflaunch.flows.collect.missing_data import missing_data_warnings
 from proflaunch.flows.collect.restarts import choose_attempt, promote, restart_warnings
@@ -42,7 +42,6 @@ class Merged:
     job: JobSummary | None
     warnings: list[Notice]
     end: JobEnd  # of the whole job, from the receipts that have arrived
-    files: list[str]  # the names of the result files
     wants_traces: bool = True
 
     @property
@@ -119,7 +118,7 @@ def _merge_once(run: Location, receipt_names: list[str], progress: ProgressBar) 
         nodes = _gather(run, receipt_names)
     info, options = nodes.info, msgspec.convert(nodes.info.analysis, Options)
 
-    def summarize(read: Read) -> tuple[JobSummary | None, list[Notice], set[str]]:
+    def summarize(read: Reading) -> tuple[JobSummary | None, list[Notice], set[str]]:
         # The manifest does not get the version warnings: whether they apply depends on the release that reads it.
         shown = [
             *nodes.warnings,
@@ -132,8 +131,9 @@ def _merge_once(run: Location, receipt_names: list[str], progress: ProgressBar) 
 
     job, shown, changed = summarize_stored(nodes.stored, options, progress, summarize)
     warnings = nodes.warnings + _changed_file_warnings(nodes.stored, changed)
-    results = _publish_results(run, job, info.config_yaml, nodes.files, progress) if job else []
-    merged = Merged(job, job.warnings if job else shown, nodes.end, results, info.wants_traces)
+    if job:
+        _publish_results(run, job, info.config_yaml, nodes.files, progress)
+    merged = Merged(job, job.warnings if job else shown, nodes.end, info.wants_traces)
     manifest = Manifest(
         format=FORMAT,
         status="complete" if merged.complete else "empty" if merged.is_empty else "partial",
@@ -166,14 +166,13 @@ def _changed_file_warnings(run: StoredRun, changed_summaries: Iterable[str]) -> 
 
 def _publish_results(
     run: Location, job: JobSummary, config_yaml: str, files: dict[str, StoredFile], progress: ProgressBar
-) -> list[str]:
+) -> None:
     with results_with_progress(job, run.name, config_yaml, progress) as results:
         for name, content in results.items():
             if isinstance(content, bytes):
                 publish(run, name, content, files)
             else:
                 publish_pieces(run, name, content, files)
-    return list(results)
 
 
 def _summarize(summaries: ReducedRanks, options: Options, warnings: list[Notice], watched: Watched) -> JobSummary:

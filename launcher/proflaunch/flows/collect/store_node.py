@@ -10,6 +10,7 @@ from itertools import zip_longest
 import msgspec
 
 from proflaunch.accelerators import is_parsed_afterwards
+from proflaunch.analysis.causes import LEVELS
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.rank.exchanges import group_key
 from proflaunch.analysis.summaries import RankSummary
@@ -62,7 +63,8 @@ def store_attempt(
     for rank in ranks:
         if summary := summaries.get(rank.record.rank):
             if is_whole_node and any(at for axis, at in summary.coordinates.items() if axis != "pp"):
-                summary.causes.keep_top_rows(keeps_all_work=False)  # its stage has an earlier rank
+                # Its stage has an earlier rank. The kernels stay, since that rank may not be profiled, or may be lost.
+                summary.causes.keep_top_rows(keeps_all_work=False, whole_tables=LEVELS)
             stored[name := f"{stored_folder(rank.record)}/{RANK_SUMMARY_FILE}"] = summary
             publish(run, name, encode(summary), receipt.files)
         receipt.records.append(replace(rank.record, groups=[], call_sites=[], callers=[], unprofiled_step_ms=[]))
@@ -90,7 +92,7 @@ def _parse_moved(ranks: Sequence[SpooledRank], run: Location, progress: Progress
         warnings += parse_ascend_captures([rank for rank, _ in cycle], progress)
         for rank, trace in cycle:
             upload_trace(rank, trace, run / stored_folder(rank.record))
-            remove_stored(rank, trace)
+            remove_stored(rank, trace, run / stored_folder(rank.record))
     return warnings
 
 

@@ -1,9 +1,10 @@
 """Copies ranks' files from the spool to the run folder. It is loaded before launch, so it must not import NumPy."""
 
 import hashlib
+import os
 import shutil
 import threading
-from collections import defaultdict
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -57,14 +58,19 @@ class Uploader(PollingThread):
 def compress_traces(rank: SpooledRank) -> None:
     """Gzips the finished traces. Their paths are updated only in memory, as the rank may still write its record."""
     for capture in rank.record.captures:
-        if capture.path and capture.path.endswith(".json") and capture.path not in rank.moved:
-            plain = rank.folder / capture.path
-            with suppress(OSError):  # on a full disk the trace is stored as it is
-                if plain.exists():
-                    _gzip(plain)
-                    plain.unlink()
-            if not plain.exists():
-                capture.path += ".gz"
+        capture.path = capture.path and _compressed(rank, capture.path)
+
+
+def _compressed(rank: SpooledRank, trace: str) -> str:
+    """Gzips a trace unless that is done, and returns its path."""
+    if not trace.endswith(".json") or trace in rank.moved:
+        return trace
+    plain = rank.folder / trace
+    with suppress(OSError):  # on a full disk the trace is stored as it is
+        if plain.exists():
+            _gzip(plain)
+            plain.unlink()
+    return trace if plain.exists() else f"{trace}.gz"
 
 
 def rank_files(rank: SpooledRank) -> list[Path]:
@@ -97,48 +103,57 @@ def file_checksum(path: Path) -> StoredFile:
 
 
 def _upload_until(ended: threading.Event, spool: Spool, on_look: Callable[[Location], None]) -> None:
-    folder, repeats = None, False
-    uploads: dict[Path, _RankUploads] = defaultdict(_RankUploads)
+    folder, repeats, retry_at = None, False, 0.0
+    uploads: dict[Path, _RankUploads] = {}
     while not ended.wait(_POLL_INTERVAL_S):
         try:
+            ranks = spool.ranks()
+            for rank in takewhile(lambda _: not ended.is_set(), ranks):
+                with suppress(OSError):
+                    uploads.setdefault(rank.folder, _RankUploads(rank)).compress_new(rank)  # even if the store is down
             rendezvous = spool.rendezvous()
-            if rendezvous.nodes > 1 and rendezvous.attempt is None and not spool.ranks():
+            if time.monotonic() < retry_at or (rendezvous.nodes > 1 and rendezvous.attempt is None and not ranks):
                 continue
             if folder is None:
                 repeats, folder = spool.destination().info.profile.get("repeat", 1) != 1, begin_run(spool)
             on_look(folder)
-            for rank in takewhile(lambda _: not ended.is_set(), spool.ranks()):
-                uploads[rank.folder].add_new(rank, folder / stored_folder(rank.record), repeats)
+            for each in takewhile(lambda _: not ended.is_set(), uploads.values()):
+                each.upload_new(folder, empties_spool=repeats)
         except Exception:  # the delivery after the job repeats all of this, and reports what still fails
-            ended.wait(_PAUSE_AFTER_FAILURE_S)
+            retry_at = time.monotonic() + _PAUSE_AFTER_FAILURE_S
 
 
 class _RankUploads:
     """What has been uploaded of one rank, so that each look deals only with its new traces."""
 
-    def __init__(self) -> None:
+    def __init__(self, rank: SpooledRank) -> None:
+        self._rank = rank
         self._earlier: list[Capture] = []
         self._capture_files = 0
-        self._stored_paths: dict[str, str] = {}  # by the path that the rank gave
+        self._compressed: dict[str, str] = {}  # each trace's path, by the one that the rank gave
+        self._waiting: list[str] = []
 
-    def add_new(self, rank: SpooledRank, stored: Location, empties_spool: bool) -> None:
+    def compress_new(self, rank: SpooledRank) -> None:
         set_aside = rank.earlier_captures(self._capture_files)
-        recent = set_aside + rank.record.captures
-        new = {each.path: each for each in recent if each.path and each.path not in self._stored_paths}
-        compress_traces(replace(rank, record=replace(rank.record, captures=list(new.values()))))
-        paths = {given: str(capture.path) for given, capture in new.items()}
-        for path in paths.values():
-            upload_trace(rank, path, stored)
-        for capture in recent:
-            capture.path = capture.path and self._stored_paths.get(capture.path, capture.path)
-        if new:
-            record = replace(rank.record, captures=self._earlier + recent, capture_files=0)
-            (stored / RECORD_FILE).publish(encode(record))
+        for capture in set_aside + rank.record.captures:
+            if capture.path and capture.path not in self._compressed:
+                self._compressed[capture.path] = _compressed(rank, capture.path)
+                self._waiting.append(self._compressed[capture.path])
+            capture.path = capture.path and self._compressed[capture.path]
         self._earlier += set_aside
-        self._capture_files = rank.record.capture_files
-        self._stored_paths |= paths
-        for path in paths.values() if empties_spool else ():
-            remove_stored(rank, path)
+        self._rank, self._capture_files = rank, rank.record.capture_files
+
+    def upload_new(self, run: Location, empties_spool: bool) -> None:
+        if not self._waiting:
+            return
+        rank, stored = self._rank, run / stored_folder(self._rank.record)
+        for trace in self._waiting:
+            upload_trace(rank, trace, stored)
+        record = replace(rank.record, captures=self._earlier + rank.record.captures, capture_files=0)
+        (stored / RECORD_FILE).publish(encode(record))
+        uploaded, self._waiting = self._waiting, []
+        for trace in uploaded if empties_spool else ():
+            remove_stored(rank, trace, stored)
 
 
 def upload_finished(rank: SpooledRank, stored: Location) -> None:
@@ -155,9 +170,13 @@ def upload_trace(rank: SpooledRank, trace: str, stored: Location) -> None:
         upload(rank.folder / name, stored / name)
 
 
-def remove_stored(rank: SpooledRank, trace: str) -> None:
+def remove_stored(rank: SpooledRank, trace: str, stored: Location) -> None:
     """Removes an uploaded trace from the spool. Its checksums are kept there, for the node's receipt."""
-    rank.note_moved(trace, {name: file_checksum(rank.folder / name) for name in _files_of(rank, trace)})
+    names = _files_of(rank, trace)
+    for name in names if stored.is_local else ():
+        with (stored / name).open() as copy:
+            os.fsync(copy.fileno())  # it is about to be the only one
+    rank.note_moved(trace, {name: file_checksum(rank.folder / name) for name in names})
     if (path := rank.folder / trace).is_dir():
         shutil.rmtree(path)
     else:

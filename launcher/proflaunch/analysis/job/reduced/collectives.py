@@ -191,8 +191,14 @@ class Collectives:
         _join(self._open_groups, more.groups)
         _join(self._open_kinds, more.kinds)
 
-    def close(self, groups: Container[str] | None = None) -> None:
-        """Closes those that have all their ranks, and `groups` too. With None, closes all."""
+    def close_whole(self, also: Container[str] = ()) -> None:
+        """Closes the groups that have all their ranks, and those in `also`."""
+        self._close(also)
+
+    def close_all(self) -> None:
+        self._close(None)
+
+    def _close(self, groups: Container[str] | None) -> None:
         self.closed.groups += _take_closed(self._open_groups, groups)
         self.closed.kinds += _take_closed(self._open_kinds, groups)
 

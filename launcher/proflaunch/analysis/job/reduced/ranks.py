@@ -48,7 +48,7 @@ class SummedRows:
 
 
 class ReducedRanks:
-    """Holds a few kB for each rank, however many layers and collectives it has.
+    """Holds a few kB for each rank and step, however many layers and collectives it has.
 
     `whole` returns a rank's whole summary. It is called only for each stage's first rank, a typical and a slow one.
     """
@@ -88,7 +88,7 @@ class ReducedRanks:
 
     def stored(self, local_groups: Container[str]) -> StoredRanks:
         """`local_groups` have no rank on another node, so they can be closed even if not all were profiled."""
-        self.collectives.close(local_groups)
+        self.collectives.close_whole(local_groups)
         return StoredRanks(
             self.ranks,
             sorted(self.with_work),
