@@ -2,7 +2,8 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -33,21 +34,29 @@ class TraceSummary:
 Outcome = TraceSummary | Notice | None  # a warning for an unreadable trace; None for a file that is not a trace
 
 
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """Pauses the collector, for work that makes millions of short-lived objects with no reference cycles."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def summarize_trace(
     source: TraceSource, options: Options, on_progress: OnProgress = lambda _bytes: None, cores: Cores = ONE_CORE
 ) -> Outcome:
-    collecting = gc.isenabled()
-    gc.disable()  # reading makes millions of short-lived objects, with no reference cycles
     try:
-        analysis = analyze_rank(read_timeline(source, on_progress, cores), options)
+        with no_garbage_collection():
+            analysis = analyze_rank(read_timeline(source, on_progress, cores), options)
         summary, timeline = analysis.summary, analysis.timeline
     except TraceError as error:
         if isinstance(error, NotATraceError) and not source.named:
             return None
         return Notice.of("unreadable", f"{source.location}: {error}.")
-    finally:
-        if collecting:
-            gc.enable()
     first = timeline.steps[0].start if timeline.steps else int((timeline.host or timeline.device).start.min())
     return TraceSummary(str(source.location), summary, timeline.rank, timeline.process, timeline.epoch_ns + first)
 

@@ -14,6 +14,7 @@ from proflaunch.analysis.job.reduced.ranks import ReducedRanks
 from proflaunch.analysis.options import Options
 from proflaunch.analysis.summaries import RankSummary, summary_version
 from proflaunch.errors import DamagedError, ProflaunchError
+from proflaunch.flows.analyze.gather import no_garbage_collection
 from proflaunch.flows.analyze.node_summaries import decode_node
 from proflaunch.flows.analyze.rank_summaries import decode_summary, trace_sources, version_warnings
 from proflaunch.flows.analyze.summarize import summarize_sources
@@ -86,8 +87,10 @@ class _SummaryReader:
         # As many at once as there are cores, so that traces which must be read again are read in parallel.
         at_once = min(_MOST_AT_ONCE, -(-len(os.sched_getaffinity(0)) // _RANKS_PER_NODE) * _RANKS_PER_NODE)
         contents = self._intact(list(unread))
-        while batch := {name: decode_summary(name, content, False) for name, content in islice(contents, at_once)}:
-            self._add_ranks(batch)
+        for _ in range(0, len(unread), at_once):
+            with no_garbage_collection():
+                batch = islice(contents, at_once)
+                self._add_ranks({name: decode_summary(name, content, with_operators=False) for name, content in batch})
             self._reduced.collectives.close_whole()
         read = set(self._names.values())
         changed = [name for name in run.summaries if name not in read]
