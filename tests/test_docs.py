@@ -9,7 +9,7 @@ import pytest
 from proflaunch.cli.main import COMMANDS, main
 from proflaunch.config.overrides import KEY_TYPES
 from proflaunch.notices import KINDS, SECTIONS, SOMETIMES
-from proflaunch.reports.part_names import FINDING_TITLES
+from proflaunch.reports.names import FINDING_TITLES
 
 from support.commands import ROOT
 from support.manual import PAGES

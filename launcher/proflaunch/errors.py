@@ -36,6 +36,11 @@ class NotATraceError(TraceError):
     """The file is not a profiler trace. It is skipped if it was only found by searching a folder."""
 
 
+def counted(count: int, one: str, several: str) -> str:
+    """Returns a phrase such as `1 event was` or `1,200 events were`."""
+    return f"{count:,} {one if count == 1 else several}"
+
+
 def first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 

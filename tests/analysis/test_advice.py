@@ -127,6 +127,31 @@ def test_advice_never_asks_for_what_is_on_or_cannot_be_had(ranks, unsaid):
     assert ("saves at most" in advice, unsaid in advice) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("within", "known", "saving"),
+    [("", [facts.NO_WORKERS], 50), ("", [], None), ("datasets/table.py:9 in rows", [facts.NO_WORKERS], None)],
+)
+def test_slow_loading_names_the_users_function_but_not_the_loop_that_waits(within, known, saving):
+    loading = row("line", "data.py:5 in mask", within, ms=50, part_ms=0)
+
+    assert savings(rank(loading, idle=LOADING, known=known)).get("slow_function") == saving
+
+
+def test_a_function_that_is_nearly_all_of_the_cost_has_one_figure():
+    lines = [row("line", f"train.py:5 in {name}", ms=ms, amount=ms) for name, ms in {"mask": 58, "log": 0.1}.items()]
+
+    (finding,) = job_of(rank(lines, idle=LATE)).findings
+
+    assert (finding.fixes[0].saves_at_most_ms, " ms" in finding.message) == (60, False)
+
+
+@pytest.mark.parametrize("dims", [{}, {"DP": 2}])
+def test_dims_are_advised_only_if_they_were_not_given(dims):
+    job = summarize_job([waiting("unclassified")], Options(dims=dims))
+
+    assert ("--rules" in job.findings[0].advice, "--dims" in job.findings[0].advice) == (True, not dims)
+
+
 def test_idle_that_is_notable_only_as_a_whole_gets_its_largest_cause():
     (finding,) = job_of(rank(idle={"late": 5, "queued": 7, "copies": 1})).findings
 

@@ -128,7 +128,8 @@ def test_compare_names_what_changed_most(tmp_path, capsys):
         ["operator", "op k7", "1.00", "1.00", "0.0170", "0.1970"],
         ["kernel", "'=new", "0.00", "1.00", "0.0000", "0.1500"],
     )
-    assert capsys.readouterr().out.split("calls\n")[1].split()[:4] == ["operator", "op", "k7", "+0.180"]
+    first = capsys.readouterr().out.split("Operators and kernels")[1].splitlines()[1].split()
+    assert (first[:2], first[-3], first[-1]) == (["op", "k7"], "+0.180", "operator")
     assert main(["compare", str(before), "--diff", "-"]) == 2
 
 

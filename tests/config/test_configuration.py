@@ -71,7 +71,7 @@ def test_a_value_is_parsed_as_typed(command, words, key, value):
 def test_a_dry_run_shows_the_steps_and_the_command_and_writes_nothing(command, tmp_path):
     _, out, _ = command("--nproc-per-node=2 train.py --dry-run -- --r 'a b' -- x=1")
 
-    assert "ProfilerStep#9 to #11" in out
+    assert "steps 9-11" in out
     assert "torchrun --nproc-per-node=2 " in out
     assert out.rstrip().endswith("train.py --r 'a b' -- x=1")
     assert not (tmp_path / "profiles").exists()

@@ -79,7 +79,7 @@ def test_a_missing_extra(refusal, monkeypatch, url, package, extra):
         (f"output.dir={JOB}/below", "Choose another output.dir"),
         (f"output.spool_dir={JOB}", "Choose another output.spool_dir"),
         ("output.min_spool_mb=999999999999", "Name a larger local disk with output.spool_dir"),
-        ("analysis.steps=3-8,12", "none of the steps that are kept: ProfilerStep#9 to #11"),
+        ("analysis.steps=3-8,12", "none of the steps that are kept: steps 9-11"),
         ("dims.TP=4", "dims.MP=4 does not fit launch.nproc_per_node=1"),
     ],
 )

@@ -11,7 +11,7 @@ from proflaunch.analysis.options import Options, checked_dims
 from proflaunch.analysis.summaries import RankLayout, RankSummary
 from proflaunch.errors import ProflaunchError
 from proflaunch.reports.nd_command import nd_advice
-from proflaunch.reports.nd_csv import real_csv, real_rows_csv
+from proflaunch.reports.nd_csv import real_csv, real_rows
 
 from support.jobs import one_rank_job, step
 
@@ -39,14 +39,14 @@ def read_as_nd(content):
 
 
 def rows_and_codes(jobs, **options):
-    content, warnings = real_rows_csv(jobs, **options)
+    content, _, warnings = real_rows(jobs, **options)
     return read_as_nd(content), [warning.code for warning in warnings]
 
 
 def test_one_run_gives_the_file_that_analyze_writes():
     job = one_rank_job({"OP": 2, "DP": 4})
 
-    assert real_rows_csv([job])[0] == real_csv(job)
+    assert real_rows([job])[0] == real_csv(job)
 
 
 def test_a_run_without_a_pipeline_has_one_virtual_stage():

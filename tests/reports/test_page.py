@@ -21,12 +21,12 @@ from proflaunch.analysis.summaries import (
 )
 from proflaunch.cli.main import main
 from proflaunch.notices import Notice
+from proflaunch.reports.communication_tables import communication_tables
 from proflaunch.reports.files import result_files
-from proflaunch.reports.html.communication_tables import communication_tables
 from proflaunch.reports.html.grid import rank_grid
 from proflaunch.reports.html.page import report_html
 from proflaunch.reports.html.rank_charts import RankFigures, chart_data
-from proflaunch.reports.part_names import FINDING_TITLES, PART_NAMES
+from proflaunch.reports.names import FINDING_TITLES, PART_NAMES
 
 from support import ascend
 from support.browser import number, table_rows, tip
@@ -179,7 +179,7 @@ def test_a_million_steps_make_a_small_page_that_keeps_one_stall_and_every_turn_o
     page.locator(".plot .dot.found").hover()
 
     assert len(content) < 200_000
-    assert tip(page) == ("steps 654,000 to 654,999", [(994 * 100 + 5 * 900 + 60_000) / 1000, 60_000])
+    assert tip(page) == ("steps 654000 to 654999", [(994 * 100 + 5 * 900 + 60_000) / 1000, 60_000])
     track, turns = (page.locator(f"#steps-of-finding-1 {each}").bounding_box() for each in (".track", ".track i"))
     assert turns["width"] / track["width"] == pytest.approx(0.8, abs=0.002)
 

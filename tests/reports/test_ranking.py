@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from proflaunch.analysis.job.comparison import compare_jobs
 from proflaunch.analysis.job.ranking import Outcome, rank_outcomes
 from proflaunch.analysis.summaries import RunSummary
-from proflaunch.reports.comparison import comparison_text
+from proflaunch.reports.comparison_text import comparison_text
 from proflaunch.reports.html.sweep_page import sweep_html
 from proflaunch.reports.ranking import ranking_csv, ranking_text
 

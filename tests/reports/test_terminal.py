@@ -3,7 +3,7 @@
 import io
 import re
 import shlex
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
 from hypothesis import given, settings
@@ -16,11 +16,13 @@ from proflaunch.analysis.summaries import Finding, Fix, RankSummary, RunSummary
 from proflaunch.cli.console import Terminal
 from proflaunch.cli.main import main
 from proflaunch.notices import KINDS, Notice
+from proflaunch.reports.communication_text import communication_report
+from proflaunch.reports.names import FINDING_TITLES, layout_text
 from proflaunch.reports.next_steps import Source
-from proflaunch.reports.part_names import FINDING_TITLES, layout_text
 
 from support.commands import shared_data
 from support.jobs import large_job, one_rank_job, step
+from support.page_jobs import gpu_job
 from support.stored_run import FORMAT_1
 
 JARGON = re.compile(r"\bND\b|\b(MP|OP|MB|MBS|VPP)\b|\b[a-z]p_wait|own work|waits least|\bproducts\b|nd_real")
@@ -154,4 +156,38 @@ def test_the_commands_to_run_next_work(tmp_path, monkeypatch, capsys):
 
     assert [main(command[1:]) for command in commands] == [0] * len(commands)
     assert {"analyze", "compare"} <= {command[1] for command in commands}
-    assert (tmp_path / "results" / "report.html").exists()
+    assert (tmp_path / "results" / "my_run" / "report.html").exists()
+
+
+def test_on_a_terminal_nds_tables_come_before_the_answer(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    with redirect_stdout(Screen()) as screen:
+        main(["analyze", str(FORMAT_1), "--dims=MB=1"])
+
+    assert 0 <= screen.getvalue().index("ND real parts") < screen.getvalue().index("A profiled step takes")
+
+
+def test_communication_has_the_pages_figures():
+    lines = [line.split() for line in communication_report(gpu_job())]
+
+    assert lines[0][-7:] == ["Calls", "Size", "of", "a", "call", "Bus", "GB/s"]
+    # One all-reduce of 50,000,000 floats between two ranks, which takes 25 ms on the later one.
+    assert lines[2][-7:-3] == ["1", "190.7", "MiB", "8.00"]
+
+
+def test_what_the_stages_lack_is_not_shown_without_them(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+
+    main(["analyze", str(shared_data("ascend/pp2_dp2_cann83"))])
+
+    out = capsys.readouterr().out
+    assert ("\nStage 0" in out) == ("Not given" in out)
+
+
+def test_a_long_list_is_shortened_in_one_way(crowded):
+    crowded.findings = [Finding("stall", [], 5.0, f"It is on ranks {','.join(map(str, range(0, 1024, 2)))}.")]
+    crowded.warnings = []
+
+    text = " ".join(" ".join(shown(crowded)).split())
+
+    assert text.count("512 ranks (0,2,4,6,8,10,12,14,16,18,20,22,24,26,28,30, ...)") == 2

@@ -9,7 +9,7 @@ import pytest
 from proflaunch.analysis.options import Options
 from proflaunch.cli.main import main
 from proflaunch.flows.analyze.paths import analyze_paths
-from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.reports.names import PART_NAMES
 
 from support.commands import shared_data
 from support.kineto import Trace

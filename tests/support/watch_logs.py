@@ -61,9 +61,9 @@ def made_up_logs(plan, steps, ranks, kinds=None, events=(), on_device=False, see
         yield RawLogs(rank, b"".join(rows), b"".join(device_rows), b"".join(samples), text)
 
 
-def watched_job(plan, steps, ranks=2, per_node=2, profiled=(), **options):
+def watched_job(plan, steps, ranks=2, per_node=2, profiled=(), analysis=None, **options):
     logs = list(made_up_logs(plan, steps, ranks, **options))
     nodes = [reduce_node(lambda first=first: logs[first : first + per_node]) for first in range(0, ranks, per_node)]
     for node in nodes:
         node.check()
-    return summarize_job(profiled, Options(), watched=Watched(merge_nodes(nodes), lead=1))
+    return summarize_job(profiled, analysis or Options(), watched=Watched(merge_nodes(nodes), lead=1))

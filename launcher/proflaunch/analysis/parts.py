@@ -26,7 +26,7 @@ LATE_IN_LAUNCH = "late_in_launch"
 QUEUED_SHORT, QUEUED_GRAPH, QUEUED_UNKNOWN = "queued_short", "queued_graph", "queued_unknown"
 DATA_LOADING, COMPILING, GARBAGE_COLLECTION = PAUSES = "data_loading", "compiling", "garbage_collection"
 
-# Each axis in its users' words. reports/part_names.py has the other names.
+# Each axis in its users' words. reports/names.py has the other names.
 AXIS_NAMES = {
     "dp_wait": "data-parallel",
     "op_wait": "FSDP/ZeRO",

@@ -287,6 +287,18 @@ class JobStatus(msgspec.Struct):
     warnings: list[Notice] = []
 
 
+class UsualSteps(msgspec.Struct):
+    """The means of the profiled steps without those that the whole run shows to be slow, as the findings use them."""
+
+    steps: list[int]
+    slow_steps: list[int]
+    with_slow_ms: float  # the mean step, as in the files
+    mean: dict[str, float]
+    idle_causes: dict[str, float]
+    sources: list[CommunicationRow]
+    explanation: Explanation
+
+
 class JobSummary(msgspec.Struct):
     """The results for a job. Means are unweighted, over all chosen steps of all ranks.
 
@@ -320,6 +332,14 @@ class JobSummary(msgspec.Struct):
     windows: list[AutoWindow] = []
     explanation: Explanation = msgspec.field(default_factory=Explanation)
     structure_lines: Mapping[int, bytes] = {}  # of structure.csv, by rank, in place of its `structure`
+    usual: UsualSteps | None = None  # only if some of the averaged steps are slow, and some are not
+
+    def without_slow_steps(self) -> "JobSummary":
+        """Returns the job with the means of its usual steps. That is for people to read; the files have all steps."""
+        if not (usual := self.usual):
+            return self
+        means = {name: getattr(usual, name) for name in ("mean", "idle_causes", "sources", "explanation")}
+        return msgspec.structs.replace(self, averaged_steps=usual.steps, **means)
 
     @property
     def baseline_ms(self) -> float | None:

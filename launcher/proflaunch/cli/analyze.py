@@ -1,6 +1,7 @@
 """`proflaunch analyze`: splits the steps of a stored run, or of anyone's traces."""
 
 import os
+import re
 import sys
 from argparse import Namespace
 
@@ -10,14 +11,15 @@ from proflaunch.cli.console import Terminal, progress_bar, say
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser, add_shared_options, read_options
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, printable
-from proflaunch.flows.analyze.outputs import check_results_folder, save_results
+from proflaunch.flows.analyze.outputs import check_results_folder, input_name, save_results
 from proflaunch.flows.analyze.paths import analyze_paths
 from proflaunch.notices import is_partial, shown_to_user
 from proflaunch.reports.communication_text import communication_report
+from proflaunch.reports.files import REPORT_FILE
 from proflaunch.reports.nd_command import nd_advice
 from proflaunch.reports.nd_csv import detail_csv, perf_parts_csv, real_csv
 from proflaunch.reports.nd_text import nd_report
-from proflaunch.reports.next_steps import REPORT_FILE, Source
+from proflaunch.reports.next_steps import Source
 from proflaunch.reports.structure_text import structure_report
 from proflaunch.reports.summary_json import summary_json
 from proflaunch.storage.location import Location
@@ -49,13 +51,24 @@ def main(arguments: list[str]) -> int:
         console.warn(shown_to_user(job.warnings, uses_nd))
     else:
         source = _source(parsed, outputs, uses_nd)
-        console.show(job, source, parsed.full)
-        if job.ranks and source.has_tables:
-            tables = [*structure_report(job), *communication_report(job), *(nd_report(job) if uses_nd else ())]
-            print(printable("\n".join(["", *tables])), flush=True)
+        _show(job, source, console, parsed.full)
     if parsed.csv in outputs.saved:
         say(nd_advice([job], parsed.csv))
     return STRICT_STATUS if parsed.strict and is_partial(job.warnings) else 0
+
+
+def _show(job: JobSummary, source: Source, console: Terminal, in_full: bool) -> None:
+    """Prints the summary where it is seen first: at the start of a file or a pipe, and last on a screen."""
+    tables = ""
+    if job.ranks and source.has_tables:
+        lines = [*structure_report(job), *communication_report(job), *(nd_report(job) if source.uses_nd else ())]
+        tables = printable("\n".join(lines)).rstrip()
+    is_summary_last = sys.stdout.isatty() and not in_full
+    if tables and is_summary_last:
+        print(f"{tables}\n", flush=True)
+    console.show(job, source, in_full)
+    if tables and not is_summary_last:
+        print(f"\n{tables}", flush=True)
 
 
 def _write_files(job: JobSummary, outputs: OutputFiles, parsed: Namespace) -> None:
@@ -75,7 +88,8 @@ def _source(parsed: Namespace, outputs: OutputFiles, uses_nd: bool) -> Source:
     if not (results or options or parsed.peak_tflops) and len(parsed.paths) == 1:
         results = parsed.paths[0] if os.path.isfile(os.path.join(parsed.paths[0], REPORT_FILE)) else None
     own_options = ["--peak-tflops", parsed.peak_tflops] if parsed.peak_tflops else []
-    return Source(parsed.paths, options, own_options, results, outputs.saved, uses_nd, parsed.full or uses_nd)
+    name = "" if results else re.sub(r"[^\w.-]+", "_", input_name(parsed.paths).partition("?")[0]).strip(".")
+    return Source(parsed.paths, options, own_options, results, outputs.saved, uses_nd, parsed.full or uses_nd, name)
 
 
 def make_parser() -> Parser:

@@ -9,9 +9,10 @@ from proflaunch.cli.console import Terminal, progress_bar, say
 from proflaunch.cli.output_files import OutputFiles
 from proflaunch.cli.parser import Parser, add_shared_options, read_options
 from proflaunch.errors import STRICT_STATUS, ProflaunchError, UsageError, printable
-from proflaunch.flows.analyze.compare import compare_paths, find_runs
+from proflaunch.flows.analyze.compare import compare_paths, find_runs, window_warnings
 from proflaunch.notices import Notice, is_partial, shown_to_user
-from proflaunch.reports.comparison import comparison_json, comparison_text, diff_csv
+from proflaunch.reports.comparison_files import comparison_json, diff_csv
+from proflaunch.reports.comparison_text import comparison_text
 from proflaunch.reports.nd_command import nd_advice
 from proflaunch.reports.nd_csv import real_rows
 from proflaunch.storage.location import Location
@@ -39,7 +40,7 @@ def main(arguments: list[str]) -> int:
         paths, _options(parsed, paths), progress_bar, limit is not None or bool(parsed.diff), before, parsed.from_traces
     )
     too_slow, undecided = ([], []) if limit is None else check_limit(runs, limit)
-    warnings += undecided
+    warnings += undecided + window_warnings(parsed.runs)
     uses_nd = bool(parsed.csv) or any(job.has_given_dims for run in runs for job in run.jobs)
     try:
         advice = _write_rows(runs, parsed, outputs, warnings) if parsed.csv else ""
@@ -53,7 +54,8 @@ def main(arguments: list[str]) -> int:
             outputs.write("--diff", diff_csv(runs[1]))
     finally:  # after the files, since a closed pipe ends the command
         if not outputs.take_stdout:
-            print(printable(comparison_text(runs, uses_nd)), flush=True)
+            hint = "" if parsed.html else "\n\nFor a page with charts, add --html FILE."
+            print(printable(comparison_text(runs, uses_nd) + hint), flush=True)
     Terminal().warn(shown_to_user(warnings, uses_nd))
     if advice:
         say(advice)
@@ -101,7 +103,7 @@ def _paths(parsed: Namespace) -> tuple[list[str], int | None]:
         raise UsageError("give every run after --before or after --after, and at least one to each.")
     if parsed.csv:
         raise UsageError("--csv writes a row for each run, so give the runs without --before and --after.")
-    before, after = find_runs(parsed.before), find_runs(parsed.after)
+    before, after = find_runs(parsed.before, by_window=False), find_runs(parsed.after, by_window=False)
     if len(set(map(Location.of, before + after))) < len(before + after):
         raise UsageError("a run is given twice, which would hide the noise between runs. Give each once.")
     return before + after, len(before)

@@ -35,14 +35,12 @@ def describe_kept_steps(profile: ProfileConfig) -> str:
     if not profile.window:
         return "no profiled step"
     cycles = [cycle for index in range(3) if (cycle := nth_cycle(profile, index))]
-    text = ", ".join(
-        f"#{cycle.first_kept}" + (f" to #{cycle.end - 1}" if profile.active > 1 else "") for cycle in cycles
-    )
+    text = ", ".join(f"{cycle.first_kept}" + (f"-{cycle.end - 1}" if profile.active > 1 else "") for cycle in cycles)
     if profile.repeat == 0:
         text += ", and so on until training ends"
     elif profile.repeat > len(cycles):
         text += f", and so on for {profile.repeat} cycles"
-    return f"ProfilerStep{text}"
+    return f"step {text}" if text.isdecimal() else f"steps {text}"
 
 
 def overrides_that_fit(profile: ProfileConfig, steps: int) -> str:

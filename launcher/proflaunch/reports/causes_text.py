@@ -7,19 +7,19 @@ from proflaunch.analysis.job.causes.tables import work_of_step
 from proflaunch.analysis.parts import COPIES, IDLE, LATE, PAUSES, QUEUED, QUEUED_UNKNOWN
 from proflaunch.analysis.run.wording import ms_text, short_name, upper_first
 from proflaunch.analysis.summaries import JobSummary
-from proflaunch.reports.part_names import IDLE_CAUSE_NAMES, idle_cause_name
+from proflaunch.reports.names import IDLE_CAUSE_NAMES, idle_cause_name
 from proflaunch.reports.run_text import rate_text
 
 _SHOWN = 3
 _MIN_PHASE_SHARE, _MIN_COVER = 0.01, 0.05
 
 
-def main_idle_causes(job: JobSummary) -> dict[str, float]:
+def main_idle_causes(job: JobSummary, least_share: float = 0.001) -> dict[str, float]:
     """Returns the causes of idle that are worth showing, by their names, the largest first. No two overlap."""
     ms = {cause: job.idle_causes.get(cause, 0.0) for cause in IDLE_CAUSE_NAMES}
     ms[QUEUED] -= ms[QUEUED_UNKNOWN]
     ms[LATE] = job.idle_causes.get(LATE, job.mean[IDLE] - ms[COPIES]) - sum(ms[cause] for cause in PAUSES)
-    least_ms = max(0.0005, 0.001 * job.mean["time"])
+    least_ms = max(0.0005, least_share * job.mean["time"])
     shown = sorted((cause for cause in ms if ms[cause] >= least_ms), key=lambda cause: -ms[cause])
     return {idle_cause_name(cause, job.clock): ms[cause] for cause in shown}
 

@@ -1,63 +1,28 @@
-"""Renders a comparison of runs, as text and as JSON."""
+"""The sentences and rows of a comparison, which its text and its page both show."""
 
 import math
+from collections.abc import Callable, Iterator
 from statistics import fmean
 
-import msgspec
-
 from proflaunch.analysis.causes import NO_OPERATOR, REMAINDER
-from proflaunch.analysis.job.comparison import WHOLE_RUN, Change, ComparedRun, Measure
+from proflaunch.analysis.job.comparison import WHOLE_RUN, Change, ComparedRun
 from proflaunch.analysis.job.ranking import global_batch, speed_of
 from proflaunch.analysis.job.work_changes import WorkChange
-from proflaunch.analysis.run.wording import short_name
-from proflaunch.notices import Notice
-from proflaunch.ranges import name_numbers
+from proflaunch.analysis.run.wording import ms_text, numbered, some_ranks
+from proflaunch.reports.blocks import WIDE_CELLS, Row, Table, count, figure
+from proflaunch.reports.causes_text import main_idle_causes
+from proflaunch.reports.names import layout_text, part_names
 from proflaunch.reports.nd_text import dims_text
-from proflaunch.reports.part_names import PART_NAMES, finding_title, layout_text, part_names
 from proflaunch.reports.run_text import rate_text
-from proflaunch.reports.tables import Column, as_csv
-from proflaunch.runs.manifest import FORMAT
 
-_LEGEND = "+- is the standard deviation between {0}. (noise): the {0} vary too much to call it a change."
 TOTALS = {WHOLE_RUN: "whole run", "time": "profiled step"}
-_WORK_SHOWN, _WORK_IN_JSON = 6, 20
-MIN_CHANGE_SHARE = 0.01  # of the step; a smaller change of a part or an operator is not shown
-_RATES = {"samples_per_s": "samples", "tokens_per_s": "tokens"}
-
-
-def comparison_text(runs: list[ComparedRun], uses_nd: bool = False) -> str:
-    measured = [(part, measure) for run in runs for part, measure in run.measures.items()]
-    decimals = shown_decimals(runs)
-    shown = {part for part, measure in measured if part not in PART_NAMES or round(measure.ms, decimals)}
-    clocks = {run.job.clock for run in runs if run.job.ranks}
-    labels = TOTALS | {part: f"  {name}" for part, name in part_names(" and ".join(clocks)).items()}
-    parts = [part for part in labels if part in shown]
-    least_ms = dict.fromkeys(PART_NAMES, MIN_CHANGE_SHARE * runs[0].job.mean.get("time", 0.0))
-    columns = [_padded(["ms a step", *(labels[part] for part in parts)], "<")]
-    for number, run in enumerate(runs, 1):
-        columns.append(_measure_column(f"[{number}]", [run.measures.get(part) for part in parts], decimals))
-        if run.changes:
-            changes = [_change_text(run.changes.get(part), decimals, least_ms.get(part, 0.0)) for part in parts]
-            columns.append(_padded(["against [1]", *changes], "<"))
-    lines = [
-        *_verdicts(runs, decimals),
-        *(_run_heading(number, run, uses_nd) for number, run in enumerate(runs, 1)),
-        "",
-    ]
-    lines += ["   ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    lines += _throughput_lines(runs)
-    if any(measure.spread_ms is not None for _, measure in measured):
-        lines += ["", _LEGEND.format("runs" if any(len(run.jobs) > 1 for run in runs) else "steps")]
-    if len(runs) > 1 and all(run.job.ranks for run in runs):
-        lines.append("A part's change is left out if it is under 1% of the step.")
-    for number, run in enumerate(runs[1:], 2):
-        lines += _work_lines(number, run, runs[0].job.mean.get("time", 0.0))
-    return "\n".join(lines)
+RATES = {"samples_per_s": "samples", "tokens_per_s": "tokens"}
+_MIN_CHANGE_SHARE = 0.01  # of the step; a smaller change of a part, a cause or an operator is not shown
 
 
 def answer_lines(runs: list[ComparedRun]) -> list[str]:
     """Returns the sentences that give the result, for the page."""
-    return [line.strip() for line in (*_verdicts(runs, shown_decimals(runs)), *_throughput_lines(runs)) if line]
+    return [line.strip() for line in (*verdicts(runs, shown_decimals(runs)), *throughput_lines(runs)) if line]
 
 
 def shown_decimals(runs: list[ComparedRun]) -> int:
@@ -65,9 +30,9 @@ def shown_decimals(runs: list[ComparedRun]) -> int:
     return 1 if min(step_ms, default=0) >= 10 else 3
 
 
-def _verdicts(runs: list[ComparedRun], decimals: int) -> list[str]:
+def verdicts(runs: list[ComparedRun], decimals: int) -> list[str]:
     """Returns the answer for two runs. Where the batches differ, samples a second are the answer instead."""
-    if len(runs) != 2 or _throughput_lines(runs):
+    if len(runs) != 2 or throughput_lines(runs):
         return []
     after = runs[1]
     if not (part := next((part for part in TOTALS if part in after.changes), None)):
@@ -82,7 +47,7 @@ def _verdicts(runs: list[ComparedRun], decimals: int) -> list[str]:
     return [f"A step goes from {old} to {new} {basis}: {verdict}.", ""]
 
 
-def _throughput_lines(runs: list[ComparedRun]) -> list[str]:
+def throughput_lines(runs: list[ComparedRun]) -> list[str]:
     """Returns each run's samples a second if the batches differ, since step times then mislead."""
     if len({global_batch(run.job) for run in runs} - {None}) < 2:
         return []
@@ -106,102 +71,113 @@ def _samples_per_s(run: ComparedRun, is_profiled: bool) -> float | None:
     return fmean(rates) if all(rates) else None
 
 
-def diff_csv(run: ComparedRun) -> bytes:
-    specs = {
-        "level": "",
-        "name": "",
-        "calls_before": ".2f",
-        "calls_after": ".2f",
-        "ms_before": ".4f",
-        "ms_after": ".4f",
-    }
-    return as_csv([Column(name, [getattr(row, name) for row in run.work], spec) for name, spec in specs.items()])
+def shown_parts(runs: list[ComparedRun]) -> dict[str, str]:
+    """Returns the names of the parts that take any time in any run."""
+    names, decimals = part_names(" and ".join({run.job.clock for run in runs if run.job.ranks})), shown_decimals(runs)
+    timed = {part for run in runs for part, measure in run.measures.items() if round(measure.ms, decimals)}
+    return {part: name for part, name in names.items() if part in timed}
 
 
-def _work_lines(number: int, run: ComparedRun, step_ms: float) -> list[str]:
-    rows = [
-        each
-        for each in run.work
-        if abs(each.ms) > MIN_CHANGE_SHARE * step_ms and each.name not in (REMAINDER, NO_OPERATOR)
+def run_facts(run: ComparedRun, uses_nd: bool = False) -> list[str]:
+    job = run.job
+    facts = [f"{len(run.jobs)} runs, described by the first"] if len(run.jobs) > 1 else []
+    if job.ranks:
+        facts.append(f"{numbered('step', job.averaged_steps)} on {some_ranks([rank.rank for rank in job.ranks])}")
+    facts += [job.explanation.device_name or "", dims_text(job) if uses_nd else layout_text(job)]
+    facts += [f"{rate_text(rate)} {unit} a second" for name, unit in RATES.items() if (rate := run.rate(name))]
+    return list(filter(None, facts))
+
+
+def slow_step_notes(runs: list[ComparedRun]) -> Iterator[str]:
+    """Yields a sentence for each run whose profiled step is shown without its slow steps."""
+    for number, run in enumerate(runs, 1):
+        if not run.has_slow_steps and (
+            slow := sorted({n for job in run.jobs if job.usual for n in job.usual.slow_steps})
+        ):
+            ms = fmean(job.usual.with_slow_ms if job.usual else job.mean.get("time", 0.0) for job in run.jobs)
+            is_single = len(run.jobs) == 1 == len(run.job.averaged_steps)
+            yield (
+                f"The profiled step of [{number}] is without the slow {numbered('step', slow)}, which the whole run's "
+                f"findings cover. With slow steps, as in --json and --csv, it takes {ms_text(ms)}."
+                + " One step is left, so any change of a part may be noise."
+                * is_single
+            )
+
+
+def noise_note(runs: list[ComparedRun], sign: str) -> str:
+    between = "runs" if any(len(run.jobs) > 1 for run in runs) else "steps"
+    return f"{sign} is the standard deviation between {between}. Noise: they vary too much to tell."
+
+
+def is_small(runs: list[ComparedRun], change_ms: float) -> bool:
+    return abs(change_ms) < _MIN_CHANGE_SHARE * runs[0].job.mean.get("time", 0.0)
+
+
+def change_word(change: Change, decimals: int) -> str:
+    if not round(change.ms, decimals):
+        return "same"
+    return "noise" if change.is_noise else "new" if change.fraction is None else f"{change.fraction:+,.1%}"
+
+
+def signed(ms: float, decimals: int) -> str:
+    return f"{ms:+,.{decimals}f}" if round(ms, decimals) else figure(0, decimals)
+
+
+def better_or_worse(change_ms: float) -> str:
+    return "" if not round(change_ms, 3) else "good" if change_ms < 0 else "bad"
+
+
+def change_tables(runs: list[ComparedRun], number: int, most_rows: int, name: Callable[[str], str]) -> list[Table]:
+    """Returns what changed most from the first run to this one. `name` cuts an operator's or a kernel's name."""
+    run, headings = runs[number - 1], ["[1], ms", f"[{number}], ms", "Change, ms", "Change"]
+    idle = [
+        Row(cause, _change_cells(before, after, shown_decimals(runs)), style=better_or_worse(after - before))
+        for cause, before, after in _idle_changes(runs[0], run)
+        if not is_small(runs, after - before)
     ]
-    if not rows:
-        return []
-    cells = [("", "", "change", "ms a step", "calls")] + [
-        (
-            f"  {each.level}",
-            short_name(each.name),
-            f"{each.ms:+,.3f}",
-            f"{each.ms_before:,.3f} to {each.ms_after:,.3f}",
-            _calls_text(each),
+    work = [
+        Row(
+            name(each.name),
+            [_calls_text(each), *_change_cells(each.ms_before, each.ms_after, 3)],
+            each.level,
+            is_code=True,
+            style=better_or_worse(each.ms),
         )
-        for each in rows[:_WORK_SHOWN]
+        for each in run.work
+        if not is_small(runs, each.ms) and each.name not in (REMAINDER, NO_OPERATOR)
     ]
-    columns = [_padded(list(column), align) for column, align in zip(zip(*cells, strict=True), "<<><<", strict=True)]
-    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    return ["", f"What changed most from [1] to [{number}], in the profiled steps:", *lines]
+    note = "Changes of over 1% of the profiled step; they are not tested for noise."
+    work_note = f"{note} Operators and kernels are two views of the same time. compare --diff FILE writes every row."
+    tables = [
+        Table(f"idle-{number}", ["Idle time by cause", *headings], idle, note, style=WIDE_CELLS),
+        Table(
+            f"work-{number}",
+            ["Operators and kernels", "Calls", *headings],
+            work[:most_rows],
+            work_note,
+            style=WIDE_CELLS,
+        ),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _idle_changes(*runs: ComparedRun) -> list[tuple[str, float, float]]:
+    """Returns each cause with its ms in the two runs, the largest change first. Two clocks have no cause in common."""
+    jobs = [job for run in runs for job in run.jobs]
+    if not all(job.ranks and job.clock == jobs[0].clock for job in jobs):
+        return []
+    before, after = ([main_idle_causes(job, least_share=0) for job in run.jobs] for run in runs)
+    rows = [
+        (cause, fmean(each.get(cause, 0) for each in before), fmean(each.get(cause, 0) for each in after))
+        for cause in dict.fromkeys(cause for each in before + after for cause in each)
+    ]
+    return sorted(rows, key=lambda row: -abs(row[2] - row[1]))
+
+
+def _change_cells(before_ms: float, after_ms: float, decimals: int) -> list[str]:
+    word = "new" if not before_ms else "gone" if not after_ms else f"{after_ms / before_ms - 1:+,.1%}"
+    return [figure(before_ms, decimals), figure(after_ms, decimals), signed(after_ms - before_ms, decimals), word]
 
 
 def _calls_text(change: WorkChange) -> str:
-    before, after = (
-        f"{calls:,.0f}" if calls >= 1 else f"{calls:.2g}" for calls in (change.calls_before, change.calls_after)
-    )
-    if not (change.calls_before and change.calls_after):
-        return f"{after}, new" if change.calls_after else f"{before}, gone"
-    return before if before == after else f"{before} to {after}"
-
-
-def comparison_json(runs: list[ComparedRun], too_slow: list[ComparedRun], warnings: list[Notice]) -> bytes:
-    content = {
-        "format": FORMAT,
-        "runs": [
-            {
-                "name": run.name,
-                "dims": run.job.dims,
-                "parts": run.measures,
-                "changes": {part: vars(each) | {"is_noise": each.is_noise} for part, each in run.changes.items()},
-                "runs": len(run.jobs),
-                **{name: run.rate(name) for name in _RATES},
-                "differences": run.differences,
-                "work": run.work[:_WORK_IN_JSON],
-                "over_limit": any(run is each for each in too_slow),
-            }
-            for run in runs
-        ],
-        "warnings": warnings,
-    }
-    return msgspec.json.format(msgspec.json.encode(content)) + b"\n"
-
-
-def _run_heading(number: int, run: ComparedRun, uses_nd: bool) -> str:
-    job = run.job
-    facts = [f"{len(run.jobs)} runs"] if len(run.jobs) > 1 else []
-    if job.ranks:
-        ranks = f"{len(job.ranks)} {'ranks' if len(job.ranks) > 1 else 'rank'}"
-        facts.append(f"{name_numbers('step', job.averaged_steps)} on {ranks}")
-    facts.append(dims_text(job) if uses_nd else layout_text(job))
-    facts += [f"{rate_text(rate)} {unit} a second" for name, unit in _RATES.items() if (rate := run.rate(name))]
-    facts += [f"first finding: {finding_title(finding.kind)}" for finding in job.findings[:1]]
-    differences = f"\n    against [1]: {'; '.join(run.differences)}" if run.differences else ""
-    return f"[{number}] {run.name}: {'; '.join(filter(None, facts))}{differences}"
-
-
-def _measure_column(heading: str, measures: list[Measure | None], decimals: int) -> list[str]:
-    means = _padded([heading, *(f"{each.ms:,.{decimals}f}" if each else "-" for each in measures)], ">")
-    spreads = [f" +-{each.spread_ms:,.{decimals}f}" if each and each.spread_ms is not None else "" for each in measures]
-    return [mean + spread for mean, spread in zip(means, _padded(["", *spreads], "<"), strict=True)]
-
-
-def _change_text(change: Change | None, decimals: int, least_ms: float) -> str:
-    if change is None or abs(change.ms) < least_ms:
-        return ""
-    if not round(change.ms, decimals):
-        return "same"
-    if change.is_noise:
-        return f"{change.ms:+,.{decimals}f} (noise)"
-    share = "new" if change.fraction is None else f"{change.fraction:+.1%}"
-    return f"{change.ms:+,.{decimals}f} ({share})"
-
-
-def _padded(cells: list[str], align: str) -> list[str]:
-    width = max(map(len, cells))
-    return [f"{cell:{align}{width}}" for cell in cells]
+    return " to ".join(dict.fromkeys(map(count, (change.calls_before, change.calls_after))))

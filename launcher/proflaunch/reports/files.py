@@ -9,10 +9,10 @@ from proflaunch.reports.summary_json import summary_json
 from proflaunch.reports.tables import as_csv, kernels, operators, steps_csv
 
 Content = bytes | Iterator[bytes]  # in pieces, if it may be too large to hold
-ND_REAL_FILE = "nd_real.csv"
+ND_REAL_FILE, REPORT_FILE = "nd_real.csv", "report.html"
 
 
-def result_files(job: JobSummary, name: str = "", config_yaml: str = "") -> dict[str, Content]:
+def result_files(job: JobSummary, name: str = "", config_yaml: str = "", is_in_run: bool = False) -> dict[str, Content]:
     from proflaunch.reports.html.page import report_html  # Jinja2 is slow to import
 
     # Write no ND files if the traces do not show the waits, because ND would read them as zero.
@@ -22,7 +22,10 @@ def result_files(job: JobSummary, name: str = "", config_yaml: str = "") -> dict
     files |= {"detail.csv": detail_csv(job)} if job.ranks else {}
     files |= {"kernels.csv": as_csv(kernels(job))} if job.explanation.kernels else {}
     files |= {"steps.csv": steps_csv(job)} if job.step_series else {}
-    return files | {"summary.json": summary_json(job), "report.html": report_html(job, name, config_yaml)}
+    return files | {
+        "summary.json": summary_json(job),
+        REPORT_FILE: report_html(job, name, config_yaml, REPORT_FILE * is_in_run),
+    }
 
 
 def structure_files(job: JobSummary) -> dict[str, Content]:

@@ -35,11 +35,6 @@ def real_csv(job: JobSummary) -> bytes:
     return _single_row_csv(job, {column: job.mean[column] for column in REAL_COLUMNS})
 
 
-def real_rows_csv(jobs: Sequence[JobSummary], names: Sequence[str] = (), **options: bool) -> tuple[bytes, list[Notice]]:
-    content, _, warnings = real_rows(jobs, names, **options)
-    return content, warnings
-
-
 def real_rows(
     jobs: Sequence[JobSummary],
     names: Sequence[str] = (),

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.ranges import format_ranges
+from proflaunch.reports.files import REPORT_FILE
 from proflaunch.reports.screen import Block, Importance, Line, labelled
 from proflaunch.storage.credentials import scrub
 
-REPORT_FILE = "report.html"
 _LONGEST_PATHS = 200  # in characters; a shell's glob may have given a thousand
 _RANKS_IN_TIMELINE = 3
 
@@ -25,6 +25,7 @@ class Source:
     other_files: Sequence[str] = ()
     uses_nd: bool = False
     has_tables: bool = False  # the tables of stages and communication follow the summary
+    name: str = ""  # of the input, so that one input's results do not replace another's
 
     def command(self, name: str, *more: str) -> str:
         paths = shlex.join(f"./{path}" if path.startswith("-") else path for path in self.paths)
@@ -54,9 +55,15 @@ def _commands(job: JobSummary, source: Source) -> Iterator[tuple[str, str]]:
         yield 'For each rank\'s whole stack, read "hang" in', source.command("analyze", "--json", "-")
         return
     if not source.results:
-        yield "For a page with charts, and the CSVs", source.command("analyze", "--out", "results")
+        yield (
+            "For a page with charts, and the CSVs",
+            source.command("analyze", "--out", f"results/{source.name}".rstrip("/")),
+        )
     if len(source.paths) == 1:
-        yield "After a change, profile again and add the new run to", source.command("compare")
+        is_on_demand = job.windows and not job.windows[0].against  # given plainly, it would be split into its windows
+        command = source.command("compare")
+        command = f"{command.replace(' compare ', ' compare --before ', 1)} --after" if is_on_demand else command
+        yield "After a change, profile again and add the new run to", command
     if ranks := _ranks_to_look_at(job):
         yield "To see a slow rank beside another in Perfetto", source.command("timeline", "--ranks", ranks)
 

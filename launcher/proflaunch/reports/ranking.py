@@ -1,7 +1,7 @@
 """Renders a sweep's ranking as text and as `sweep.csv`."""
 
 from proflaunch.analysis.job.ranking import OK, Outcome, Ranking, global_batch, is_batch_inferred
-from proflaunch.reports.part_names import finding_title
+from proflaunch.reports.names import finding_title
 from proflaunch.reports.run_text import rate_text
 from proflaunch.reports.tables import encode_csv
 

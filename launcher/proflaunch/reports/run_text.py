@@ -1,28 +1,61 @@
 """The lines on the whole run and its findings, which the summary and `status` share."""
 
-from proflaunch.analysis.run.wording import duration, ms_text
+from proflaunch.analysis.run.wording import duration, ms_text, numbered
 from proflaunch.analysis.summaries import AutoWindow, Finding, JobSummary, RunSummary, StuckRanks
 from proflaunch.ranges import name_numbers
-from proflaunch.reports.part_names import PART_NAMES, finding_title
+from proflaunch.reports.names import PART_NAMES, finding_title
 
 _CHANGES_SHOWN = 3
 OF_THE_WHOLE_RUN = ("stall", "periodic_steps", "slowdown_over_time", "gc_pauses", "recompiling", "cpu_starved")
 
 
 def whole_run_lines(run: RunSummary) -> list[str]:
-    figures = f"median {ms_text(run.median_ms)}, longest {ms_text(run.longest_ms)} in step {run.longest_step:,}"
+    figures = f"median {ms_text(run.median_ms)}, longest {ms_text(run.longest_ms)} in step {run.longest_step}"
     rates = {"samples": run.samples_per_s, "tokens": run.tokens_per_s}
     facts = [f"{rate_text(rate)} {unit} a second" for unit, rate in rates.items() if rate]
     facts += [f"start-up {duration(run.start_up_s * 1e3)}", f"{run.steps:,} of {run.total_steps:,} steps counted"]
     return [f"The whole run takes {ms_text(run.mean_ms)} a step ({figures})", f"  {'; '.join(facts)}"]
 
 
-def finding_heading(number: int, finding: Finding, is_watched: bool) -> str:
-    cost = "" if finding.kind == "hang" else f": {ms_text(finding.cost_ms)} a step"
+def own_findings(job: JobSummary) -> list[Finding]:
+    """Returns the findings without the profiler's overhead, which is no fault of the job's."""
+    return [each for each in job.findings if each.kind != "profiler_overhead"]
+
+
+def in_shown_order(job: JobSummary) -> list[Finding]:
+    """The profiler's overhead is last, so the others have the same numbers wherever they are shown."""
+    own = own_findings(job)
+    return own + [each for each in job.findings if each not in own]
+
+
+def cost_text(finding: Finding, is_watched: bool) -> tuple[str, str]:
+    """Returns the figure, and what it means."""
     if finding.kind == "compute_bound":  # its cost is not the compute, but what the best fix can save
-        cost = f": up to {ms_text(finding.cost_ms)} a step to save"
-    basis = " over the whole run" if is_watched and finding.kind in OF_THE_WHOLE_RUN else ""
-    return f"{number}. {finding_title(finding.kind)}{cost}{basis} [{finding.kind}]"
+        return f"up to {ms_text(finding.cost_ms)}", "a step to save"
+    is_of_run = is_watched and finding.kind in OF_THE_WHOLE_RUN
+    return ms_text(finding.cost_ms), "a step over the whole run" if is_of_run else "a step"
+
+
+def finding_heading(number: int, finding: Finding, is_watched: bool) -> str:
+    cost = "" if finding.kind == "hang" else f": {' '.join(cost_text(finding, is_watched))}"
+    return f"{number}. {finding_title(finding.kind)}{cost} [{finding.kind}]"
+
+
+def without_slow_steps_text(job: JobSummary) -> str:
+    """Says which steps the usual step leaves out, and what the files have in its place; or returns ""."""
+    if not (usual := job.usual):
+        return ""
+    slow = set(usual.slow_steps)
+    numbers = [str(number) for number, each in enumerate(in_shown_order(job), 1) if slow.intersection(each.steps)]
+    see = f" (see finding {' and '.join(numbers)})" if numbers else ""
+    return (
+        f"Without the slow {numbered('step', usual.slow_steps)}{see}. "
+        f"With {'them' if len(slow) > 1 else 'it'}, as in the CSVs: {ms_text(usual.with_slow_ms)}."
+    )
+
+
+def with_slow_steps_text(job: JobSummary) -> str:
+    return f"These figures include the slow {numbered('step', job.usual.slow_steps)}." if job.usual else ""
 
 
 def finding_text(finding: Finding, hang: list[StuckRanks]) -> list[str]:

@@ -41,9 +41,9 @@ def _state(status: JobStatus, run: str) -> str:
     return {
         "starting": "starting; no step has ended yet.",
         "not watched": "the job is not watched, so its state is unknown. watch.enabled=true turns that on.",
-        "running": f"running step {status.step:,}{speed} (reported {age}).",
-        "hung": f"hung in step {status.step:,} (reported {age}).",
-        "silent": f"last heard from {age}, in step {status.step:,}. If the job was killed, run: {collect}",
+        "running": f"running step {status.step}{speed} (reported {age}).",
+        "hung": f"hung in step {status.step} (reported {age}).",
+        "silent": f"last heard from {age}, in step {status.step}. If the job was killed, run: {collect}",
         "storing": f"the job has ended, and is being stored. If that stops, run: {collect}",
         "ended": f"ended with status {status.job_status}. For all of its results, run: proflaunch analyze {run}",
     }[status.state]

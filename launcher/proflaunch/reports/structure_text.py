@@ -1,5 +1,6 @@
 """Renders each pipeline stage's structure for the terminal."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from statistics import median_low
 
@@ -32,11 +33,14 @@ def structure_report(job: JobSummary) -> Iterator[str]:
 
 
 def missing_figures(job: JobSummary) -> Iterator[str]:
-    for what, reason in dict.fromkeys(item for stage in job.stage_figures for item in stage.missing.items()):
-        yield f"{what} ({reason})"
+    """Yields the figures that the stages lack and the ranks that have no layers, each with the reason."""
+    by_reason = defaultdict(list)
+    for name, reason in dict.fromkeys(item for stage in job.stage_figures for item in stage.missing.items()):
+        by_reason[reason].append(name.replace("_", " "))
+    yield from (f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
     for reason in dict.fromkeys(rank.no_structure for rank in job.ranks if rank.no_structure and job.stage_figures):
         ranks = name_numbers("rank", (rank.rank for rank in job.ranks if rank.no_structure == reason))
-        yield f"{ranks} ({reason})"
+        yield f"the layers of {ranks} ({reason})"
 
 
 def _stage_lines(stage: StageFigures) -> Iterator[str]:

@@ -2,29 +2,39 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from rich.text import Text
 
 from proflaunch.analysis.causes import ASCEND
 from proflaunch.analysis.parts import COMPUTE, IDLE, LATE, UNCLASSIFIED
-from proflaunch.analysis.rank.axes import INFERRED
-from proflaunch.analysis.run.wording import ms_text, some_steps
+from proflaunch.analysis.run.wording import ms_text, numbered, some_ranks
 from proflaunch.analysis.summaries import Finding, JobSummary
+from proflaunch.limits import MOST_RANKS
 from proflaunch.notices import Notice, is_partial, warning_text
-from proflaunch.ranges import name_numbers
+from proflaunch.ranges import parse_ranges
 from proflaunch.reports.causes_text import cause_lines, main_idle_causes
 from proflaunch.reports.files import ND_REAL_FILE
+from proflaunch.reports.names import (
+    INFERRED_MEANING,
+    clock_text,
+    idle_cause_name,
+    inferred_note,
+    layout_text,
+    part_names,
+)
 from proflaunch.reports.nd_text import dims_text
 from proflaunch.reports.next_steps import Source, next_blocks
-from proflaunch.reports.part_names import idle_cause_name, layout_text, part_names
 from proflaunch.reports.run_text import (
     advice_lines,
     finding_heading,
     finding_text,
     overhead_text,
+    own_findings,
     whole_run_lines,
     window_text,
+    without_slow_steps_text,
 )
 from proflaunch.reports.screen import Block, Importance, Line, labelled
 from proflaunch.reports.structure_text import missing_figures, stage_text
@@ -34,25 +44,34 @@ _BAR_WIDTH = 12
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _MIN_SHARE = 0.0005  # of the step; a smaller part would read 0.0%
 _LONGEST_SENTENCES = 500  # in characters
-_MANY_RANKS = re.compile(r"([Rr]anks (?:[\d-]+,){6})[\d,-]{12,}\d")
+_MANY_RANKS = re.compile(r"[Rr]anks ((?:\d{1,7}(?:-\d{1,7})?,){6,}\d{1,7}(?:-\d{1,7})?)")
 
 
 def summary_blocks(
     job: JobSummary, source: Source, warnings: Sequence[Notice], ascii_only: bool, in_full: bool
 ) -> list[Block]:
+    usual = job.without_slow_steps()
     sections = [
         _opening(job, warnings),
         _findings(job, in_full),
-        _parts(job, ascii_only, in_full) if job.ranks else iter(()),
-        chain(_facts(job, source), next_blocks(job, source)),
+        _parts(usual, ascii_only, in_full) if job.ranks else iter(()),
+        chain(_facts(usual, source), next_blocks(job, source)),
     ]
     spaced = [block for each in filter(None, map(list, sections)) for block in (Block([Line("")], SPACING), *each)]
     return [*spaced[1:], *_warnings(warnings, in_full)]
 
 
 def _short(text: str, in_full: bool = False) -> str:
-    """Shortens long lists of ranks."""
-    return text if in_full else _MANY_RANKS.sub(r"\1...", text)
+    """Shortens the long lists of ranks in a message."""
+
+    def shortened(found: re.Match[str]) -> str:
+        with suppress(ValueError):  # a name from a trace can look like such a list
+            ranges = parse_ranges(found[1])
+            if sum(map(len, ranges)) <= MOST_RANKS and (ranks := some_ranks([*chain(*ranges)])).endswith("...)"):
+                return ranks
+        return found[0]
+
+    return text if in_full else _MANY_RANKS.sub(shortened, text)
 
 
 def _opening(job: JobSummary, warnings: Sequence[Notice]) -> Iterator[Block]:
@@ -64,8 +83,7 @@ def _opening(job: JobSummary, warnings: Sequence[Notice]) -> Iterator[Block]:
 
 
 def _findings(job: JobSummary, in_full: bool) -> Iterator[Block]:
-    # The profiler's overhead is no fault of the job's, so it is among the facts.
-    findings = [each for each in job.findings if each.kind != "profiler_overhead"]
+    findings = own_findings(job)  # the profiler's overhead is among the facts
     for index, finding in enumerate(findings):
         if index and job.hang and not in_full:  # advice on speed is of no use to a job that hangs
             yield Block([], LOWEST, "{n} finding{s}")
@@ -97,13 +115,12 @@ def _finding(job: JobSummary, finding: Finding, index: int, in_full: bool) -> It
 
 
 def _parts(job: JobSummary, ascii_only: bool, in_full: bool) -> Iterator[Block]:
-    ranks = _short(name_numbers("rank", (rank.rank for rank in job.ranks)))
+    ranks = some_ranks([rank.rank for rank in job.ranks])
     if job.world_size and job.world_size > len(job.ranks):
         ranks += f", {len(job.ranks):,} of the job's {job.world_size:,}"
-    steps = name_numbers("step", job.averaged_steps)
-    basis = f" (mean of {steps if len(steps) < 40 else some_steps(job.averaged_steps)} on {ranks}; {job.clock} clock)"
+    basis = f" (mean of {numbered('step', job.averaged_steps)} on {ranks}; {clock_text(job)})"
     heading = Text.assemble((f"A profiled step takes {ms_text(job.mean['time'])}", "bold"), basis)
-    yield Block([Line("", heading)], ESSENTIAL)
+    yield Block([Line("", heading), *[Line("  ", without_slow_steps_text(job))] * bool(job.usual)], ESSENTIAL)
     names = part_names(job.clock)
     shares = {part: job.mean[part] / job.mean["time"] for part in names if job.mean[part] > 0 < job.mean["time"]}
     for part, share in shares.items():
@@ -120,6 +137,8 @@ def _parts(job: JobSummary, ascii_only: bool, in_full: bool) -> Iterator[Block]:
         if text and text != f"{idle_cause_name(LATE, 'host')} {ms_text(job.mean[part])}":  # which the row has said
             importance = HIGH if share >= 0.1 else LOW
             yield Block([Line("    of which ", text)], importance, "the causes of idle", needs=row)
+    if any(inferred_note(job, part) for part, share in shares.items() if share >= 0.01):
+        yield Block([Line("  ", Text(INFERRED_MEANING, "dim"))], LOWEST)
 
 
 def _bar(fraction: float, ascii_only: bool) -> str:
@@ -132,9 +151,7 @@ def _note(job: JobSummary, part: str) -> str:
     notes = []
     if hidden := sum(source.hidden_ms for source in sources):
         notes.append(f"+{ms_text(hidden)} overlapped")
-    if inferred := sum(source.ms for source in sources if source.evidence == INFERRED):
-        notes.append("axis inferred" if inferred > 0.999 * job.mean[part] else "axis partly inferred")
-    return ", ".join(notes)
+    return ", ".join(filter(None, [*notes, inferred_note(job, part)]))
 
 
 def _facts(job: JobSummary, source: Source) -> Iterator[Block]:
@@ -151,9 +168,14 @@ def _facts(job: JobSummary, source: Source) -> Iterator[Block]:
     if job.stage_figures and not source.has_tables:
         has_layers = any(stage.layers for stage in job.stage_figures)
         importance = LOWEST if ASCEND in job.ranks[0].causes.facts else MEDIUM  # elsewhere they were asked for
-        for stage in job.stage_figures:
-            yield from fact(f"Stage {stage.stage}", stage_text(stage), importance, "{n} stage{s}")
-        yield from fact("Not given", _short("; ".join(missing_figures(job))), importance, "what the stages lack")
+        stages = [
+            block
+            for stage in job.stage_figures
+            for block in fact(f"Stage {stage.stage}", stage_text(stage), importance, "{n} stage{s}")
+        ]
+        yield from stages
+        if stages and (missing := _short("; ".join(missing_figures(job)))):
+            yield Block([labelled("Not given", missing)], importance, "what the stages lack", needs=stages[0])
         if has_layers:
             yield Block([], LOWEST, "each stage's table")
     overhead = [each for each in job.findings if each.kind == "profiler_overhead"]

@@ -10,7 +10,7 @@ from proflaunch.analysis.intervals import IntervalSet, overlaps, union
 from proflaunch.analysis.parts import COMPUTE, PAUSES
 from proflaunch.analysis.rank.step_parts import Priority, cover_of
 from proflaunch.analysis.rank.summary import RankAnalysis
-from proflaunch.reports.part_names import PART_NAMES
+from proflaunch.reports.names import PART_NAMES
 from proflaunch.traces.timeline import Columns, DeviceKind, Timeline
 
 _WORK_NAMES = {part: PART_NAMES[part] for part in COMPUTE} | {cause: cause.replace("_", " ") for cause in PAUSES}

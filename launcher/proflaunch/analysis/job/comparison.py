@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 
 from proflaunch.analysis.job.work_changes import WorkChange, work_changes
+from proflaunch.analysis.run.wording import ms_text
 from proflaunch.analysis.summaries import JobSummary, mean_parts
 from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
@@ -53,6 +54,8 @@ class ComparedRun:
     differences: list[str] = field(default_factory=list)  # in its command and versions, from the first run's
     work: list[WorkChange] = field(default_factory=list)  # against the first run's
     failed_status: int | None = None  # of its job, or of one of its jobs
+    has_slow_steps: bool = True  # see `without_slow_steps`
+    is_of_baseline: bool = False  # a later window of the baseline's own job, so the gate passes over it
 
     @property
     def job(self) -> JobSummary:
@@ -100,6 +103,22 @@ def compare_sides(before: Sequence[JobSummary], after: Sequence[JobSummary]) -> 
     return [old, new]
 
 
+def without_slow_steps(runs: list[ComparedRun]) -> list[ComparedRun]:
+    """Compares the runs' usual steps, for people to read. One slow step would make every change look like noise.
+
+    The slow steps still count in the whole run. If a run has none, the verdict is of the profiled steps, so all stay.
+    """
+    if not (any(job.usual for run in runs for job in run.jobs) and all(WHOLE_RUN in run.measures for run in runs)):
+        return runs
+    sides = [[job.without_slow_steps() for job in run.jobs] for run in runs]
+    names = [run.name for run in runs]
+    usual = compare_sides(*sides) if _are_repeated(runs) else compare_jobs(names, [job for (job,) in sides])
+    return [
+        replace(run, jobs=new.jobs, measures=new.measures, changes=new.changes, work=new.work, has_slow_steps=False)
+        for run, new in zip(runs, usual, strict=True)
+    ]
+
+
 def _are_enough(one: Measure, other: Measure) -> bool:
     """Tells whether so few runs being apart means anything. With two a side, that often happens by chance."""
     return min(one.steps, other.steps) > (1 if _are_apart(one, other, _FAR_APART_RATIO) else 2)
@@ -112,7 +131,7 @@ def _are_apart(one: Measure, other: Measure, ratio: float) -> bool:
 def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun], list[Notice]]:
     """Returns the runs slower than the first by more than the fraction `limit`. One within noise gets a warning."""
     too_slow, warnings = [], []
-    for run in runs[1:]:
+    for run in (each for each in runs[1:] if not each.is_of_baseline):
         if hangs := [job.findings[0] for job in run.jobs if job.hang]:
             raise ProflaunchError(f"{run.name} hung, so it is over any limit. {hangs[0].message}")
         if run.failed_status:
@@ -134,8 +153,9 @@ def check_limit(runs: list[ComparedRun], limit: float) -> tuple[list[ComparedRun
             if _are_repeated(runs):
                 what, advice = "runs", "Add more runs to each side."
             message = (
-                f"{run.name} is {change.ms:.1f} ms slower, which is over the limit, but {what} vary so much that up to "
-                f"{change.noise_ms:.1f} ms could be noise. {advice} To fail in this case, add --strict."
+                f"{run.name} is {ms_text(change.ms)} slower, which is over the limit, but {what} vary so much "
+                f"that up to {ms_text(change.noise_ms or 0)} could be noise. {advice} "
+                "To fail in this case, add --strict."
             )
             warnings.append(Notice.of("limit_undecided", message))
         else:

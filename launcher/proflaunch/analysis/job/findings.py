@@ -21,7 +21,7 @@ from proflaunch.analysis.job.stragglers import slow_rank, slowdown, stage_imbala
 from proflaunch.analysis.job.workload import Workload
 from proflaunch.analysis.run.summary import Judged
 from proflaunch.analysis.run.window import profiler_cost
-from proflaunch.analysis.run.wording import ms_text, short_name, some_steps
+from proflaunch.analysis.run.wording import ms_text, numbered, short_name, some_steps
 from proflaunch.analysis.summaries import Finding, JobSummary
 
 _NOTABLE_FAULT_SHARE = 0.02
@@ -59,10 +59,18 @@ def diagnose(
         )
     faults = [each for each in of_ranks + of_run if each.kind != "cpu_starved"]
     of_parts += _compute_bound(evidence, faults, of_parts)
-    if work.numbers != job.averaged_steps:  # so their figures differ from the summary's means
-        for finding in of_parts:
-            finding.message += f" These figures are of {some_steps(work.numbers)} only."
+    for finding in of_parts:
+        finding.message += _steps_remark(job, work)
     return [*of_ranks, *of_parts, *_profiler_overhead(evidence, judged)], slowdown(Workload(job))
+
+
+def _steps_remark(job: JobSummary, work: Workload) -> str:
+    """Returns a sentence on why the findings' figures differ from the means in the files, if they do."""
+    if job.usual and work.numbers == job.usual.steps:
+        return f" This leaves out the slow {numbered('step', job.usual.slow_steps)}."
+    if work.numbers == job.averaged_steps:
+        return ""
+    return f" These figures are of {some_steps(work.numbers)} only, as some ranks lack other steps."
 
 
 def _with_lines(finding: Finding, evidence: Evidence) -> Finding:

@@ -20,7 +20,15 @@ from proflaunch.analysis.options import Options
 from proflaunch.analysis.run.summary import Judged, add_throughput, judge_run
 from proflaunch.analysis.run.watched import Watched
 from proflaunch.analysis.run.window import profiler_cost, untypical_window
-from proflaunch.analysis.summaries import AutoWindow, CommunicationRow, JobSummary, RankSummary, Step, mean_parts
+from proflaunch.analysis.summaries import (
+    AutoWindow,
+    CommunicationRow,
+    JobSummary,
+    RankSummary,
+    Step,
+    UsualSteps,
+    mean_parts,
+)
 from proflaunch.errors import ProflaunchError
 from proflaunch.notices import Notice
 from proflaunch.ranges import format_ranges, in_ranges, name_numbers, parse_ranges
@@ -54,6 +62,7 @@ def summarize_job(
         job.warnings += [*job_warnings(job), *matched.warnings]
         job.explanation = explain(job, reduced, set(job.averaged_steps), options.peak_tflops)
         job.explanation.bandwidths = bandwidths(job, reduced.collectives.closed.kinds)
+        job.usual = _usual_steps(job, reduced, judged, options.peak_tflops) if judged else None
         findings, job.slowdown = diagnose(job, reduced, matched, judged, options.peak_tflops)
         job.findings += findings
     for finding in job.findings:
@@ -73,7 +82,21 @@ def _add_whole_run(job: JobSummary, judged: Judged, lead: int | None) -> None:
     if overhead := profiler_cost(judged, times):
         job.near_window_ms, job.overhead_ms = overhead.unprofiled_ms, overhead.profiled_ms - overhead.unprofiled_ms
     if lead is not None:
-        job.warnings += untypical_window(judged, times, lead)
+        job.warnings += untypical_window(
+            judged, times, lead, {step.number for rank in job.ranks for step in rank.steps}
+        )
+
+
+def _usual_steps(
+    job: JobSummary, reduced: ReducedRanks, judged: Judged, peak_tflops: float | None
+) -> UsualSteps | None:
+    slow = [number for number in job.averaged_steps if number < len(judged.is_slow) and judged.is_slow[number]]
+    usual = set(job.averaged_steps) - set(slow)
+    if not (slow and usual):
+        return None
+    steps = [step for rank in job.ranks for step in rank.steps if step.number in usual]
+    means = mean_parts(steps), _mean_idle_causes(steps), _mean_communication(steps)
+    return UsualSteps(sorted(usual), slow, job.mean["time"], *means, explain(job, reduced, usual, peak_tflops))
 
 
 def _against_first(windows: list[AutoWindow], scheduled: JobSummary | None) -> list[AutoWindow]:

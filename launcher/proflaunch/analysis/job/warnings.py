@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, median, median_low
 
 from proflaunch.analysis.parts import DATA_LOADING, UNCLASSIFIED
+from proflaunch.analysis.run.wording import ms_text
 from proflaunch.analysis.summaries import JobSummary, RankSummary
 from proflaunch.errors import first_few
 from proflaunch.notices import Notice
@@ -22,10 +23,11 @@ def job_warnings(job: JobSummary) -> Iterable[Notice]:
     if len({rank.clock for rank in ranks}) > 1:
         yield Notice.of("mixed_clocks", "only some ranks have device records, so the mean mixes two clocks.")
     if mean[UNCLASSIFIED] > _NOTABLE_UNCLASSIFIED_SHARE * mean["time"]:
+        or_dims = "" if job.has_given_dims else ", or give the parallel degrees"
         yield Notice.of(
             "unclassified",
             f"{mean[UNCLASSIFIED] / mean['time']:.0%} of the step is communication on an unknown axis. "
-            "Name its group or call site in a rules file, or give the parallel degrees.",
+            f"Name its group or call site in a rules file{or_dims}.",
         )
     if not job.common_steps():
         message = "the ranks have no step in common, so they cannot be compared, and there are no findings."
@@ -49,15 +51,16 @@ def _odd_steps(job: JobSummary) -> Iterable[Notice]:
         odd &= {step for each in known for step in each.steps}
         cause = f"as the finding {' and '.join(dict.fromkeys(each.kind for each in known))} explains"
     if odd and len(odd) < len(step_times):
-        times = first_few([f"{step_times[number]:.1f} ms" for number in sorted(odd)])
-        advice = f"To average the others, use --steps {format_ranges(set(step_times) - odd)}."
+        times = first_few([ms_text(step_times[number]) for number in sorted(odd)])
+        others = format_ranges(set(step_times) - odd)
+        advice = f"To leave that out of every result, run proflaunch analyze with --steps {others}."
         if not known and _is_loading(job, odd, fmean(step_times[number] for number in odd) - typical):
             cause = "mostly in waiting for the DataLoader"
             advice = "If that recurs in the job, it belongs in the mean." if len(odd) > 1 else advice
         yield Notice.of(
             "odd_step",
             f"{name_numbers('step', odd)} took {times} against a typical "
-            f"{typical:.1f} ms, {cause}."
+            f"{ms_text(typical)}, {cause}."
             f"{_late_rank_note(ranks, odd)} {advice}",
         )
 

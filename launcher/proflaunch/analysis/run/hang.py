@@ -131,7 +131,7 @@ def _cycle_verdict(graph: WaitGraph, cycle: list[int], still: set[int]) -> Verdi
 def _describe(verdict: Verdict, graph: WaitGraph, since: str) -> Hang:
     groups = sorted(_equal_ranks(graph), key=lambda each: (not set(each.ranks) & set(verdict.ranks), each.ranks))
     step = min(report.step for report in graph.reports.values())
-    sentences = [f"{since}, in step {step:,}.", verdict.cause, *(each.text for each in groups[:_GROUPS_TOLD])]
+    sentences = [f"{since}, in step {step}.", verdict.cause, *(each.text for each in groups[:_GROUPS_TOLD])]
     if rest := [rank for each in groups[_GROUPS_TOLD:] for rank in each.ranks]:
         sentences.append(f"summary.json has the places of {some_ranks(sorted(rest))}.")
     if graph.silent:

@@ -48,11 +48,11 @@ def _judge(series: Series, steps: Steps, ms: Floats, change: Rise) -> Finding | 
     if change.is_gradual:
         slope = (change.after_ms - change.before_ms) / (last - first)
         rate = f"{duration(slope)} a step" if slope >= 0.1 else f"{duration(slope * 1000)} every 1,000 steps"
-        message = f"Steps grow by {rate}, {times} between steps {first:,} and {last:,}."
+        message = f"Steps grow by {rate}, {times} between steps {first} and {last}."
         advice = "Look there for something that grows with every step, such as a list, a cache or a kept graph."
     else:
-        until = f", until step {last:,}" if end < len(steps) else ""
-        message = f"From step {first:,} on, steps have slowed {times}{until}."
+        until = f", until step {last}" if end < len(steps) else ""
+        message = f"From step {first} on, steps have slowed {times}{until}."
         if any(0 <= first - training.start <= _SETTLING_STEPS for training in series.trainings[1:]):
             message += " A new optimizer took over there."
         advice = _advice(series, blame)

@@ -56,17 +56,22 @@ def _neighbours(judged: Judged, step: int) -> tuple[Steps, Steps]:
     return steps[steps < step][-_NEIGHBOURS:], steps[steps > step][:_NEIGHBOURS]
 
 
-def untypical_window(judged: Judged, times: dict[int, float], lead: int) -> Iterator[Notice]:
-    """Warns if the window does not stand for the run. It begins `lead` steps after `profile.skip_first`."""
+def untypical_window(judged: Judged, times: dict[int, float], lead: int, recorded: set[int]) -> Iterator[Notice]:
+    """Warns if the window does not stand for the run. It begins `lead` steps after `profile.skip_first`.
+
+    `times` has the averaged steps. Of the other `recorded` ones, none needs to be profiled again.
+    """
     steps = sorted(step for step in times if step < len(judged.series.ms))
     if not (steps and judged.summary):
         return
-    for cause, step, what in _untypical(judged, steps, float(np.median([times[step] for step in steps]))):
+    for cause, step, what in _untypical(judged, steps, recorded, float(np.median([times[step] for step in steps]))):
         advice = f"To profile {what}, use profile.skip_first={max(0, step - lead)}."
         yield Notice.of("window_not_typical", f"the profiled {name_numbers('step', steps)} {cause}. {advice}")
 
 
-def _untypical(judged: Judged, steps: Sequence[int], window_ms: float) -> Iterator[tuple[str, int, str]]:
+def _untypical(
+    judged: Judged, steps: Sequence[int], recorded: set[int], window_ms: float
+) -> Iterator[tuple[str, int, str]]:
     series, run = judged.series, judged.summary
     assert run
     others = [each for each in series.trainings if not any(step in each for step in steps)]
@@ -80,12 +85,12 @@ def _untypical(judged: Judged, steps: Sequence[int], window_ms: float) -> Iterat
         return
     notable = [each for each in judged.findings if each.cost_ms > _NOTABLE_SHARE * run.mean_ms]
     for finding in notable:
-        if finding.period and not any((step - finding.steps[0]) % finding.period == 0 for step in steps):
+        if finding.period and not any((step - finding.steps[0]) % finding.period == 0 for step in recorded):
             turn = next((step for step in finding.steps if step > _SETTLING_STEPS), finding.steps[-1])
             yield f"miss the long step that comes every {finding.period:,} steps", turn, f"step {turn}"
         elif finding.kind == "slowdown_over_time":
             late = sum(finding.steps) // 2
-            if steps[-1] < late and (steps[0] < finding.steps[0] or window_ms < run.median_ms):
+            if max(recorded) < late and (steps[0] < finding.steps[0] or window_ms < run.median_ms):
                 yield "come before the job has slowed down", late, "the slow steps"
     if not notable and run.steps >= _FEWEST_STEPS:
         yield from _another_level(judged, steps, window_ms)

@@ -9,6 +9,7 @@ from proflaunch.ranges import name_numbers
 
 MOST_STEPS_LISTED = 1000  # in a finding's `steps`
 _NAME_WIDTH = 40
+_LONGEST_LIST, _LISTED_WIDTH = 60, 44  # in characters
 _KERNEL_NOISE = re.compile(
     r"^void |\(anonymous namespace\)::|^autograd::engine::evaluate_function: |(?<=\w)[<(].*", re.DOTALL
 )
@@ -46,9 +47,20 @@ def some_steps(steps: Sequence[int]) -> str:
     return name_numbers("step", steps) if len(steps) <= 5 else f"{len(steps):,} steps from {steps[0]} to {steps[-1]}"
 
 
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Returns a phrase such as `ranks 0-2,5`. A long list becomes its length and its start."""
+    text = name_numbers(noun, numbers)
+    start = text.partition(" ")[2][:_LISTED_WIDTH].rpartition(",")[0]
+    return text if len(text) < _LONGEST_LIST else f"{len(numbers):,} {noun}s ({start}, ...)"
+
+
 def some_ranks(ranks: Sequence[int]) -> str:
-    text = name_numbers("rank", ranks)
-    return text if len(text) < 60 else f"{len(ranks):,} ranks ({text[6:50].rpartition(',')[0]}, ...)"
+    return numbered("rank", ranks)
+
+
+def source_name(label: str) -> str:
+    """Returns a source of communication, with a word on the label that does not explain itself."""
+    return label.replace("trainer sync", "trainer sync (the framework's barriers and metrics)")
 
 
 def upper_first(text: str) -> str:

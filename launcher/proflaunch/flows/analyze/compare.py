@@ -15,20 +15,25 @@ from proflaunch.flows.console import ProgressBar, no_progress
 from proflaunch.notices import Notice
 from proflaunch.runs.manifest import Manifest
 from proflaunch.runs.nodes import RUN_FILE
+from proflaunch.runs.spool_files import window_numbers
 from proflaunch.runs.stored_windows import is_on_demand, stored_windows
 from proflaunch.runs.sweep_folder import finished_start, is_sweep, read_plan
 from proflaunch.runs.validation import manifest_or_damage, read_run_info
+from proflaunch.storage.credentials import scrub
 from proflaunch.storage.location import Location
 
 _OUTPUT_KEY = re.compile(r"\+*output\.(name|dir)=|--$")
 
 
-def find_runs(paths: Sequence[str]) -> list[str]:
-    """Expands a folder of runs, such as a sweep's, into its runs by name, and an on-demand run into its windows."""
+def find_runs(paths: Sequence[str], by_window: bool = True) -> list[str]:
+    """Expands a folder of runs, such as a sweep's, into its runs by name, and an on-demand run into its windows.
+
+    Without `by_window`, an on-demand run stays one run: all its steps, with the parts of its latest window.
+    """
     found = []
     for path in paths:
         folder = Location.of(path)
-        if folder.is_folder() and is_on_demand(folder) and read_run_info(folder).wants_traces:
+        if by_window and folder.is_folder() and is_on_demand(folder) and read_run_info(folder).wants_traces:
             found += [f"{path.rstrip('/')}/{window.folder.name}" for window in stored_windows(folder)] or [path]
             continue
         if is_sweep(folder):  # of a run that was started again, only the start that counts
@@ -40,6 +45,16 @@ def find_runs(paths: Sequence[str]) -> list[str]:
         inside = [name.split("/") for name in folder.files()] if is_parent else []
         found += [f"{path.rstrip('/')}/{first}" for first, *rest in inside if rest == [RUN_FILE]] or [path]
     return found
+
+
+def window_warnings(given: Sequence[str]) -> list[Notice]:
+    """Warns if an on-demand run is split into its windows though it was given to be set against another run."""
+    folders = map(Location.of, given if len(given) > 1 else ())
+    if not any(each.is_folder() and is_on_demand(each) and read_run_info(each).wants_traces for each in folders):
+        return []
+    command = f"proflaunch compare --before {shlex.quote(given[0])} --after {shlex.quote(given[1])}"
+    message = f"each triggered window is a column of its own. For a verdict on the whole runs, use: {command}"
+    return [Notice.of("windows_compared", scrub(message))]
 
 
 def compare_paths(
@@ -54,7 +69,7 @@ def compare_paths(
 
     With `before`, that many of the paths are one side's repeated runs, and the rest are the other's.
     """
-    names, jobs, manifests, filled, warnings = [], [], [], [], []
+    names, jobs, manifests, filled, owners, warnings = [], [], [], [], [], []
     for path, name, run_options in zip(paths, _names(paths), options, strict=True):
         try:
             job = analyze_paths([path], run_options, progress, from_traces=from_traces)
@@ -65,6 +80,7 @@ def compare_paths(
             continue
         names.append(name)
         jobs.append(job)
+        owners.append(_run_of_window(Location.of(path)))
         manifests.append(_manifest(Location.of(path)))
         filled.append(_sweep_arguments(Location.of(path)) if manifests[-1] else None)
         warnings += [replace(notice, message=f"{name}: {notice.message}") for notice in job.warnings]
@@ -74,10 +90,19 @@ def compare_paths(
     for run, index in zip(runs[1:], range(before or 1, len(jobs)), strict=False):
         if manifests[0] and (manifest := manifests[index]):
             run.differences = list(_differences(manifests[0], manifest, filled[0], filled[index]))
+    if (
+        not before and owners[0] and len(set(owners)) > 1
+    ):  # one run's windows alone are meant to be set against each other
+        for run, owner in zip(runs, owners, strict=True):
+            run.is_of_baseline = owner == owners[0]
     statuses = [each.job_status if each else None for each in manifests]
     for run in runs:
         run.failed_status, statuses = next(filter(None, statuses[: len(run.jobs)]), None), statuses[len(run.jobs) :]
     return runs, [*warnings, *comparison_warnings(runs)]
+
+
+def _run_of_window(folder: Location) -> Location | None:
+    return folder.parent if window_numbers([folder.name]) and is_on_demand(folder.parent) else None
 
 
 def _manifest(run: Location) -> Manifest | None:

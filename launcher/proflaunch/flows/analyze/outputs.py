@@ -35,7 +35,7 @@ def save(file: Location, content: Content) -> None:
 
 @contextmanager
 def results_with_progress(
-    job: JobSummary, name: str, config_yaml: str, progress: ProgressBar
+    job: JobSummary, name: str, config_yaml: str, progress: ProgressBar, is_in_run: bool = True
 ) -> Iterator[dict[str, Content]]:
     """Gives the result files, and shows how far the large one has been written."""
 
@@ -46,23 +46,28 @@ def results_with_progress(
 
     size = job.structure_lines.total_bytes if isinstance(job.structure_lines, TemporaryContents) else 0
     with progress("Writing results", size) as show:
-        count, files = running_total(show), result_files(job, name, config_yaml)
+        count, files = running_total(show), result_files(job, name, config_yaml, is_in_run)
         yield {file: content if isinstance(content, bytes) else counted(content) for file, content in files.items()}
 
 
 def save_results(folder: Location, job: JobSummary, inputs: Sequence[str], progress: ProgressBar = no_progress) -> None:
-    with results_with_progress(job, *describe_paths(inputs), progress) as files:
+    with results_with_progress(job, *describe_paths(inputs), progress, is_in_run=False) as files:
         for name, content in files.items():
             save(folder / name, content)
+
+
+def input_name(paths: Sequence[str]) -> str:
+    first = Location.of(paths[0])
+    return first.parent.name if len(paths) > 1 or (glob.has_magic(first.name) and not first.exists()) else first.name
 
 
 def describe_paths(paths: Sequence[str]) -> tuple[str, str]:
     """Returns a name for the report, and the configuration's text if the input is a proflaunch run."""
     first = Location.of(paths[0])
-    if len(paths) > 1 or (glob.has_magic(first.name) and not first.exists()):
-        return first.parent.name, ""
-    is_run = first.is_folder() and (first / RUN_FILE).exists() and (first / CONFIG_FILE).is_plain_file()
-    return first.name, (first / CONFIG_FILE).read().decode(errors="replace") if is_run else ""
+    is_run = (
+        len(paths) == 1 and first.is_folder() and (first / RUN_FILE).exists() and (first / CONFIG_FILE).is_plain_file()
+    )
+    return input_name(paths), (first / CONFIG_FILE).read().decode(errors="replace") if is_run else ""
 
 
 def check_results_folder(option: str, folder: Location) -> None:

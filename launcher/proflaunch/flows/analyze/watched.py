@@ -59,6 +59,7 @@ def read_watched(
     found = watch_files(run)
     lead = [info.profile.get(key, 0) for key in ("wait", "warmup")]
     watched = Watched(lead=sum(each for each in lead if type(each) is int) if info.has_schedule else None)
+    watched.windows = list(_windows(run)) if info.has_windows else []
     if not found:
         return watched
     latest = max(number for number, _ in found)
@@ -78,8 +79,6 @@ def read_watched(
             f"there is no record of steps from {some_ranks(missing)}, so the whole run's findings cannot name them."
         )
         watched.warnings.append(Notice.of("watch_incomplete", message))
-    if info.auto_capture:
-        watched.windows = list(_windows(run))
     return watched
 
 

@@ -113,9 +113,7 @@ class _Node:
         now = time.monotonic()
         is_hang_length = any(report.is_past_limit for report in status.stuck)
         if self._hung and status.step > self._hung[0]:
-            self._say(
-                f"step {self._hung[0]:,} has ended after about {now - self._hung[1]:,.0f} s: a stall, and no hang"
-            )
+            self._say(f"step {self._hung[0]} has ended after about {now - self._hung[1]:,.0f} s: a stall, and no hang")
             self._hung = None
         if not is_hang_length:
             self._next_verdict = None

@@ -63,7 +63,7 @@ class StepLog:
                 self._log_batch(*self._batch)
             self._device.mark_step(step)
             if self._device.failed_at and step == self._device.failed_at + _RECENT_STEPS:  # so the job has survived it
-                message = f"the device's events failed at step {self._device.failed_at:,}, so later steps are left out."
+                message = f"the device's events failed at step {self._device.failed_at}, so later steps are left out."
                 self._session.warn("watch_incomplete", message)
         elif step:
             self._session.warn("watch_incomplete", f"only the first {MOST_WATCHED_STEPS:,} steps were recorded.")

@@ -3,13 +3,12 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from proflaunch.analysis.run.wording import ms_text
+from proflaunch.analysis.run.wording import numbered
 from proflaunch.analysis.summaries import Finding, JobSummary
-from proflaunch.reports.html.blocks import numbered
 from proflaunch.reports.html.rank_charts import ALL_COMPUTE, OWN_WORK
 from proflaunch.reports.html.run_chart import lane_id
-from proflaunch.reports.part_names import finding_title
-from proflaunch.reports.run_text import OF_THE_WHOLE_RUN, advice_lines
+from proflaunch.reports.names import finding_title
+from proflaunch.reports.run_text import advice_lines, cost_text, in_shown_order
 
 # The places on the page that can hold evidence, by their ids, with the text of a link to each.
 _PLACES = {
@@ -28,8 +27,8 @@ _PLACES = {
 _EVIDENCE = {
     "hang": ("hang",),
     **dict.fromkeys(("slow_rank", "stage_imbalance", "uneven_work"), ("ranks",)),
-    "host_bound": ("idle-lines", "idle"),
-    **dict.fromkeys(("input_bound", "exposed_copies", "unexplained_idle", "gc_pauses", "recompiling"), ("idle",)),
+    **dict.fromkeys(("host_bound", "input_bound"), ("idle-lines", "idle")),
+    **dict.fromkeys(("exposed_copies", "unexplained_idle", "gc_pauses", "recompiling"), ("idle",)),
     **dict.fromkeys(("exposed_communication", "small_collectives", "unclassified_wait"), ("communication",)),
     "slow_link": ("bandwidth", "communication"),
     "compute_bound": ("compute",),
@@ -53,11 +52,6 @@ class ShownFinding(NamedTuple):
     link: Link | None
 
 
-def in_shown_order(job: JobSummary) -> list[Finding]:
-    """The profiler's overhead is no fault of the job's, so it is last. The others have the terminal's numbers."""
-    return sorted(job.findings, key=lambda finding: finding.kind == "profiler_overhead")
-
-
 def shown_findings(job: JobSummary, places: Collection[str]) -> Iterator[ShownFinding]:
     """`places` has the id of each section and table on the page."""
     for number, finding in enumerate(in_shown_order(job), 1):
@@ -66,16 +60,8 @@ def shown_findings(job: JobSummary, places: Collection[str]) -> Iterator[ShownFi
             message = message.replace(f" {group.text}", "")
         ranks = numbered("rank", finding.ranks) if finding.ranks else ""
         title, link = finding_title(finding.kind), _link(number, finding, places)
-        yield ShownFinding(finding, title, ranks, _cost(job, finding), message, advice_lines(finding), link)
-
-
-def _cost(job: JobSummary, finding: Finding) -> tuple[str, str]:
-    if finding.kind == "hang":
-        return "stopped", ""
-    if finding.kind == "compute_bound":  # its cost is what the best fix can save
-        return ms_text(finding.cost_ms), "a step to save, at most"
-    is_of_run = job.run and finding.kind in OF_THE_WHOLE_RUN
-    return ms_text(finding.cost_ms), "a step over the whole run" if is_of_run else "a step"
+        cost = ("stopped", "") if finding.kind == "hang" else cost_text(finding, bool(job.run))
+        yield ShownFinding(finding, title, ranks, cost, message, advice_lines(finding), link)
 
 
 def _link(number: int, finding: Finding, places: Collection[str]) -> Link | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from proflaunch.analysis.causes import COPY, KERNEL, NO_OPERATOR, OPERATOR, REMAINDER
 from proflaunch.analysis.summaries import JobSummary
-from proflaunch.reports.html.blocks import brief_name, shown_name
+from proflaunch.reports.blocks import brief_name, shown_name
 
 _LEVELS = {OPERATOR: "operators", KERNEL: "kernels", COPY: "memory copies"}
 _MOST_ROWS, _MOST_CHARACTERS = 5000, 400_000  # kernels.csv has all

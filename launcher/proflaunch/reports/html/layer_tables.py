@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from proflaunch.analysis.summaries import StageFigures
-from proflaunch.reports.html.blocks import HALF, SHORT_NAMES, Row, Table, figure
+from proflaunch.reports.blocks import HALF, SHORT_NAMES, Row, Table, figure
 
 _STAGES_IN_A_TABLE = 8  # more would not fit on paper
 _TIME, _LAYER, _MEMORY = "Time in a step, ms", "The median layer, for one micro-batch", "Memory, MiB"
@@ -39,14 +39,6 @@ def layer_table(stages: list[StageFigures]) -> Table | None:
         if rows
         else None
     )
-
-
-def missing_figures(stages: list[StageFigures]) -> dict[str, list[str]]:
-    """Returns the names of the figures that were not recorded, grouped by the reason."""
-    figures = defaultdict(list)
-    for name, reason in dict.fromkeys(pair for stage in stages for pair in stage.missing.items()):
-        figures[reason].append(name.replace("_", " "))
-    return figures
 
 
 def _cells(stage: StageFigures) -> Iterator[tuple[str, str, str]]:

@@ -8,7 +8,7 @@ from proflaunch.analysis.parts import COMPUTE, IDLE
 from proflaunch.analysis.run.stored import Floats, Steps
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.reports.html.grid import rank_grid
-from proflaunch.reports.part_names import PART_NAMES, part_names
+from proflaunch.reports.names import PART_NAMES, part_names
 
 OWN_WORK, ALL_COMPUTE = "own", "comp"
 # A figure takes about 7 bytes. Above this many, only the ranks that stand out keep their steps; detail.csv has all.

@@ -9,7 +9,7 @@ from proflaunch.analysis.run.series import Series
 from proflaunch.analysis.run.stored import Steps
 from proflaunch.analysis.run.wording import MOST_STEPS_LISTED, some_steps
 from proflaunch.analysis.summaries import Finding, JobSummary
-from proflaunch.reports.part_names import finding_title
+from proflaunch.reports.names import finding_title
 from proflaunch.runs.watch_files import KIND_NAMES, PROFILED, START_UP
 
 _MOST_POINTS = 1000
@@ -65,7 +65,7 @@ def _lanes(findings: list[Finding], series: Series, width: int) -> Iterator[dict
 def _marked_steps(finding: Finding, series: Series) -> tuple[Steps, str]:
     steps, is_cut = np.array(finding.steps), len(finding.steps) >= MOST_STEPS_LISTED
     if finding.kind == "slowdown_over_time":
-        return np.arange(steps[0], steps[-1] + 1), f"steps {steps[0]:,} to {steps[-1]:,}"
+        return np.arange(steps[0], steps[-1] + 1), f"steps {steps[0]} to {steps[-1]}"
     if finding.period:
         if is_cut:  # the finding lists only its first turns, so add the later ones that are as long
             later = np.arange(steps[-1] + finding.period, len(series.ms), finding.period)
@@ -76,7 +76,7 @@ def _marked_steps(finding: Finding, series: Series) -> tuple[Steps, str]:
 
 def _steps_text(steps: Steps) -> str:
     is_one_stretch = len(steps) > 1 and steps[-1] - steps[0] == len(steps) - 1
-    return f"steps {steps[0]:,} to {steps[-1]:,}" if is_one_stretch else some_steps(steps.tolist())
+    return f"steps {steps[0]} to {steps[-1]}" if is_one_stretch else some_steps(steps.tolist())
 
 
 def _spans(steps: Steps, width: int) -> list[list[int]]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from proflaunch.analysis.causes import NO_OPERATOR, REMAINDER
 from proflaunch.analysis.parts import IDLE
-from proflaunch.analysis.rank.axes import INFERRED
+from proflaunch.analysis.run.wording import numbered
 from proflaunch.analysis.summaries import JobSummary
+from proflaunch.reports.blocks import SHORT_NAMES, TOTAL, Row, Table, count, figure, share, shown_name
 from proflaunch.reports.causes_text import main_idle_causes
-from proflaunch.reports.html.blocks import SHORT_NAMES, TOTAL, Row, Table, count, figure, share, shown_name
 from proflaunch.reports.html.rank_charts import RankFigures
-from proflaunch.reports.part_names import part_names
+from proflaunch.reports.names import INFERRED_MEANING, inferred_note, part_names
 
 _ROWS_SHOWN = 8
 _MIN_SHARE = 0.001  # of the step, for a row to be shown
@@ -17,16 +17,26 @@ _NO_LINES = "The traces do not show lines of code. proflaunch's own runs do, as 
 _TIME_HEADINGS = ("ms a step", "Share of step")
 
 
-def parts_table(job: JobSummary, figures: RankFigures) -> Table:
-    names, rows = part_names(job.clock), []
+def parts_tables(job: JobSummary) -> Iterator[Table]:
+    """Yields the parts of the usual steps, if some are slow, and then those of all steps, which the CSVs have."""
+    if job.usual:
+        slow = numbered("step", job.usual.slow_steps)
+        yield _parts_table(job.without_slow_steps(), "usual-parts", f"Without the slow {slow}")
+        yield _parts_table(job, "parts", f"With {slow}, as in the CSVs")
+    else:
+        yield _parts_table(job, "parts", "Part")
+
+
+def _parts_table(job: JobSummary, table_id: str, heading: str) -> Table:
+    names, rows, figures = part_names(job.clock), [], RankFigures(job)
     for part, by_rank in zip(figures.parts, figures.means.T[1:], strict=True):
         extremes = [figure(ms) if len(by_rank) > 1 else "" for ms in (by_rank.min(), by_rank.max())]
         cells = [*_time_cells(job, job.mean[part]), *extremes]
-        rows.append(Row(names[part], cells, _inferred_note(job, part), job.mean[part], part))
+        rows.append(Row(names[part], cells, inferred_note(job, part), job.mean[part], part))
+    note = INFERRED_MEANING if any(row.note for row in rows) else ""
     rows.append(Row("profiled step", [figure(job.mean["time"]), "", "", ""], style=TOTAL))
-    return Table(
-        "parts", ["Part", *_TIME_HEADINGS, "Lowest rank", "Highest rank"], rows, style=SHORT_NAMES
-    ).without_empty_columns()
+    headings = [heading, *_TIME_HEADINGS, "Lowest rank", "Highest rank"]
+    return Table(table_id, headings, rows, note, style=SHORT_NAMES).without_empty_columns()
 
 
 def idle_tables(job: JobSummary) -> Iterator[Table]:
@@ -96,10 +106,3 @@ def _time_cells(job: JobSummary, ms: float) -> list[str]:
 
 def _sync_place(operator: str, line: str) -> str:
     return ", ".join(filter(None, ["" if operator == NO_OPERATOR else f"in {operator}", line and f"at {line}"]))
-
-
-def _inferred_note(job: JobSummary, part: str) -> str:
-    inferred = sum(source.ms for source in job.sources if source.column == part and source.evidence == INFERRED)
-    if not inferred:
-        return ""
-    return "axis inferred" if inferred > 0.999 * job.mean[part] else "axis partly inferred"

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from proflaunch.analysis.job.ranking import Outcome, Ranking
 from proflaunch.analysis.run.wording import upper_first
-from proflaunch.reports.html.blocks import Row, Table
+from proflaunch.reports.blocks import Row, Table
 from proflaunch.reports.html.rendering import render
 from proflaunch.reports.ranking import HEADINGS, LEGEND, shown_cells, value_names, verdict
 

@@ -6,7 +6,7 @@ from typing import IO, Any, TypeVar
 
 import msgspec
 
-from proflaunch.errors import TraceError
+from proflaunch.errors import TraceError, counted
 from proflaunch.limits import TOO_DEEP, check_document_size
 from proflaunch.notices import Notice
 from proflaunch.runs import ascend as layout
@@ -126,7 +126,8 @@ class CaptureFiles:
         )
         host = host or self._query(self._main, database.host_side) or HostSide()
         if host.skipped:
-            message = f"{host.skipped} events of {TRACE_FILE} were too damaged to repair, and are left out."
+            events = counted(host.skipped, f"event of {TRACE_FILE} was", f"events of {TRACE_FILE} were")
+            message = f"{events} too damaged to repair, and left out."
             self.warnings.append(Notice.of("events_skipped", message))
         return host
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from proflaunch.errors import counted
 from proflaunch.notices import Notice
 from proflaunch.traces.arrays import order_by
 from proflaunch.traces.timeline import (
@@ -118,7 +119,12 @@ def _cut_overlong_kernels(records: RawDeviceRecords, in_graph: Ints, timeline: T
     overlong = np.flatnonzero(same_stream & (records.end[first] > records.end[later]))
     if len(overlong):
         records.end[rows[overlong]] = records.start[rows[overlong + 1]]
-        message = f"{len(overlong)} kernels outlasted later ones on their stream, and were cut where the next starts."
+        cut = counted(
+            len(overlong),
+            "kernel outlasted later ones on its stream, and was",
+            "kernels outlasted later ones on their stream, and were",
+        )
+        message = f"{cut} cut where the next starts."
         timeline.warnings.append(Notice.of("kernels_cut", message))
 
 
@@ -136,7 +142,12 @@ def _cut_overlong_copies(records: RawDeviceRecords, in_graph: Ints, timeline: Ti
     overlong = same_stream & (records.end[copies] > records.end[later])
     if count := int(overlong.sum()):
         records.end[copies[overlong]] = records.start[kernels[following[overlong]]]
-        message = f"{count} copies outlasted later kernels on their stream, and were cut where the next starts."
+        cut = counted(
+            count,
+            "copy outlasted later kernels on its stream, and was",
+            "copies outlasted later kernels on their stream, and were",
+        )
+        message = f"{cut} cut where the next starts."
         timeline.warnings.append(Notice.of("kernels_cut", message))
 
 

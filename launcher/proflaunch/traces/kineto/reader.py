@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from proflaunch.errors import TraceError
+from proflaunch.errors import TraceError, counted
 from proflaunch.limits import LARGEST_NUMBER
 from proflaunch.notices import Notice
 from proflaunch.traces.autograd_marks import mark_autograd, mark_backward_by_name
@@ -52,12 +52,12 @@ def read_kineto(
         raise TraceError("it has an id larger than any that the profiler writes") from error
     timeline = builder.timeline
     repaired = stream.repaired if read_metadata(stream.envelope, timeline) else stream.repaired + 1
-    for code, count, what in (
-        ("trace_repaired", repaired, "entries were not valid JSON, and were repaired"),
-        ("events_skipped", stream.skipped, "events were too damaged to repair, and are left out"),
-    ):
-        if count:
-            timeline.warnings.append(Notice.of(code, f"{count} {what}."))
+    if repaired:
+        message = f"{counted(repaired, 'entry was', 'entries were')} not valid JSON, and had to be repaired."
+        timeline.warnings.append(Notice.of("trace_repaired", message))
+    if stream.skipped:
+        message = f"{counted(stream.skipped, 'event was', 'events were')} too damaged to repair, and left out."
+        timeline.warnings.append(Notice.of("events_skipped", message))
     return builder.finish()
 
 
@@ -108,7 +108,7 @@ class _Builder:
         ]
         timeline.memory = memory_use(np.concatenate(self._memory), on_device=len(timeline.device) > 0)
         if self._untimed:
-            message = f"{self._untimed} events had no usable timestamp, and are left out."
+            message = f"{counted(self._untimed, 'event was', 'events were')} left out, with no usable timestamp."
             timeline.warnings.append(Notice.of("events_without_time", message))
         return timeline
 

@@ -33,6 +33,7 @@ RULES = (
     Rule("host_bound", idle.slow_launches),
     Rule("host_bound", idle.many_operators),
     Rule("input_bound", idle.no_loader_workers),
+    Rule("input_bound", idle.slow_function),
     Rule("input_bound", idle.slow_loader, is_fallback=True),
     Rule("exposed_copies", idle.pageable_copies),
     Rule("exposed_copies", idle.other_copies, is_fallback=True),
@@ -59,7 +60,7 @@ RULES = (
 
 def suggest(evidence: Evidence, finding: Finding, column: str = "", with_fallback: bool = True) -> list[Fix]:
     """Returns the fixes for the finding's kind, in the table's order."""
-    case, fixes = Case(evidence, finding.cost_ms, column), list[Fix]()
+    case, fixes = Case(evidence, finding.cost_ms, column, finding.kind), list[Fix]()
     for rule in RULES:
         is_wanted = rule.kind == finding.kind and not (rule.is_fallback and (fixes or not with_fallback))
         if is_wanted and (suggestion := rule.suggest(case)):

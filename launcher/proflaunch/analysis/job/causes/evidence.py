@@ -14,6 +14,7 @@ from proflaunch.analysis.parts import QUEUED, TAIL
 from proflaunch.analysis.summaries import JobSummary
 
 MIN_SHARE = 0.1  # of the step; a part that is larger always gets a finding
+NEARLY_ALL = 0.95  # of a finding's cost
 _NOTABLE_LINE_SHARE, _LINES_SHOWN = 0.1, 3
 _ALIKE, _ALIKE_OF_STEP = 0.15, 0.01
 
@@ -33,8 +34,9 @@ class Evidence:
 
     @cached_property
     def tables(self) -> Explanation:
-        is_same = self.work.numbers == self.job.averaged_steps
-        return self.job.explanation if is_same else explain(self.job, self.reduced, self.work.numbers, self.peak_tflops)
+        usual = self.job.without_slow_steps()
+        is_same = self.work.numbers == usual.averaged_steps
+        return usual.explanation if is_same else explain(self.job, self.reduced, self.work.numbers, self.peak_tflops)
 
     @cached_property
     def facts(self) -> set[str]:
@@ -87,6 +89,7 @@ class Case(NamedTuple):
     evidence: Evidence
     cost_ms: float  # of the finding
     column: str  # of a wait
+    kind: str  # of the finding
 
 
 Suggestion = tuple[str, float] | None  # a change, and the most that it saves a step; 0 if it only gathers evidence

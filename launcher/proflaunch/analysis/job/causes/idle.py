@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from proflaunch.analysis import parts
 from proflaunch.analysis.causes import BETWEEN_OPERATORS, COPY, REMAINDER
-from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Evidence, notable_lines
+from proflaunch.analysis.job.causes.evidence import MIN_SHARE, NEARLY_ALL, Evidence, notable_lines
 from proflaunch.analysis.job.causes.tables import by_function, work_of_step
 from proflaunch.analysis.job.workload import Matrix
 from proflaunch.analysis.run.wording import ms_text, short_name
@@ -63,8 +63,10 @@ def _host_bound(evidence: Evidence) -> Finding:
     owners = [
         each for each in tables.idle_by_owner if each.name != REMAINDER and not each.name.startswith("enumerate(")
     ]
-    if where:
-        message += f" The largest part is at {where[0]} ({ms_text(by_function(lines)[0][1])})."
+    if where and (line_ms := by_function(lines)[0][1]) < NEARLY_ALL * cost:
+        message += f" The largest part is at {where[0]} ({ms_text(line_ms)})."
+    elif where:
+        message += f" Nearly all of it is at {where[0]}."
     if owners and (evidence.work.on_device or not where) and (owner := owners[0]).ms >= 0.1 * cost:
         place = "between operators" if owner.name == BETWEEN_OPERATORS else f"in {short_name(owner.name)}"
         place += f" in {owner.within}" if owner.within else ""
@@ -75,7 +77,7 @@ def _host_bound(evidence: Evidence) -> Finding:
 def _against_mean(cost: float, of_ranks: Matrix) -> str:
     """Returns a sentence that ties a typical rank's figure to the summary's, if they differ."""
     mean = ms_text(float(of_ranks.mean()))
-    return "" if mean == ms_text(cost) else f" That is on a typical rank; ranks differ, and their mean is {mean}."
+    return "" if mean == ms_text(cost) else f" Ranks differ: this is the median rank, and their mean is {mean}."
 
 
 def _copies(evidence: Evidence) -> Finding:

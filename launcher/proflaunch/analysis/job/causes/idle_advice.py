@@ -1,7 +1,7 @@
 """The rules of advice about idle time. advice.py lists them."""
 
 from proflaunch.analysis import causes, parts
-from proflaunch.analysis.job.causes.evidence import Case, Suggestion
+from proflaunch.analysis.job.causes.evidence import NEARLY_ALL, Case, Suggestion
 from proflaunch.analysis.job.causes.idle import pageable_ms, unexplained_parts
 from proflaunch.analysis.job.causes.tables import by_function
 from proflaunch.analysis.run.wording import ms_text
@@ -16,6 +16,8 @@ def _in_python(case: Case) -> list[tuple[str, float]]:
 
 
 def slow_function(case: Case) -> Suggestion:
+    if case.kind == "input_bound":
+        return _slow_loading_function(case)
     functions = _in_python(case)
     if sum(ms for _, ms in functions) < _NOTABLE_SHARE * case.cost_ms:
         return None
@@ -24,7 +26,23 @@ def slow_function(case: Case) -> Suggestion:
     text = f"No operator runs for {listed}: speed that code up, cache it, or move it to a DataLoader worker."
     if len(named) == 1:  # the finding has its time
         text = f"Speed up the code at {named[0][0]}, cache its result, or move it to a DataLoader worker."
-    return text, case.cost_ms - sum(ms for _, ms in functions[len(named) :])  # samples may have missed some of its time
+    return text, _saving(
+        case, case.cost_ms - sum(ms for _, ms in functions[len(named) :])
+    )  # samples may miss some time
+
+
+def _slow_loading_function(case: Case) -> Suggestion:
+    """With workers, or in a library's dataset, the user's line is only the loop that waits for the batch."""
+    lines = [(each.line, each.ms - each.other_ms) for each in case.evidence.tables.idle_by_line if not each.within]
+    functions = by_function(lines) if causes.NO_WORKERS in case.evidence.facts else []
+    if not functions or functions[0][1] < _NOTABLE_SHARE * case.cost_ms:
+        return None
+    return f"Speed up the code at {functions[0][0]}, or cache its result.", _saving(case, functions[0][1])
+
+
+def _saving(case: Case, ms: float) -> float:
+    """Samples of the stack cannot tell nearly all of the cost from all of it, so that gets no second figure."""
+    return case.cost_ms if ms >= NEARLY_ALL * case.cost_ms else ms
 
 
 def host_sync(case: Case) -> Suggestion:

@@ -106,4 +106,5 @@ def unprofiled_peers(case: Case) -> Suggestion:
 
 
 def name_the_axis(case: Case) -> Suggestion:
-    return "Say which parallel axis it is, in a rules file (--rules) or by giving the parallel degrees (--dims).", 0.0
+    text = "Say which parallel axis it is: name its group or call site in a rules file, for analyze --rules."
+    return text + " The parallel degrees (--dims) may be enough." * (not case.evidence.job.has_given_dims), 0.0

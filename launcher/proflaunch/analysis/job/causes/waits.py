@@ -6,7 +6,7 @@ from proflaunch.analysis.causes import CALLER, Caller
 from proflaunch.analysis.job.causes.evidence import MIN_SHARE, Evidence, notable_lines
 from proflaunch.analysis.job.causes.means import mean_rows
 from proflaunch.analysis.parts import UNCLASSIFIED, WAIT_NAMES, WAITS
-from proflaunch.analysis.run.wording import ms_text, size_text
+from proflaunch.analysis.run.wording import ms_text, size_text, source_name
 from proflaunch.analysis.summaries import Finding
 
 _CAN_BE_JOINED = ("dp_wait", "op_wait", UNCLASSIFIED)  # on the other axes each call needs the result of the last
@@ -56,7 +56,7 @@ def _exposed(evidence: Evidence, column: str, cost: float, remark: str, callers:
     if callers and not is_from_totals:
         alike = [each for each in callers if each.label == callers[0].label]
         label = callers[0].label.removesuffix(f" on {column.removesuffix('_wait')}")
-        message += f" The largest source is {label}: {_calls_text(alike)}."
+        message += f" The largest source is {source_name(label)}: {_calls_text(alike)}."
     where = notable_lines([(each.line, each.ms) for each in callers], sum(each.ms for each in callers))
     if column == UNCLASSIFIED:
         return Finding("unclassified_wait", [], cost, message, where=where)

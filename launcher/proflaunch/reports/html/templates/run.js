@@ -43,9 +43,9 @@ function timeLine(shown, scale) {
 }
 
 function pointTip({ first, last, mean, most, longest, kind }) {
-  const title = html("b", "", width > 1 ? `steps ${plain(first)} to ${plain(last)}` : `step ${plain(first)}`);
+  const title = html("b", "", width > 1 ? `steps ${first} to ${last}` : `step ${first}`);
   const figures = width > 1
-    ? [tipLine("", title), tipLine(`${figure(mean)} ms`, "mean"), tipLine(`${figure(most)} ms`, `longest, step ${plain(longest)}`)]
+    ? [tipLine("", title), tipLine(`${figure(mean)} ms`, "mean"), tipLine(`${figure(most)} ms`, `longest, step ${longest}`)]
     : [tipLine(`${figure(mean)} ms`, title)];
   const notes = [width === 1 && STEP_KINDS[kind], ...lanes.filter((lane) => lane.finding && covers(lane, first, last)).map((lane) => lane.name)];
   return [...figures, ...notes.filter(Boolean).map((note) => html("p", "muted", note))];
@@ -70,7 +70,7 @@ function drawRun() {
     .flatMap((own) => (own.length <= MOST_DOTS ? own : []));
   const dot = (className) => (point) => styled(html("i", `dot ${className}`), { left: percent(point.x), bottom: percent(scale.y(point.most)) });
   const bands = lanes.filter((lane) => ["profiled", "hang"].includes(lane.kind)).flatMap((lane) => lane.spans.map((span) => stretch(`band ${lane.kind}`, span)));
-  const xTicks = ticks(Math.max(1, end - 1), 6, 1).filter((step) => step < end).map((step) => [step ? plain(step) : "step 0", (step + 0.5) / end]);
+  const xTicks = ticks(Math.max(1, end - 1), 6, 1).filter((step) => step < end).map((step) => [step ? String(step) : "step 0", (step + 0.5) / end]);
   const cursor = html("i", "cursor");
   const area = plot(scale.ticks, xTicks, ...bands, timeLine(usual, scale), ...others.map(dot("other")), ...marked.map(dot("found")), cursor);
 

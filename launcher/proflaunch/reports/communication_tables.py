@@ -8,9 +8,9 @@ from statistics import median
 from proflaunch.analysis.causes import SMALL_MESSAGE_BYTES, Bandwidth, Caller
 from proflaunch.analysis.parts import AXIS_NAMES, WAIT_NAMES
 from proflaunch.analysis.rank.axes import INFERRED
-from proflaunch.analysis.run.wording import size_text
+from proflaunch.analysis.run.wording import numbered, size_text, source_name
 from proflaunch.analysis.summaries import CommunicationRow, JobSummary
-from proflaunch.reports.html.blocks import (
+from proflaunch.reports.blocks import (
     HALF,
     NESTED,
     TOTAL,
@@ -19,7 +19,6 @@ from proflaunch.reports.html.blocks import (
     Table,
     count,
     figure,
-    numbered,
     shown_name,
 )
 
@@ -80,7 +79,7 @@ def _source_rows(source: CommunicationRow, callers: list[Caller], rate: str) -> 
     nbytes = sum(each.nbytes or 0 for each in sized) if all(each.nbytes for each in sized) else None
     size = _call_size(nbytes, sum(each.calls for each in sized))
     cells = [figure(source.ms), figure(source.hidden_ms or None), count(source.calls), size, rate]
-    yield Row(shown_name(source.label), cells, ", ".join(filter(None, notes)), style=NESTED)
+    yield Row(shown_name(source_name(source.label)), cells, ", ".join(filter(None, notes)), style=NESTED)
     for each in callers[:_CALLERS_SHOWN] if len(callers) > 1 and any(each.line for each in callers) else ():
         cells = [figure(each.ms), "", count(each.calls), _call_size(each.nbytes, each.calls), ""]
         yield Row(shown_name(each.line or "(line not recorded)"), cells, is_code=True, style=TWICE_NESTED)

@@ -1,6 +1,7 @@
 """The names that users see, in the terminal, the HTML page and timelines: parts, idle causes, layouts and findings."""
 
 from proflaunch.analysis import parts
+from proflaunch.analysis.rank.axes import INFERRED
 from proflaunch.analysis.summaries import JobSummary
 from proflaunch.dimension_names import DIMENSION_WORDS, ranks_needed
 
@@ -52,9 +53,24 @@ FINDING_TITLES = {
 }
 
 
+INFERRED_MEANING = "Axis inferred: the time is measured, and its kind of parallelism is deduced."
+
+
+def inferred_note(job: JobSummary, part: str) -> str:
+    inferred = sum(source.ms for source in job.sources if source.column == part and source.evidence == INFERRED)
+    if not inferred:
+        return ""
+    return "axis inferred" if inferred > 0.999 * job.mean[part] else "axis partly inferred"
+
+
 def part_names(clock: str) -> dict[str, str]:
     """Returns PART_NAMES, with idle named for what it is on this clock."""
     return PART_NAMES | {parts.IDLE: _IDLE_BY_CLOCK.get(clock, "idle")}
+
+
+def clock_text(job: JobSummary) -> str:
+    """Says where the steps were timed: "host" and "device" are the words of the files."""
+    return {"host": "timed on the CPU", "device": "timed on the device"}.get(job.clock, "timed on CPUs and devices")
 
 
 def idle_cause_name(cause: str, clock: str) -> str:

@@ -1,11 +1,10 @@
-"""The tiles and tables that pages are built from, as text ready to show. `templates/blocks.html` draws them."""
+"""Tiles and tables, as text ready to show. `html/templates/blocks.html` draws them; `table_lines` prints one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from proflaunch.analysis.run.wording import ms_text, short_name
-from proflaunch.ranges import name_numbers
 
 # Styles, which are classes in page.css.
 TOTAL, NESTED, TWICE_NESTED = "total", "nested", "nested twice"  # of a row
@@ -55,6 +54,19 @@ class Table:
         return self
 
 
+def table_lines(table: Table) -> list[str]:
+    """Returns the headings and rows in columns for the terminal, each row with its notes after its figures."""
+    rows = [([*table.headings], "")]
+    for row in table.rows:
+        indent = {NESTED: 2, TWICE_NESTED: 3}.get(row.style, 1)
+        cells = [cell.replace("≥", ">=").replace("≤", "<=") for cell in row.cells] or [""] * len(table.headings[1:])
+        rows.append((["  " * indent + row.name, *cells], ", ".join(filter(None, (row.note, row.detail)))))
+    first, *widths = (max(map(len, column)) for column in zip(*(cells for cells, _ in rows), strict=True))
+    return [
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths), note]).rstrip() for (name, *cells), note in rows
+    ]
+
+
 def time_tile(label: str, ms: float, note: str = "") -> Tile:
     value, unit = ms_text(ms).split()
     return Tile(label, value, unit, note)
@@ -71,11 +83,6 @@ def count(calls: float) -> str:
 
 def share(value: float, whole: float) -> str:
     return f"{value / (whole or 1):.1%}"
-
-
-def numbered(noun: str, numbers: Sequence[int]) -> str:
-    text = name_numbers(noun, numbers)
-    return text if len(text) < 40 else f"{len(numbers):,} {noun}s"
 
 
 def brief_name(name: str) -> str:
