@@ -121,6 +121,12 @@ def test_only_the_damaged_events_of_a_long_trace_are_repaired_and_none_is_lost()
     assert summary.warnings[0].message.startswith("5 entries")
 
 
+def test_one_repaired_entry_is_named_in_the_singular():
+    text = Trace().step(1, 1000, 100).span("DAMAGED", 1000, 4).text().replace(b"DAMAGED", b'say "hi"')
+
+    assert summarize(text).warnings[0].message.startswith("1 entry was not valid JSON")
+
+
 junk = st.sampled_from([b"", b'"', b"{", b"}", b"[", b"]", b",", b"-", b"1e400", b"9" * 30, b"null", b"\x00", b"},{"])
 
 
