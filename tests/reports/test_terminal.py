@@ -65,10 +65,11 @@ def test_any_result_fits_a_screen_and_names_what_is_left_out(crowded, columns, f
     ]
     crowded.warnings = [Notice.of(code, text) for code in list(KINDS)[:warnings]]
 
-    rows = shown(crowded, columns)
+    printed = shown(crowded, columns)
 
-    assert len(rows) <= 37
-    assert rows[1].startswith("The whole run takes")
+    assert sum(row.startswith("proflaunch: warning") for row in printed) == warnings
+    rows = printed[next(at for at, row in enumerate(printed) if row.startswith("The whole run takes")) :]
+    assert len(rows) <= 36
     flat = re.sub(r"\s", "", "".join(rows))
     assert "1.Stall:50.0ms" in flat and "a.py:7inf" in flat and "Changething0" in flat and "Aprofiledstep" in flat
     assert all(f"[{each.code}]" in flat for each in crowded.warnings)

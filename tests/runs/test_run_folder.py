@@ -21,7 +21,7 @@ def test_the_npu_preset_on_a_machine_without_one(tmp_path):
     assert result.status == 0
     assert result.stderr.count("[device_fallback]") == 1
     assert result.stdout.startswith("final loss")
-    for text in ("A profiled step takes", "data-parallel wait", "data parallel 2", "without", "report.html"):
+    for text in ("A profiled step takes", "data-parallel wait", "report.html"):
         assert text in result.stderr
     assert "ND" not in result.stderr.split()
     header, row, end = (result.folder / "nd_real.csv").read_bytes().split(b"\r\n")

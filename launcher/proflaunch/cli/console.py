@@ -73,7 +73,10 @@ class Terminal:
         warnings = [each for each in shown_to_user(job.warnings, source.uses_nd) if each not in self._printed]
         blocks = summary_blocks(job, source, list(dict.fromkeys(warnings)), console.options.ascii_only, in_full)
         if not in_full:
-            blocks = fit(blocks, source.full_command, max(width, _NARROWEST))
+            all_blocks, blocks = blocks, fit(blocks, source.full_command, max(width, _NARROWEST))
+            for block in all_blocks:
+                if block.message and block not in blocks:
+                    say(block.message)  # before the summary, so that a log has it and the screen still has the answer
         self._printed.update(warnings)
         with console.capture() as captured:  # on a closed pipe rich would exit with 1
             if stream is sys.stderr:

@@ -193,4 +193,6 @@ def _warnings(warnings: Sequence[Notice], in_full: bool) -> Iterator[Block]:
         is_high = notice.partial or (notice.code not in seen and len(seen) < 4)
         importance = ESSENTIAL if not seen else HIGH if is_high else MEDIUM
         seen.add(notice.code)
-        yield Block([], importance, "{n} warning{s}", notice.code, _short(warning_text(notice), in_full))
+        yield Block(
+            [], importance, "{n} warning{s} (printed above)", notice.code, _short(warning_text(notice), in_full)
+        )
