@@ -48,13 +48,14 @@ def unless_frozen(
     while not outcome.done():
         try:
             wait([outcome], _POLL_INTERVAL_S)
+            used = _cpu_times_of_others()
         except KeyboardInterrupt:
             if is_interrupted:
                 raise
             is_interrupted = True  # raise it in the worker thread, so that the work can clean up
             ident = ctypes.c_ulong(thread.ident or 0)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(KeyboardInterrupt))
-        used = _cpu_times_of_others()
+            continue
         idle_s = idle_s + _POLL_INTERVAL_S if used == last_used else 0.0
         last_used = used
         limit_s = min(timeout_s, _AFTER_SIGNAL_S) if is_interrupted or is_signalled() else timeout_s

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from unittest.mock import Mock
 
 import pytest
 
@@ -63,6 +64,23 @@ def test_ctrl_c_kills_the_parsers_group_and_starts_no_other(tmp_path, parse):
 
     assert len(pids(tmp_path)) == 2
     assert_nothing_is_left(tmp_path)
+
+
+def test_ctrl_c_while_the_threads_are_looked_at_still_reaches_the_work(monkeypatch):
+    monkeypatch.setattr(
+        "proflaunch.storage.frozen._cpu_times_of_others", Mock(side_effect=[KeyboardInterrupt, *[[]] * 99])
+    )
+    ended = threading.Event()
+
+    def work():
+        try:
+            wait_until(lambda: False, 5)
+        finally:
+            ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        unless_frozen(work, "the disk", 60)
+    assert ended.is_set()
 
 
 def test_a_disk_that_freezes_during_the_copy_is_noticed(parse, monkeypatch):
