@@ -13,6 +13,7 @@ def line(text, function):
 
 
 @pytest.mark.timing
+@pytest.mark.slow
 def test_idle_a_wait_and_a_phase_each_get_their_running_line(tmp_path):
     result = profile(tmp_path, SCRIPT, *SHORT_WINDOW, ranks=2)
 

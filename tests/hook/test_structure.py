@@ -31,6 +31,7 @@ def segments(rows, **where):
 
 
 @pytest.mark.timing
+@pytest.mark.slow
 def test_a_heavy_layer_checkpointed_layers_and_kept_activations(tmp_path):
     result = profile(tmp_path, LAYERED, *STRUCTURE, args=["--heavy=3", "--evaluate", "--checkpoint", "0", "2"])
 

@@ -27,6 +27,7 @@ def told(finding):
 
 @pytest.mark.timing
 @pytest.mark.plain_python
+@pytest.mark.slow
 def test_each_planted_trouble_is_named_with_its_rank_function_and_cost(tmp_path):
     result = profile(tmp_path, TROUBLED, ranks=2, args=["many"])
 
